@@ -1,0 +1,1 @@
+"""The only modules that touch private LangChain or LangGraph names."""

@@ -1,0 +1,1 @@
+"""The `benthic` command. Nothing in this package is public but `main`."""

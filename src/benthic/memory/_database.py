@@ -1,0 +1,158 @@
+"""One database for everything that is learned: a SQLite file in a directory, or Postgres.
+
+SQL is written once, with `?` for parameters. Schemas use TEXT, BIGINT and DOUBLE PRECISION, and
+for what the two spell differently, the markers in `_SPELLINGS`.
+"""
+
+import hashlib
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from benthic.memory._connections import PostgresConnections, SqliteConnections
+
+_SPELLINGS = {  # marker: (SQLite, Postgres)
+    "{serial}": ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
+    "{blob}": ("BLOB", "BYTEA"),
+    "{clustered}": ("WITHOUT ROWID", ""),
+}
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_MAX_ID_BYTES = 800  # three of them must fit in an entry of a Postgres index
+
+
+def storable(text: str) -> str:
+    """`text` with what Postgres or UTF-8 can't hold (NUL, lone surrogates) replaced."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def identifier(value: object, what: str) -> str:
+    """An id as it is stored. It is refused rather than repaired, which could make two ids one."""
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        raise TypeError(f"{what} must be a string, not {type(value).__name__}.")
+    text = str(value)
+    if not text or _UNSTORABLE.search(text) or len(text.encode()) > _MAX_ID_BYTES:
+        raise ValueError(f"{what} must be 1 to {_MAX_ID_BYTES} bytes of text without NUL, not {text[:60]!r}.")
+    return text
+
+
+def marks(values: Sequence[object]) -> str:
+    """The placeholders for `IN (...)`."""
+    return ",".join("?" * len(values)) or "NULL"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A component's tables. Version N is what the first N scripts make: only ever append to them."""
+
+    component: str
+    scripts: tuple[str, ...]
+
+
+class Transaction:
+    """Runs statements. Rows are tuples, and text parameters are made `storable`."""
+
+    def __init__(self, connection: Any, postgres: bool) -> None:
+        self._connection = connection
+        self._postgres = postgres
+
+    def all(self, sql: str, *params: object) -> list[Any]:
+        return list(self._execute(sql, params).fetchall())
+
+    def one(self, sql: str, *params: object) -> Any:
+        """The first row, or None."""
+        return next(iter(self.all(sql, *params)), None)
+
+    def run(self, sql: str, *params: object) -> int:
+        """Run a statement, and return how many rows it changed."""
+        return int(self._execute(sql, params).rowcount)
+
+    def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.cursor().executemany(self._spell(sql), [_clean(row) for row in rows])
+
+    def _execute(self, sql: str, params: Sequence[object]) -> Any:
+        options = {"binary": True} if self._postgres else {}
+        return self._connection.execute(self._spell(sql), _clean(params), **options)
+
+    def _spell(self, sql: str) -> str:
+        for marker, spellings in _SPELLINGS.items():
+            sql = sql.replace(marker, spellings[self._postgres])
+        return sql.replace("%", "%%").replace("?", "%s") if self._postgres else sql
+
+
+def _clean(params: Sequence[object]) -> list[object]:
+    return [storable(value) if isinstance(value, str) else value for value in params]
+
+
+class Database:
+    """Transactions on `where`, from any thread or process. Nothing is opened before the first one."""
+
+    def __init__(self, where: str | os.PathLike[str]) -> None:
+        location = os.fspath(where)
+        self.postgres = location.startswith(("postgres://", "postgresql://"))
+        self._connections: PostgresConnections | SqliteConnections
+        if self.postgres:
+            self._connections = PostgresConnections(location)
+        elif not location or "://" in location:
+            given = f"a {location.partition('://')[0]}:// URL" if location else "an empty string"
+            raise ValueError(f"`where` must be a directory or a postgresql:// URL, not {given}.")
+        else:
+            self._connections = SqliteConnections(Path(location).expanduser().absolute())
+        self._ready: set[Schema] = set()
+        self._setting_up = threading.Lock()
+        weakref.finalize(self, self._connections.close)
+
+    @contextmanager
+    def read(self, schema: Schema) -> Iterator[Transaction]:
+        """One consistent view, which doesn't wait for writers."""
+        self._set_up(schema)
+        with self._connections.transaction(lock=None) as connection:
+            yield Transaction(connection, self.postgres)
+
+    @contextmanager
+    def write(self, schema: Schema, user_id: str) -> Iterator[Transaction]:
+        """All or nothing, and alone among this user's writers. Keep it short, and don't nest it."""
+        self._set_up(schema)
+        with self._locked(f"user {user_id}") as transaction:
+            yield transaction
+
+    def scrub(self) -> None:
+        """Make deleted rows leave the SQLite files. Call it outside any transaction."""
+        if isinstance(self._connections, SqliteConnections):
+            self._connections.scrub()
+
+    def close(self) -> None:
+        """Close the connections. A later transaction opens them again."""
+        self._connections.close()
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[Transaction]:
+        digest = hashlib.blake2b(f"benthic {storable(name)}".encode(), digest_size=8).digest()
+        with self._connections.transaction(lock=int.from_bytes(digest, signed=True)) as connection:
+            yield Transaction(connection, self.postgres)
+
+    def _set_up(self, schema: Schema) -> None:
+        if schema in self._ready:
+            return
+        with self._setting_up, self._locked("schemas") as tx:
+            tx.run("CREATE TABLE IF NOT EXISTS benthic_schemas (component TEXT PRIMARY KEY, version BIGINT)")
+            row = tx.one("SELECT version FROM benthic_schemas WHERE component = ?", schema.component)
+            found, known = row[0] if row else 0, len(schema.scripts)
+            if found > known:
+                raise RuntimeError(
+                    f"The {schema.component} tables have version {found}, and this Benthic reads up to "
+                    f"version {known}. Upgrade Benthic."
+                )
+            for script in schema.scripts[found:]:
+                for statement in filter(str.strip, script.split(";")):
+                    tx.run(statement)
+            if found < known:
+                tx.run("DELETE FROM benthic_schemas WHERE component = ?", schema.component)
+                tx.run("INSERT INTO benthic_schemas VALUES (?, ?)", schema.component, known)
+        self._ready.add(schema)

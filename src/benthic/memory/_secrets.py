@@ -1,0 +1,85 @@
+"""Finding keys, tokens and passwords in text, by their published shapes and by what introduces them."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+MASK = "[secret]"
+
+_LABEL = r"(?:api[ _-]?key|(?:access|secret|private|account|auth)[ _-]?key|secret|token|密钥|令牌)"
+_PASSWORD = r"(?:password|passwd|passphrase|_pwd|_pass|密码|パスワード)"
+_IS = r"""["'`*]{0,2}[ \t]{0,8}(?:=>|:=|[:=：]|is\b:?|是|为|は)[ \t*]{0,8}"""
+
+# The secret is the group `value` if there is one, and otherwise the match. A `guess` must look random too.
+_SHAPES = (
+    (
+        "a private key",
+        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
+        r"(?:(?:[^-]|-(?!----))*+-----END [A-Z ]{0,50}-----|(?:(?:\s|\\n)*+[A-Za-z0-9+/=]{16,})*)",
+    ),
+    (
+        "an API key",
+        r"(?<![\w-])sk-(?:(?:ant|proj|or|svcacct|admin)-[\w-]{16,}|(?=[\w-]{0,80}[A-Z\d])[\w-]{20,})",
+    ),
+    (
+        "an API key",
+        r"\b(?:[sr]k_(?:live|test)|whsec|gsk|lsv2_(?:pt|sk)|hf|r8|npm|dop_v1|shpat)_[A-Za-z0-9]{20,}\w*",
+    ),
+    ("an API key", r"\b(?:[sr]k_(?:live|test)_\w{10,}|(?:xai|pplx|tvly(?:-dev)?)-[A-Za-z0-9]{24,})"),
+    ("an API key", r"\b(?:pypi-AgE[\w-]{20,}|SG\.[\w-]{16,64}\.[\w-]{16,})"),
+    ("an AWS access key", r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    ("a Google key", r"\b(?:AIza[\w-]{30,}|ya29\.[\w-]{20,}|GOCSPX-[\w-]{20,})"),
+    ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})"),
+    ("a GitLab token", r"\bglpat-[\w-]{16,}"),
+    ("a Slack token", r"\b(?:xox[abeprs]|xapp)-[\w-]{10,}|hooks\.slack\.com/services/[\w/]{20,}"),
+    ("a Telegram token", r"(?<!\d)\d{8,10}:AA[\w-]{30,}"),
+    ("a JSON web token", r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    ("a password in a URL", r"://[^\s:/@]{0,100}:(?P<value>[^\s/]{1,200})@(?=[\w\[])"),
+    ("a token", r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +(?P<guess>[\w.~+/=-]{16,})"),
+    ("a key or token", rf"""(?i){_LABEL}{_IS}["'`]?(?P<guess>[\w.~+/=-]{{12,}})"""),
+    ("a password", rf"""(?i){_PASSWORD}{_IS}["'](?P<value>[^\s"']{{4,200}})["']"""),
+    ("a password", rf"""(?i){_PASSWORD}{_IS}`?(?P<guess>(?:(?!["'`,;])[!-~]){{6,}})"""),
+)
+# Text that says where a secret is kept, or stands in for one.
+_REFERENCE = (
+    r"\$[{(]|\$[A-Z_]+\b|[<{\[%]|~/|\.{1,2}/|/[a-z]+/|\w+://|(?i:your|x{4}|\*{3}|\.{3}|(?:1)?password\W*$)"
+    r"|[A-Z][A-Z\d]*(?:_[A-Z\d]+)+\W*$|[A-Za-z_.]+[(\[]"
+)
+
+
+@cache
+def _patterns() -> list[tuple[str, re.Pattern[str]]]:
+    # ASCII, so that a key straight after a Chinese character starts at a word boundary.
+    return [(kind, re.compile(shape, re.ASCII)) for kind, shape in _SHAPES]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int, str]]:
+    for kind, pattern in _patterns():
+        group: str | int = next(iter(pattern.groupindex), 0)
+        for match in pattern.finditer(text):
+            value = match[group]
+            if group and re.match(_REFERENCE, value):
+                continue
+            if group == "guess" and not _looks_random(value):
+                continue
+            yield *match.span(group), kind
+
+
+def _looks_random(value: str) -> bool:
+    value = value.rstrip(".!?:)")
+    return bool(re.search(r"\d|\w[!@#$%^&*+]", value)) or len(re.findall("[a-z][A-Z]", value)) > 3
+
+
+def find_secret(text: str) -> str | None:
+    """What kind of secret `text` holds, such as "a GitHub token", or None."""
+    return next((kind for _, _, kind in _spans(text)), None)
+
+
+def mask_secrets(text: str) -> str:
+    """`text` with each secret replaced by `MASK`."""
+    parts, done = [], 0
+    for start, end, _ in sorted(_spans(text)):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(parts) + text[done:]

@@ -1,0 +1,261 @@
+"""The one implementation of file semantics.
+
+A backend subclasses `BaseBackend` and supplies `_get`, `_put`, `_remove` and `_scan` (see `_storage`). It may
+override `_read` here, and the shortcuts in `_storage` and `_search`, to do the same with less work.
+"""
+
+import random
+import time
+from collections.abc import Callable
+
+from benthic.backends import _results
+from benthic.backends._intent import intent_for
+from benthic.backends._search import Searchable, listing
+from benthic.backends._storage import Blob, Conflict, Kind, Saved
+from benthic.backends._twins import AsyncTwins
+from benthic.backends.protocol import (
+    DEFAULT_GREP_TIMEOUT,
+    DeleteResult,
+    EditResult,
+    FileDownloadResponse,
+    FileUploadResponse,
+    GlobResult,
+    GrepResult,
+    LsResult,
+    ReadResult,
+    WriteResult,
+)
+from benthic.text import replace
+from benthic.text.glob import MAX_ALTERNATIVES, Glob, InvalidGlobPatternError
+from benthic.text.grep import PatternError, Query
+from benthic.text.paths import PathError, as_folder
+from benthic.text.replace import EditError
+
+FAILURES = (OSError, PathError, EditError, InvalidGlobPatternError, PatternError)
+"""The exceptions that become error results."""
+
+
+class BaseBackend(AsyncTwins, Searchable):
+    """Files over get, conditional put, remove and scan.
+
+    Args:
+        max_file_size_mb: The largest file to write, edit, transfer or read whole.
+        search_timeout: The seconds after which `glob` and `grep` return what they have.
+        max_glob_alternatives: The most alternatives that a glob's braces may give.
+    """
+
+    _retry_seconds: float = 60
+    _in_project = False
+    """Whether files land among the user's own, so that the agent's artifacts belong elsewhere."""
+
+    def __init__(
+        self,
+        *,
+        max_file_size_mb: float = 100,
+        search_timeout: float = DEFAULT_GREP_TIMEOUT,
+        max_glob_alternatives: int = MAX_ALTERNATIVES,
+    ) -> None:
+        if min(max_file_size_mb, search_timeout, max_glob_alternatives) <= 0:
+            raise ValueError("max_file_size_mb, search_timeout and max_glob_alternatives must be positive.")
+        self.max_file_size_bytes = int(max_file_size_mb * 1024 * 1024)
+        self.search_timeout = search_timeout
+        self.max_glob_alternatives = max_glob_alternatives
+
+    def ls(self, path: str) -> LsResult:
+        try:
+            folder = self._locate(path)
+            kind = self._kind_at(folder)
+            if kind == "folder":
+                return LsResult(entries=listing(self._list(as_folder(folder))))
+        except FAILURES as error:
+            return LsResult(error=_results.explain(error, "listing", path))
+        return LsResult(error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path))
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        try:
+            return self._read(self._locate(file_path), max(0, int(offset)), max(0, int(limit)))
+        except FAILURES as error:
+            return ReadResult(error=_results.explain(error, "reading", file_path))
+
+    def write(
+        self, file_path: str, content: str, *, overwrite: bool = False, if_version: str | None = None
+    ) -> WriteResult:
+        """Create a file and its folders, in UTF-8.
+
+        Args:
+            overwrite: Replace the file if it exists.
+            if_version: Replace the file only if it still has this version, which a read or a change
+                returned. The new text is saved with the file's encoding and line ends.
+        """
+        intent = intent_for(file_path, content)
+        overwrite, if_version = overwrite or intent.overwrite, if_version or intent.if_version
+
+        def change(path: str, old: Blob | None) -> bytes:
+            if if_version is not None:
+                if old is None or self._version_of(path, old.data) != if_version:
+                    raise EditError(_results.changed_since_read(file_path))
+                return replace.rewrite(old.data, content)
+            if old is not None and not overwrite:
+                raise EditError(_results.already_exists(file_path))
+            return replace.encode(content)
+
+        try:
+            return WriteResult(path=file_path, version=self._change(file_path, change))
+        except FAILURES as error:
+            return WriteResult(error=_results.explain(error, "writing", file_path))
+
+    def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
+        result = EditResult(path=file_path, occurrences=1)
+        appending = not old_string and intent_for(file_path, new_string).append
+
+        def change(path: str, old: Blob | None) -> bytes:
+            if old is None:
+                raise self._absence(path)
+            result.previous_version = self._version_of(path, old.data)
+            if appending:
+                return replace.append(old.data, new_string)
+            data, result.occurrences = replace.replace(old.data, old_string, new_string, replace_all)
+            return data
+
+        try:
+            result.version = self._change(file_path, change)
+        except FAILURES as error:
+            return EditResult(error=_results.explain(error, "editing", file_path))
+        return result
+
+    def delete(self, file_path: str) -> DeleteResult:
+        try:
+            self._delete(self._locate(file_path))
+        except FAILURES as error:
+            return DeleteResult(error=_results.explain(error, "deleting", file_path))
+        return DeleteResult(path=file_path)
+
+    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
+        try:
+            compiled = Glob(pattern, limit=self.max_glob_alternatives)
+            folder = self._locate(path or "")
+            kind = self._kind_at(folder)
+            if kind == "folder":
+                return self._glob(as_folder(folder), compiled)
+        except FAILURES as error:
+            return GlobResult(error=_results.explain(error, "searching", path or "/"))
+        return GlobResult(error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path), matches=[])
+
+    def grep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+        context_lines: int = 0,
+        regex: bool = False,
+        ignore_case: bool = False,
+        include_ignored: bool = False,
+    ) -> GrepResult:
+        """Find the lines that hold `pattern`, in a file or in the text files under a folder.
+
+        Args:
+            glob: Search only the files that match this.
+            max_count: Stop after this many lines in all.
+            context_lines: Also give this many lines before and after each.
+            regex: Take `pattern` as a regular expression.
+            include_ignored: Also search `.git` and what `.gitignore` files name.
+        """
+        if context_lines < 0:
+            raise ValueError("context_lines must be non-negative")
+        try:
+            query = Query(
+                pattern,
+                regex=regex,
+                ignore_case=ignore_case,
+                context_lines=context_lines,
+                include_ignored=include_ignored,
+                seconds=self.search_timeout,
+            )
+            only = Glob(glob, hidden=True, limit=self.max_glob_alternatives) if glob else None
+            start = self._locate(path or "")
+            if kind := self._kind_at(start):
+                return self._grep(start, kind == "file", query, only, max_count)
+        except FAILURES as error:
+            return GrepResult(error=_results.explain(error, "searching", path or "/"), matches=[])
+        return GrepResult(error=_results.no_folder(path), matches=[])
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        responses = [FileUploadResponse(path) for path, _ in files]
+        for response, (path, data) in zip(responses, files, strict=True):
+            try:
+                self._store(path, data)
+            except FAILURES as error:
+                response.error = _results.code(error)
+        return responses
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        responses = [FileDownloadResponse(path) for path in paths]
+        for response in responses:
+            try:
+                response.content = self._fetch(self._locate(response.path)).data
+            except FAILURES as error:
+                response.error = _results.code(error)
+        return responses
+
+    def _read(self, path: str, offset: int, limit: int) -> ReadResult:
+        """A window of the file, with its version. A place that can page overrides this for large files."""
+        data = self._fetch(path).data
+        result = _results.read_bytes(path, data, offset, limit)
+        result.version = self._version_of(path, data)
+        return result
+
+    def _restore(self, path: str, saved: Saved | None) -> None:
+        """Put back what `_save` gave, or remove what wasn't there."""
+        if saved is None:
+            if self._kind_at(path):
+                self._delete(path)
+        elif not saved.is_dir:
+            self._store(path, saved.content)
+
+    def _delete(self, path: str) -> None:
+        if path == self._normalize(""):
+            raise PermissionError("the root directory can't be deleted")
+        with self._exclusive(path):
+            if (kind := self._kind(path)) is None:
+                raise FileNotFoundError
+            self._remove(path, kind)
+
+    def _store(self, path: str, data: bytes) -> None:
+        self._change(path, lambda _path, _old: bytes(data))
+
+    def _change(self, given: str, change: Callable[[str, Blob | None], bytes]) -> str:
+        """Get, change, and put if unchanged; start again if someone else was quicker. Gives the version."""
+        path = self._locate(given)
+        if path == "/":
+            raise IsADirectoryError
+        deadline, pause = time.monotonic() + self._retry_seconds, 0.002
+        while True:
+            try:
+                with self._exclusive(path):
+                    old = self._get(path)
+                    data = change(path, old)
+                    self._check_size(len(data))
+                    if old is None:
+                        self._make_room(path)
+                    if old is None or data != old.data:
+                        self._put(path, data, old)
+                    return self._version_of(path, data)
+            except Conflict:
+                if time.monotonic() > deadline:
+                    raise OSError("others kept changing or locking it, so nothing was changed") from None
+                time.sleep(random.uniform(0, pause))
+                pause = min(pause * 2, 0.25)
+
+    def _fetch(self, path: str) -> Blob:
+        blob = None if path == "/" else self._get(path)
+        if blob is None:
+            raise self._absence(path)
+        return blob
+
+    def _absence(self, path: str) -> OSError:
+        return IsADirectoryError() if self._kind_at(path) == "folder" else FileNotFoundError()
+
+    def _kind_at(self, path: str) -> Kind | None:
+        return "folder" if path == "/" else self._kind(path)

@@ -1,0 +1,91 @@
+"""Lines and windows of lines. A line ends at LF, CRLF or CR, and nowhere else."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from benthic.text.encodings import SNIFF_BYTES, decode_narrow, sniff
+
+BLOCK_BYTES = 256 * 1024
+MAX_WINDOW_CHARS = 16_000_000
+
+
+@dataclass(frozen=True)
+class Window:
+    """`count` lines of a file. `total` is None if the file wasn't read to its end."""
+
+    text: str
+    count: int
+    total: int | None
+
+
+def unify(text: str) -> str:
+    """`text` with every line end as LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def split(text: str) -> list[str]:
+    """The lines of unified text, without their ends."""
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def count(text: str) -> int:
+    return text.count("\n") + (bool(text) and not text.endswith("\n"))
+
+
+def window(blocks: Iterable[str], offset: int, limit: int) -> Window:
+    """Skip `offset` lines and take `limit`, or fewer if they are huge, from blocks of whole unified lines."""
+    parts: list[str] = []
+    seen = taken = size = 0
+    for block in blocks:
+        if taken >= limit or size >= MAX_WINDOW_CHARS:
+            return Window("".join(parts), taken, None)
+        lines = count(block)
+        skip = max(0, offset - seen)
+        seen += lines
+        if skip < lines:
+            take = min(lines - skip, limit - taken)
+            rest = block.split("\n", skip)[-1]
+            if skip + take < lines:
+                rest = rest[: len(rest) - len(rest.split("\n", take)[-1])]
+            parts.append(rest)
+            taken += take
+            size += len(rest)
+    return Window("".join(parts), taken, seen)
+
+
+def blocks(stream: IO[bytes]) -> Iterator[str]:
+    """A text file of any size as unified text, in blocks that end where lines do."""
+    head = stream.read(SNIFF_BYTES)
+    encoding, bom = sniff(head)
+    wide = encoding not in (None, "utf-8")
+    # Latin-1 carries the bytes of any other encoding unchanged until a block is whole.
+    decoder = codecs.getincrementaldecoder(encoding if encoding and wide else "latin-1")("replace")
+    likely = "utf-8"
+    for block in _whole_lines(map(decoder.decode, _chunks(head[len(bom) :], stream))):
+        if wide or block.isascii():
+            yield unify(block)
+        else:
+            decoded = decode_narrow(block.encode("latin-1"), bom, likely)
+            likely = decoded.encoding if decoded.sure else likely
+            yield unify(decoded.text)
+
+
+def _chunks(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    yield head + stream.read(BLOCK_BYTES)
+    while chunk := stream.read(BLOCK_BYTES):
+        yield chunk
+
+
+def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
+    pending: list[str] = []
+    for chunk in chunks:
+        # A CR at the very end may be half of a CRLF.
+        end = (chunk.rfind("\n") + 1) or (chunk.rfind("\r", 0, -1) + 1)
+        if end:
+            yield "".join([*pending, chunk[:end]])
+            pending.clear()
+        pending.append(chunk[end:])
+    if rest := "".join(pending):
+        yield rest

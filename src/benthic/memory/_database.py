@@ -105,22 +105,37 @@ class Database:
         else:
             self._connections = SqliteConnections(Path(location).expanduser().absolute())
         self._ready: set[Schema] = set()
-        self._setting_up = threading.Lock()
+        self._open = threading.local()  # .write is (user id, transaction) while this thread is inside one
         weakref.finalize(self, self._connections.close)
 
     @contextmanager
     def read(self, schema: Schema) -> Iterator[Transaction]:
-        """One consistent view, which doesn't wait for writers."""
+        """One consistent view, which doesn't wait for writers. Inside a `write`, it is that transaction."""
+        if outer := getattr(self._open, "write", None):
+            with self.write(schema, outer[0]) as tx:
+                yield tx
+            return
         self._set_up(schema)
         with self._connections.transaction(lock=None) as connection:
             yield Transaction(connection, self.postgres)
 
     @contextmanager
     def write(self, schema: Schema, user_id: str) -> Iterator[Transaction]:
-        """All or nothing, and alone among this user's writers. Keep it short, and don't nest it."""
+        """All or nothing, and alone among this user's writers. Inside another `write`, it is part of that."""
+        if outer := getattr(self._open, "write", None):
+            if outer[0] != user_id:
+                raise RuntimeError("A transaction can write for one user only.")
+            if schema not in self._ready:  # and stays so, since the transaction may yet roll back
+                self._migrate(outer[1], schema)
+            yield outer[1]
+            return
         self._set_up(schema)
-        with self._locked(f"user {user_id}") as transaction:
-            yield transaction
+        with self._connections.transaction(lock=_lock(f"user {user_id}")) as connection:
+            self._open.write = (user_id, Transaction(connection, self.postgres))
+            try:
+                yield self._open.write[1]
+            finally:
+                self._open.write = None
 
     def scrub(self) -> None:
         """Make deleted rows leave the SQLite files. Call it outside any transaction."""
@@ -131,28 +146,31 @@ class Database:
         """Close the connections. A later transaction opens them again."""
         self._connections.close()
 
-    @contextmanager
-    def _locked(self, name: str) -> Iterator[Transaction]:
-        digest = hashlib.blake2b(f"benthic {storable(name)}".encode(), digest_size=8).digest()
-        with self._connections.transaction(lock=int.from_bytes(digest, signed=True)) as connection:
-            yield Transaction(connection, self.postgres)
-
     def _set_up(self, schema: Schema) -> None:
-        if schema in self._ready:
-            return
-        with self._setting_up, self._locked("schemas") as tx:
-            tx.run("CREATE TABLE IF NOT EXISTS benthic_schemas (component TEXT PRIMARY KEY, version BIGINT)")
-            row = tx.one("SELECT version FROM benthic_schemas WHERE component = ?", schema.component)
-            found, known = row[0] if row else 0, len(schema.scripts)
-            if found > known:
-                raise RuntimeError(
-                    f"The {schema.component} tables have version {found}, and this Benthic reads up to "
-                    f"version {known}. Upgrade Benthic."
-                )
-            for script in schema.scripts[found:]:
-                for statement in filter(str.strip, script.split(";")):
-                    tx.run(statement)
-            if found < known:
-                tx.run("DELETE FROM benthic_schemas WHERE component = ?", schema.component)
-                tx.run("INSERT INTO benthic_schemas VALUES (?, ?)", schema.component, known)
-        self._ready.add(schema)
+        if schema not in self._ready:
+            with self._connections.transaction(lock=_lock("schemas")) as connection:
+                self._migrate(Transaction(connection, self.postgres), schema)
+            self._ready.add(schema)
+
+    def _migrate(self, tx: Transaction, schema: Schema) -> None:
+        if self.postgres:
+            tx.run("SELECT pg_advisory_xact_lock(?)", _lock("schemas"))
+        tx.run("CREATE TABLE IF NOT EXISTS benthic_schemas (component TEXT PRIMARY KEY, version BIGINT)")
+        row = tx.one("SELECT version FROM benthic_schemas WHERE component = ?", schema.component)
+        found, known = row[0] if row else 0, len(schema.scripts)
+        if found > known:
+            raise RuntimeError(
+                f"The {schema.component} tables have version {found}, and this Benthic reads up to "
+                f"version {known}. Upgrade Benthic."
+            )
+        for script in schema.scripts[found:]:
+            for statement in filter(str.strip, script.split(";")):
+                tx.run(statement)
+        if found < known:
+            tx.run("DELETE FROM benthic_schemas WHERE component = ?", schema.component)
+            tx.run("INSERT INTO benthic_schemas VALUES (?, ?)", schema.component, known)
+
+
+def _lock(name: str) -> int:
+    digest = hashlib.blake2b(f"benthic {storable(name)}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)

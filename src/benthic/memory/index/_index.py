@@ -1,0 +1,151 @@
+import os
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from benthic.memory._database import Database, identifier, storable
+
+from ._models import LocalModels
+from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, stretch
+
+_ALL = 2**62
+
+
+class SessionIndex:
+    """Each user's past conversations, in a directory (SQLite) or at a Postgres URL.
+
+    Methods block, and are safe from any thread or process. Those that rank import NumPy on first use.
+    """
+
+    def __init__(
+        self, where: str | os.PathLike[str] | Database, *, models: LocalModels | None = None
+    ) -> None:
+        self._database = where if isinstance(where, Database) else Database(where)
+        self._models = models
+
+    def add(self, user_id: str, thread_id: str, messages: Iterable[Any], at: datetime | None = None) -> int:
+        """Append the messages that the thread doesn't have yet, dated `at` or now, and return how many.
+
+        They are LangChain messages or dicts. System and tool messages are left out, and secrets are masked.
+        """
+        from . import _adding, _searching
+
+        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
+        at = _aware(at, "at") or datetime.now().astimezone()
+        incoming = _adding.parse(messages)
+        with self._database.write(SCHEMA, user_id) as tx:
+            rows = _adding.add(tx, user_id, thread_id, incoming, at)
+        if rows and self._models:
+            _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
+        return len(rows)
+
+    def search(
+        self,
+        user_id: str,
+        query: str,
+        limit: int = 10,
+        *,
+        neighbours: int = 1,
+        exclude_thread: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Hit]:
+        """The user's messages that best match `query`, which is plain text with no syntax."""
+        from ._searching import Search
+
+        if not isinstance(query, str):
+            raise TypeError(f"`query` must be a string, not {type(query).__name__}.")
+        search = Search(self._database, self._models, identifier(user_id, "user_id"), storable(query))
+        return search.run(
+            _count(limit, "limit"),
+            _count(neighbours, "neighbours"),
+            None if exclude_thread is None else identifier(exclude_thread, "exclude_thread"),
+            _aware(since, "since"),
+            _aware(until, "until"),
+        )
+
+    def around(
+        self, user_id: str, thread_id: str, message_id: str, before: int = 5, after: int = 5
+    ) -> list[IndexedMessage]:
+        """A message with those around it, in order. Empty if the user has no such message."""
+        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
+        message_id = identifier(message_id, "message_id")
+        before, after = _count(before, "before"), _count(after, "after")
+        with self._database.read(SCHEMA) as tx:
+            for row in select(tx, user_id, "thread_id = ? AND message_id = ?", thread_id, message_id):
+                position = row.message.position
+                return stretch(tx, user_id, thread_id, position - before, position + after + 1)
+        return []
+
+    def read(
+        self, user_id: str, thread_id: str, start: int = 0, limit: int | None = None
+    ) -> list[IndexedMessage]:
+        """A thread's messages in order, from position `start`."""
+        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
+        start = _count(start, "start")
+        stop = _ALL if limit is None else min(start + _count(limit, "limit"), _ALL)
+        with self._database.read(SCHEMA) as tx:
+            return stretch(tx, user_id, thread_id, start, stop)
+
+    def threads(self, user_id: str, limit: int | None = None) -> list[IndexedThread]:
+        """The user's threads, the most recently active first."""
+        user_id = identifier(user_id, "user_id")
+        with self._database.read(SCHEMA) as tx:
+            rows = tx.all(
+                "SELECT thread_id, MIN(at), MAX(at), COUNT(*), MAX(CASE position WHEN 0 THEN SUBSTR(text, 1, 200) END)"
+                " FROM benthic_messages WHERE user_id = ? GROUP BY thread_id"
+                " ORDER BY MAX(at) DESC, MAX(number) DESC LIMIT ?",
+                user_id,
+                _ALL if limit is None else _count(limit, "limit"),
+            )
+        return [
+            IndexedThread(
+                id_, datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC), count, text
+            )
+            for id_, first, last, count, text in rows
+        ]
+
+    def export(self, user_id: str) -> list[dict[str, Any]]:
+        """All the user's messages, thread by thread, ready for JSON."""
+        user_id = identifier(user_id, "user_id")
+        with self._database.read(SCHEMA) as tx:
+            rows = select(tx, user_id, "TRUE ORDER BY thread, position")
+        return [{**asdict(row.message), "at": row.message.at.isoformat()} for row in rows]
+
+    def forget_thread(self, user_id: str, thread_id: str) -> int:
+        """Erase a thread, and return how many messages it had."""
+        from ._postings import rebuild
+
+        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
+        with self._database.write(SCHEMA, user_id) as tx:
+            rows = select(tx, user_id, "thread_id = ?", thread_id)
+            tx.run("DELETE FROM benthic_messages WHERE user_id = ? AND thread_id = ?", user_id, thread_id)
+            rebuild(tx, user_id, [row.number for row in rows])
+        self._database.scrub()
+        return len(rows)
+
+    def forget(self, user_id: str) -> int:
+        """Erase all of a user's messages, and return how many there were."""
+        user_id = identifier(user_id, "user_id")
+        with self._database.write(SCHEMA, user_id) as tx:
+            tx.run("DELETE FROM benthic_postings WHERE user_id = ?", user_id)
+            count = tx.run("DELETE FROM benthic_messages WHERE user_id = ?", user_id)
+        self._database.scrub()
+        return count
+
+    def close(self) -> None:
+        """Close the connections. Using the index again opens new ones."""
+        self._database.close()
+
+
+def _count(value: int, what: str) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(f"`{what}` must be a whole number, 0 or more, not {value!r}.")
+    return min(value, _ALL)
+
+
+def _aware(value: datetime | None, what: str) -> datetime | None:
+    if value is not None and not isinstance(value, datetime):
+        raise TypeError(f"`{what}` must be a datetime, not {type(value).__name__}.")
+    return value.astimezone() if value and value.utcoffset() is None else value

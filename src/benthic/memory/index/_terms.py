@@ -1,0 +1,86 @@
+"""Text to search terms. Stored postings depend on this: a change needs a new schema version."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import regex
+from snowballstemmer.english_stemmer import EnglishStemmer
+
+from ._english import BASE_FORMS, STOP_WORDS
+
+# Scripts whose words aren't set apart by spaces (in Korean, from their particles).
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_TOKEN = regex.compile(
+    rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}]--[{_UNSPACED}]][[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]*"
+    r"(?:(?<=\b\p{L})(?:\+\+|#))?|\p{So})"  # C++, C# and emoji are words too
+)
+_HUMP = regex.compile(r"(?<=\p{Ll}{2})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+_ACCENTS = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
+_CONTRACTION = regex.compile(r"(?i)\bwon['’]t\b")
+_PARTICLES = regex.compile(r"[\p{Hiragana}的了是在吗呢吧啊和我你他她它们这那什么]+")
+_MAX_WORD = 64
+_MAX_QUERY_TERMS = 200
+_MAX_SCANNED = 100_000
+
+
+def terms(text: str) -> list[str]:
+    """Stems of words; and where there are no spaces, each character and each pair of them."""
+    return [term for term, _ in _weighted(text)]
+
+
+def query_terms(query: str) -> dict[str, float]:
+    """The terms of a query and their weights. Stop words count only if there is nothing else."""
+    weights: dict[str, float] = {}
+    for term, weight in _weighted(query):
+        if len(weights) < _MAX_QUERY_TERMS:
+            weights[term] = max(weight, weights.get(term, 0))
+    return {term: weight for term, weight in weights.items() if weight} or dict.fromkeys(weights, 1.0)
+
+
+def _weighted(text: str) -> Iterator[tuple[str, float]]:
+    text = _CONTRACTION.sub("will not", unicodedata.normalize("NFKC", text))
+    for run, word in _TOKEN.findall(text):
+        if word:
+            yield from _word(word[:_MAX_WORD])
+            continue
+        for character in run:
+            yield character, 0 if _PARTICLES.fullmatch(character) else 1 if len(run) == 1 else 0.3
+        for pair in map("".join, pairwise(run)):
+            yield pair, 0.3 if _PARTICLES.fullmatch(pair) else 1
+
+
+@lru_cache(maxsize=100_000)
+def _word(word: str) -> tuple[tuple[str, float], ...]:
+    """The word, and if it is in camel case, its parts."""
+    found = []
+    for part in dict.fromkeys([word, *_HUMP.split(word)]):
+        plain = _ACCENTS.sub("", unicodedata.normalize("NFD", part.casefold()))
+        stem = EnglishStemmer().stemWord(BASE_FORMS.get(plain, plain))  # a stemmer can't be shared by threads
+        if stem:
+            found.append(
+                (stem, 0 if plain in STOP_WORDS and not _is_acronym(part) else 1 if part == word else 0.5)
+            )
+    return tuple(found)
+
+
+def _is_acronym(word: str) -> bool:
+    return len(word) > 1 and word.isupper()
+
+
+def speaker_terms(name: str | None) -> list[str]:
+    """Terms that mark who spoke. A name like research_agent isn't how a query would call anyone."""
+    if not name or "_" in name or (name.islower() and "-" in name):
+        return []
+    return [f"@{term}" for term, weight in query_terms(name).items() if weight == 1]
+
+
+def excerpt(text: str, weights: dict[str, float], width: int = 400) -> str:
+    """At most `width` characters of `text`, from where it has most of the query's terms."""
+    if len(text) <= width:
+        return text
+    text, size = text[:_MAX_SCANNED], width - 2
+    starts = range(0, len(text), size // 2)
+    best = max(starts, key=lambda at: sum(weights.get(term, 0) for term in set(terms(text[at : at + size]))))
+    return "…" * (best > 0) + text[best : best + size] + "…" * (best + size < len(text))

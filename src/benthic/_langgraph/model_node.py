@@ -1,0 +1,36 @@
+"""What a compiled agent's model node was built from. `create_agent` keeps it only in closures."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import SystemMessage
+
+
+@dataclass(frozen=True)
+class ModelNode:
+    model: BaseChatModel
+    system_message: SystemMessage | None
+    tools: list[Any]
+    middleware: list[AgentMiddleware[Any, Any]]  # those that wrap the model call
+
+
+def model_node(agent: Any) -> ModelNode:
+    try:
+        parts = inspect.getclosurevars(agent.builder.nodes["model"].runnable.func).nonlocals
+        middleware = _wrapping(parts["wrap_model_call_handler"])
+        return ModelNode(parts["model"], parts["system_message"], parts["default_tools"], middleware)
+    except (AttributeError, KeyError) as error:
+        raise TypeError("This takes an agent from create_deep_agent or create_agent.") from error
+
+
+def _wrapping(handler: Any) -> list[AgentMiddleware[Any, Any]]:
+    if not callable(handler):
+        return []
+    handler = inspect.unwrap(handler, stop=inspect.ismethod)
+    if inspect.ismethod(handler):
+        return [handler.__self__] if isinstance(handler.__self__, AgentMiddleware) else []
+    links = inspect.getclosurevars(handler).nonlocals
+    return [found for name in ("single_handler", "outer", "inner") for found in _wrapping(links.get(name))]

@@ -1,0 +1,136 @@
+"""Which failures of a model call are worth another try, and after how long."""
+
+import random
+import re
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+
+from benthic._io import IO
+from benthic.middleware._ledger import seconds_left
+
+T = TypeVar("T")
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|maximum (model|prompt) length|max_model_len|maximum number of tokens|exceeded model token limit"
+    r"|range of input length|input tokens exceed|request_too_large|reduce the length",
+    re.IGNORECASE,
+)
+_PASSING = re.compile(r"overloaded_error|rate_limit_error|api_error|server_error")
+_NETWORK = {
+    "ConnectionError",
+    "TimeoutError",
+    "APIConnectionError",
+    "NetworkError",
+    "RemoteProtocolError",
+    "TimeoutException",
+}
+
+
+@dataclass(frozen=True)
+class Retries:
+    max_attempts: int = 6
+    initial_delay: float = 0.5
+    max_delay: float = 120
+
+    async def run(
+        self,
+        io: IO,
+        model: object,
+        attempt: Callable[[], Awaitable[T]],
+        notify: Callable[[dict[str, Any]], None] = lambda _: None,
+    ) -> T:
+        """Try until `max_attempts` requests are spent, those that the model's client makes by itself included."""
+        sent = 0
+        while True:
+            try:
+                return await attempt()
+            except Exception as error:
+                # No client repeats a request once its stream has begun.
+                cost = 1 if _during_stream(error) else 1 + _own_retries(model)
+                sent += cost
+                if not _is_passing(error) or sent + cost > self.max_attempts:
+                    raise
+                backoff = min(self.initial_delay * 2 ** (sent - 1), self.max_delay) * random.uniform(0.75, 1)
+                asked = _retry_after(error)
+                delay, left = backoff if asked is None else asked, seconds_left()
+                if delay > self.max_delay or (left is not None and delay >= left):
+                    raise
+                notify({"type": "retry", "attempt": sent + 1, "seconds": delay, "error": str(error)})
+            await io.sleep(delay)
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether a request was refused for its size, however the server words that."""
+    if isinstance(error, ContextOverflowError) or (status := _status(error)) == 413:
+        return True
+    if status is None:  # an error inside a stream, or from a client with no status on its errors
+        return bool(_OVERFLOW.search(str(error))) and not isinstance(error, LookupError | AssertionError)
+    return status in (200, 400, 422, 500) and bool(_OVERFLOW.search(str(error)))
+
+
+def _is_passing(error: Exception) -> bool:
+    if is_overflow(error) or "insufficient_quota" in str(error):
+        return False
+    if _headers(error).get("x-should-retry") == "false":
+        return False
+    status = _status(error)
+    if status is not None and status >= 400:
+        return status in (408, 429) or (status >= 500 and status != 501)
+    if getattr(error, "is_retryable", False) or _PASSING.search(str(getattr(error, "body", ""))):
+        return True
+    # By name, since each provider's client brings its own HTTP library.
+    return any(kind.__name__ in _NETWORK for kind in type(error).__mro__)
+
+
+def _status(error: BaseException) -> int | None:
+    places = (error, "status_code"), (getattr(error, "response", None), "status_code"), (error, "code")
+    found = (getattr(holder, name, None) for holder, name in places)
+    return next((status for status in found if isinstance(status, int)), None)
+
+
+def _headers(error: Exception) -> Mapping[str, str]:
+    headers = getattr(getattr(error, "response", None), "headers", None)
+    return headers if isinstance(headers, Mapping) else {}
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = _headers(error)
+    readers: tuple[tuple[str, Callable[[str], float]], ...] = (
+        ("retry-after-ms", lambda value: float(value) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
+    )
+    for name, read in readers:
+        try:
+            return max(0.0, read(headers[name]))
+        except (KeyError, ValueError):
+            continue
+    return None
+
+
+def _own_retries(model: object) -> int:
+    found = (getattr(holder, "max_retries", None) for holder in (getattr(model, "root_client", None), model))
+    return next((count for count in found if isinstance(count, int)), 0)
+
+
+def _during_stream(error: BaseException) -> bool:
+    """The OpenAI and Anthropic clients raise one class for both; only the traceback tells them apart."""
+    return isinstance(error, IncompleteStreamError) or any(
+        frame.f_globals.get("__name__") in ("openai._streaming", "anthropic._streaming")
+        for cause in _causes(error)
+        for frame, _ in traceback.walk_tb(cause.__traceback__)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(5):  # a chain can be a ring
+        if error is not None:
+            yield error
+            error = error.__cause__

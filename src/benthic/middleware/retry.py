@@ -1,0 +1,56 @@
+"""Tries a model call again after a passing failure."""
+
+from functools import partial
+
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import AIMessage
+
+from benthic._io import IO
+from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Response
+from benthic.middleware._retrying import Retries
+from benthic.middleware._stream import emit
+
+
+class RetryMiddleware(Middleware):
+    """Retries after a 408, a 429, a 5xx or a lost connection, also in the middle of a stream.
+
+    Args:
+        max_attempts: The most requests for one reply, counting the retries of the model's own client.
+        initial_delay: Seconds before the second request; it doubles for each one after. A server's
+            `Retry-After` takes its place.
+        max_delay: The longest wait. If a server asks for more, its error is raised at once.
+    """
+
+    def __init__(self, max_attempts: int = 6, *, initial_delay: float = 0.5, max_delay: float = 120) -> None:
+        if max_attempts < 1 or initial_delay < 0 or max_delay < 0:
+            raise ValueError("max_attempts must be at least 1, and delays must not be negative.")
+        self._retries = Retries(max_attempts, initial_delay, max_delay)
+        self._server_signs_off: bool | None = None
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        broke_off = False
+
+        async def attempt() -> Response:
+            nonlocal broke_off
+            response = await handler(request)
+            if getattr(request.model, "require_finish_signal", False) is not None or not _broke_off(response):
+                self._server_signs_off = True
+            elif self._server_signs_off is None and broke_off:
+                # Twice running, and never otherwise: this server just doesn't send a finish reason.
+                self._server_signs_off = False
+            elif self._server_signs_off is not False and self._retries.max_attempts > 1:
+                broke_off = True
+                raise IncompleteStreamError("The model's stream ended before its reply did.")
+            return response
+
+        return await self._retries.run(io, request.model, attempt, partial(emit, request.runtime))
+
+
+def _broke_off(response: Response) -> bool:
+    """Whether a stream closed with neither a finish reason nor usage, which clients take for a whole reply."""
+    reply = next(iter(getattr(response, "result", ())), None)
+    if not isinstance(reply, AIMessage) or reply.usage_metadata:
+        return False
+    facts = reply.response_metadata
+    ends = ("finish_reason", "stop_reason", "status", "token_usage", "usage")
+    return facts.get("model_provider") in ("openai", "anthropic") and not any(end in facts for end in ends)

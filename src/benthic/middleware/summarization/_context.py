@@ -1,0 +1,187 @@
+"""One conversation at one step, and the three ways to make it smaller: shelve, clip and compact."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+from langgraph.errors import GraphBubbleUp
+
+from benthic._io import IO
+from benthic._langgraph.stash import stash, stashed
+from benthic._langgraph.step import current_step
+from benthic.middleware._ledger import BudgetSpentError
+from benthic.middleware._stream import emit
+
+from ._archive import Archive
+from ._limits import Limits, first_within
+from ._state import EVENT, TRIMS, VERSION, SummarizationEvent, Trims, resume_at, stored
+from ._summary import Writer, summary_message
+from ._text import digest, transcript
+from ._view import View, key_of, safe_cut
+
+logger = logging.getLogger(__name__)
+
+MIN_ROOM = 1000
+_PREVIEW_TOKENS = 2000
+_PAID = f"benthic:summary:v{VERSION}"
+
+
+@dataclass
+class Context:
+    """`update` collects the changes to the thread's state."""
+
+    io: IO
+    state: Mapping[str, Any]
+    runtime: object
+    messages: Sequence[AnyMessage]
+    archive: Archive
+    writer: Writer
+    limits: Limits
+    size: Callable[[AnyMessage], int]
+    saves_tokens: bool
+    window: int | None
+    update: dict[str, Any] = field(default_factory=dict)
+    view: View = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.event: SummarizationEvent | None = stored(self.state, EVENT)
+        self.trims: Trims = stored(self.state, TRIMS) or {}
+        start = resume_at(self.messages, self.event)
+        if start is None:
+            self.event = None
+        self.start = start or 0
+
+    @property
+    def unsummarized(self) -> Sequence[AnyMessage]:
+        return self.messages[self.start :]
+
+    def new_view(self) -> View:
+        summary = self.event["summary_message"] if self.event else None
+        shelf = self.archive.result_path if self.saves_tokens else None
+        return View(summary, self.unsummarized, self.trims, self.size, shelf)
+
+    def refresh(self) -> None:
+        self.view = self.new_view()
+        for message in self.unsummarized:
+            self.view.add(message)
+
+    def reported_tokens(self) -> int:
+        """The provider's count at the last reply, with what came after; 0 if the view has changed since."""
+        changed = max(
+            (self.event or Trims()).get("created_at_index", 0), self.trims.get("created_at_index", 0)
+        )
+        unchanged = min(self._stored_count - changed, len(self.view.sources))
+        for back in range(1, unchanged + 1):
+            if isinstance(reply := self.view.sources[-back], AIMessage):
+                if not reply.usage_metadata or "model_provider" not in reply.response_metadata:
+                    return 0
+                return reply.usage_metadata["input_tokens"] + sum(self.view.sizes[-back:])
+        return 0
+
+    @property
+    def _stored_count(self) -> int:
+        return len(self.state.get("messages") or self.messages)
+
+    def _trim(self, changes: Trims) -> None:
+        self.trims = {**self.trims, **changes, "created_at_index": self._stored_count, "version": VERSION}
+        self.update[TRIMS] = self.trims
+        self.refresh()
+
+    async def shelve(self) -> None:
+        """Move old bulky results to files, if a batch is due."""
+        batch = self.view.due_batch()
+        for result in batch:
+            if await self.archive.save_result(self.io, result.text) is None:
+                self.view.postpone_batch()
+                return
+        if batch:
+            self._trim({"shelved": [*self.trims.get("shelved", [])[-1:], key_of(batch[-1])]})
+
+    async def clip(self, room: int, *, only_huge: bool) -> None:
+        """Cut the largest messages to a preview until the view fits in `room`, or just those that never could."""
+        view, tokens = self.view, min(_PREVIEW_TOKENS, room // 4)
+        excess, clips = view.tokens - room, {}
+        for index in sorted(range(view.first, len(view.sizes)), key=lambda index: -view.sizes[index]):
+            message, size = view.sources[index], view.sizes[index]
+            if excess <= 0 or size <= (room if only_huge else tokens * 1.5):
+                break
+            whole = transcript(message) if isinstance(message, AIMessage) else message.text
+            if len(whole) > tokens:  # else its size is in its media
+                clips[key_of(message)] = {
+                    "tokens": tokens,
+                    "path": await self.archive.save_result(self.io, whole),
+                }
+                excess -= size - tokens
+        if clips:
+            in_view = set(map(key_of, view.sources))
+            earlier = {key: clip for key, clip in self.trims.get("clipped", {}).items() if key in in_view}
+            self._trim({"clipped": {**earlier, **clips}})  # type: ignore[dict-item]
+
+    async def compact(self, room: int, most_kept: int, *, optional: bool = False) -> int:
+        """Put a summary in place of all but the latest messages, and return how many it newly covers.
+
+        If no summary can be had, an `optional` compaction raises, and any other goes ahead without one.
+        """
+        view = self.view
+        wanted = max(self.limits.first_kept(view.sizes, self.window), first_within(view.sizes, most_kept))
+        cut = safe_cut(view.sources, wanted)
+        if cut <= view.first:
+            return 0
+        emit(self.runtime, {"type": "compaction", "status": "started", "tokens": view.tokens})
+        cut, summary = await self._summary(cut, room, optional)
+        leaving, old = view.sources[view.first : cut], self.event
+        path = await self.archive.save_history(self.io, leaving, old.get("file_path") if old else None)
+        message = summary_message(
+            summary,
+            previous=old["summary_message"] if old else None,
+            leaving=leaving,
+            kept=view.sources[cut:],
+            path=path,
+            todos=self.state.get("todos"),
+            room=room,
+        )
+        message.id = f"summary-{digest(key_of(leaving[-1]))}"
+        self.start += len(leaving)
+        anchored: SummarizationEvent = {
+            "cutoff_index": self.start,
+            "summary_message": message,
+            "file_path": path or (old.get("file_path") if old else None),
+            "anchor_id": leaving[-1].id,
+            "created_at_index": self._stored_count,
+            "version": VERSION,
+        }
+        # The request's messages may not be the state's, whose index is the one to store.
+        anchored["cutoff_index"] = resume_at(self.state.get("messages", ()), anchored) or self.start
+        self.event = self.update[EVENT] = anchored
+        self.refresh()
+        done = {"tokens": self.view.tokens, "messages": len(leaving), "file_path": path}
+        emit(self.runtime, {"type": "compaction", "status": "finished", **done})
+        return len(leaving)
+
+    async def _summary(self, cut: int, room: int, optional: bool) -> tuple[int, str | None]:
+        """A cut and its summary: one that an unfinished step has paid for, or else a new one at `cut`."""
+        sources = self.view.sources
+        covers = [""]
+        for message in sources:
+            covers.append(digest(f"{covers[-1]}{message.id}{transcript(message)}"))
+        # Summaries by a digest of what they cover. A middleware further out may call again within a step.
+        paid: dict[str, str] = current_step().shared.setdefault(_PAID, {})
+        for record in await stashed(self.io, _PAID):
+            paid.update(record)
+        for place in reversed(range(self.view.first + 1, len(sources))):
+            if covers[place] in paid and safe_cut(sources, place) == place:
+                return place, paid[covers[place]]
+        try:
+            summary = await self.writer.write(self.io, self.view.shown[:cut], room)
+        except (GraphBubbleUp, BudgetSpentError):
+            raise
+        except Exception as error:
+            if optional:
+                raise
+            logger.warning("Compacting without a summary: %s", error)
+            return cut, None
+        paid[covers[cut]] = summary
+        await stash(self.io, _PAID, {covers[cut]: summary})
+        return cut, summary

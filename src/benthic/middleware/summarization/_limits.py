@@ -1,0 +1,132 @@
+"""When to compact, and how much to keep."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from typing_extensions import TypedDict
+
+ContextSize: TypeAlias = (
+    tuple[Literal["fraction"], float] | tuple[Literal["tokens"], int] | tuple[Literal["messages"], int]
+)
+
+
+class TriggerClause(TypedDict, total=False):
+    """Thresholds that must all be reached."""
+
+    tokens: int
+    messages: int
+    fraction: float
+
+
+Trigger: TypeAlias = ContextSize | TriggerClause | list[ContextSize | TriggerClause] | None
+
+
+class TruncateArgsSettings(TypedDict, total=False):
+    """Once `trigger` is reached, shorten long arguments of file writes that are older than `keep`."""
+
+    trigger: ContextSize | None
+    keep: ContextSize
+    max_length: int
+    truncation_text: str
+
+
+class SummarizationDefaults(TypedDict):
+    trigger: ContextSize
+    keep: ContextSize
+    truncate_args_settings: TruncateArgsSettings
+
+
+FULL = 0.85
+TRIGGER: ContextSize = ("fraction", FULL)
+KEEP: ContextSize = ("fraction", 0.1)
+# What a fraction stands for when the model's window isn't known.
+TOKENS_WITHOUT_WINDOW = 170_000
+KEEP_WITHOUT_WINDOW: ContextSize = ("messages", 6)
+
+
+def window_of(model: object) -> int | None:
+    profile = getattr(model, "profile", None)
+    window = profile.get("max_input_tokens") if isinstance(profile, Mapping) else None
+    return window if isinstance(window, int) and window > 0 else None
+
+
+def compute_summarization_defaults(model: BaseChatModel) -> SummarizationDefaults:
+    """Fractions of the model's window if its profile gives one, and fixed sizes if not."""
+    if window_of(model):
+        return {
+            "trigger": TRIGGER,
+            "keep": KEEP,
+            "truncate_args_settings": {"trigger": TRIGGER, "keep": KEEP},
+        }
+    return {
+        "trigger": ("tokens", TOKENS_WITHOUT_WINDOW),
+        "keep": KEEP_WITHOUT_WINDOW,
+        "truncate_args_settings": {"trigger": ("messages", 20), "keep": ("messages", 20)},
+    }
+
+
+class Limits:
+    """A trigger and a size to keep, checked."""
+
+    def __init__(self, trigger: Trigger, keep: ContextSize) -> None:
+        given = [] if trigger is None else trigger if isinstance(trigger, list) else [trigger]
+        self._clauses = [_clause(each) for each in given]
+        self._keep = keep
+        _check(*keep, "keep")
+        self.uses_fractions = keep[0] == "fraction" or any("fraction" in each for each in self._clauses)
+
+    def reached(self, tokens: float, messages: float, window: int | None) -> bool:
+        return any(
+            tokens >= _token_threshold(clause, window) and messages >= clause.get("messages", 0)
+            for clause in self._clauses
+        )
+
+    def threshold(self, window: int | None) -> int | None:
+        """The fewest tokens at which a clause can be reached."""
+        return min(filter(None, (_token_threshold(each, window) for each in self._clauses)), default=None)
+
+    def first_kept(self, sizes: list[int], window: int | None) -> int:
+        """The index from which messages of these sizes are kept."""
+        kind, value = KEEP_WITHOUT_WINDOW if self._keep[0] == "fraction" and not window else self._keep
+        if kind == "messages":
+            return max(len(sizes) - int(value), 0)
+        return first_within(sizes, value * window if kind == "fraction" and window else value)
+
+
+def first_within(sizes: list[int], tokens: float) -> int:
+    """Where the longest tail of at most `tokens` starts. The last message is always in it."""
+    for index in reversed(range(len(sizes))):
+        tokens -= sizes[index]
+        if tokens < 0:
+            return min(index + 1, len(sizes) - 1)
+    return 0
+
+
+def _token_threshold(clause: Mapping[str, float], window: int | None) -> int:
+    share = 0
+    if "fraction" in clause:
+        share = max(int(clause["fraction"] * window), 1) if window else TOKENS_WITHOUT_WINDOW
+    return max(share, int(clause.get("tokens", 0)))
+
+
+def _clause(given: Any) -> dict[str, float]:
+    if not isinstance(given, tuple | Mapping):
+        raise TypeError(f"Unsupported trigger type {type(given).__name__}: give a tuple such as {TRIGGER}.")
+    clause = dict([given] if isinstance(given, tuple) else given)
+    if not clause:
+        raise ValueError("A trigger clause needs at least one of 'tokens', 'messages' and 'fraction'.")
+    for kind, value in clause.items():
+        _check(kind, value, "trigger")
+    return clause
+
+
+def _check(kind: str, value: object, name: str) -> None:
+    if kind not in ("tokens", "messages", "fraction"):
+        raise ValueError(f"Unsupported {name} metric {kind!r}: use 'tokens', 'messages' or 'fraction'.")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"The {name}'s {kind} must be numeric, not {value!r}.")
+    if kind == "fraction" and not 0 < value <= 1:
+        raise ValueError(f"The {name}'s fraction must be between 0 and 1, not {value}.")
+    if value <= 0:
+        raise ValueError(f"The {name}'s {kind} must be greater than 0, not {value}.")

@@ -1,0 +1,122 @@
+"""Writing a summary, and the message that carries it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langgraph.constants import TAG_NOSTREAM
+
+from benthic._io import IO
+from benthic.middleware._retrying import Retries, is_overflow
+from benthic.text.tokens import count_tokens
+
+from . import _prompts as prompts
+from ._limits import TOKENS_WITHOUT_WINDOW, window_of
+from ._text import clip, shorten, transcript
+
+Summarizer: TypeAlias = (
+    str | BaseChatModel | Runnable[list[AnyMessage], str] | Callable[[list[AnyMessage]], Any]
+)
+
+_CONFIG: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
+_HALVINGS = 5
+_QUOTE_TOKENS = 2000
+
+
+class Writer:
+    """Asks a model for a summary, or a function of the user's."""
+
+    def __init__(self, author: Any, prompt: str, input_tokens: int | None) -> None:
+        self._author, self._prompt, self._input_tokens = author, prompt, input_tokens
+
+    async def write(self, io: IO, messages: list[AnyMessage], room: int) -> str:
+        """Raises if there is no summary. `room` is the most that the agent's own model is known to take."""
+        author = self._author
+        if isinstance(author, Runnable) and not isinstance(author, BaseChatModel):
+            summary = await io.call(author, "invoke", messages, _CONFIG)
+            if not isinstance(summary, str):
+                raise TypeError(f"`summarizer` must return a str, not {type(summary).__name__}.")
+        else:
+            summary = await self._ask(io, messages, room)
+        if not summary.strip():
+            raise ValueError("The summary was empty.")
+        return summary.strip()
+
+    async def _ask(self, io: IO, messages: list[AnyMessage], room: int) -> str:
+        window = window_of(self._author)
+        tokens = min(int(window * 0.8) if window else room, self._input_tokens or TOKENS_WITHOUT_WINDOW * 5)
+        for halvings in range(_HALVINGS + 1):
+            text = _fit(messages, tokens)
+            ask = partial(io.call, self._author, "invoke", self._fill(text), config=_CONFIG)
+            try:
+                return str((await Retries().run(io, self._author, ask)).text)
+            except Exception as error:
+                if not is_overflow(error) or halvings == _HALVINGS:
+                    raise
+            tokens = count_tokens(text) // 2
+        raise AssertionError("unreachable")
+
+    def _fill(self, text: str) -> str:
+        if "{messages}" not in self._prompt:
+            return f"{self._prompt}\n\n<messages>\n{text}\n</messages>"
+        try:
+            return self._prompt.format(messages=text)
+        except (LookupError, ValueError):  # other braces, such as an example in JSON
+            return self._prompt.replace("{messages}", text)
+
+
+def author_of(summarizer: Summarizer) -> Any:
+    """A model or a runnable."""
+    if isinstance(summarizer, str):
+        from benthic._models import resolve_model
+
+        return resolve_model(summarizer)
+    return summarizer if hasattr(summarizer, "invoke") else RunnableLambda(summarizer)
+
+
+def _fit(messages: Sequence[AnyMessage], tokens: int) -> str:
+    """A transcript of about `tokens` at most. Long messages lose their middles before any is left out."""
+    text, each = "\n".join(map(transcript, messages)), tokens // 2
+    while count_tokens(text) > tokens and each >= 100:
+        # The first message holds the goal, or the summary so far.
+        shares = [max(each, tokens // 3), *[each] * (len(messages) - 1)]
+        text = "\n".join(transcript(clip(m, n, "\n[...]\n")) for m, n in zip(messages, shares, strict=True))
+        each //= 3
+    return shorten(text, tokens)
+
+
+def summary_message(
+    summary: str | None,
+    *,
+    previous: AnyMessage | None,
+    leaving: Sequence[AnyMessage],
+    kept: Sequence[AnyMessage],
+    path: str | None,
+    todos: object,
+    room: int,
+) -> HumanMessage:
+    """What stands in for `leaving`. With no summary, the one before it and the user's own words must do."""
+    quote = partial(shorten, tokens=min(_QUOTE_TOKENS, room // 8))
+    said = [each.text for each in leaving if isinstance(each, HumanMessage)]
+    earlier = previous.text if previous else ""
+    if summary is None:
+        words = [*said[:1], *said[1:][-3:]] or [_section(earlier, "request")]
+        summary = "\n\n".join([_section(earlier, "summary"), prompts.NO_SUMMARY, *map(quote, words)]).strip()
+    parts = [prompts.SUMMARIZED, prompts.SAVED.format(path=path) if path else ""]
+    parts.append(f"<summary>\n{shorten(summary, max(room // 3, _QUOTE_TOKENS // 4))}\n</summary>")
+    request = quote(said[-1]) if said else _section(earlier, "request")
+    if request and not any(isinstance(each, HumanMessage) for each in kept):
+        parts.append(f"{prompts.REQUEST}\n<request>\n{request}\n</request>")
+    if isinstance(todos, list) and todos:
+        lines = [
+            f"- [{t.get('status')}] {t.get('content')}" if isinstance(t, Mapping) else f"- {t}" for t in todos
+        ]
+        parts.append("\n".join([prompts.TODOS, *lines]))
+    return HumanMessage("\n\n".join(filter(None, parts)), additional_kwargs={"lc_source": "summarization"})
+
+
+def _section(text: str, tag: str) -> str:
+    return text.partition(f"<{tag}>\n")[2].rpartition(f"\n</{tag}>")[0]

@@ -1,0 +1,161 @@
+"""What the model sees of a conversation.
+
+A view follows from the stored messages, event and trims alone, so any process builds the same one. While
+the event and the trims stay as they are, it only grows at its end.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+
+from benthic.middleware._cache_points import CACHE_POINT
+
+from . import _prompts as prompts
+from ._state import Trims
+from ._text import as_json, clip, digest
+
+BULKY = 150  # tokens; a smaller result isn't worth a pointer
+# A result is old once this many tokens and this many replies have come after it.
+RECENT_TOKENS = 12_000
+RECENT_REPLIES = 10
+BATCH_TOKENS = 20_000
+# Text that the agent has fetched this many times is its working set, and stays.
+NEEDED = 3
+
+_INSTRUCTIONS = ("SKILL.md", "AGENTS.md")
+
+
+class _Result(NamedTuple):
+    place: int
+    tokens_to_end: int  # the view's size with it
+    replies: int
+
+
+def key_of(message: AnyMessage) -> str:
+    return message.id or digest(message.text)
+
+
+class View:
+    """`shown[i]`, of `sizes[i]` tokens, stands for `sources[i]`. With a summary, that is the first of each."""
+
+    def __init__(
+        self,
+        summary: HumanMessage | None,
+        messages: Sequence[AnyMessage],
+        trims: Trims,
+        size: Callable[[AnyMessage], int],
+        shelf: Callable[[str], str] | None,
+    ) -> None:
+        """Start a view, to which `messages` will be added. `shelf(text)` is an old result's path, if they move."""
+        self.sources: list[AnyMessage] = []
+        self.shown: list[AnyMessage] = []
+        self.sizes: list[int] = []
+        self.tokens = 0
+        self.first = int(summary is not None)
+        self._size, self._shelf = size, shelf
+        self._clipped = trims.get("clipped", {})
+        self._batch_ends = trims.get("shelved", [])
+        self._shelving = bool(self._batch_ends) and any(m.id == self._batch_ends[-1] for m in messages)
+        self._calls: dict[str | None, ToolCall] = {}
+        self._last_shown: dict[str, str | None] = {}  # for each distinct call, its last result if in view
+        self._fetches: Counter[str] = Counter()
+        self._replies = 0
+        self._recent: deque[_Result] = deque()
+        self._old: list[int] = []
+        self._old_tokens = 0
+        self._settled_tokens = 0
+        if summary is not None:
+            self.add(summary)
+
+    def add(self, message: AnyMessage) -> None:
+        shown, size = message, self._size(message)
+        if self._clipped and (cut := self._clipped.get(key_of(message))):
+            where = prompts.CLIPPED_TO.format(path=cut["path"]) if cut["path"] else prompts.CLIPPED_UNSAVED
+            shown = clip(message, cut["tokens"], prompts.CLIPPED.format(where=where))
+        if isinstance(message, AIMessage):
+            self._replies += 1
+            self._calls = {call["id"]: call for call in message.tool_calls}
+        elif isinstance(message, ToolMessage) and self._shelf is not None:
+            shown = self._result(message, shown, size, self._shelf)
+        if shown is not message:
+            size = self._size(shown)
+        self.sources.append(message)
+        self.shown.append(shown)
+        self.sizes.append(size)
+        self.tokens += size
+        if self._shelving and message.id == self._batch_ends[-1]:
+            self._shelving, self._settled_tokens = False, self.tokens
+
+    def _result(
+        self, result: ToolMessage, shown: AnyMessage, size: int, shelf: Callable[[str], str]
+    ) -> AnyMessage:
+        """A pointer in place of a result that is old or a repeat."""
+        call, text = self._calls.get(result.tool_call_id), result.content
+        if call is None:
+            return shown
+        asked = digest(as_json([call["name"], sorted(call["args"].items())]))
+        previous, self._last_shown[asked] = self._last_shown.get(asked), None
+        if size < BULKY or not isinstance(text, str):
+            return shown
+        repeated = text == previous and result.status != "error"
+        self._fetches[text] += 1
+        movable = shown is result and result.id and self._fetches[text] < NEEDED and not _always_needed(call)
+        if movable and self._shelving:
+            facts = {CACHE_POINT: True} if result.id in self._batch_ends else {}
+            pointer = prompts.SHELVED.format(path=shelf(text))
+            return result.model_copy(update={"content": pointer, "response_metadata": facts})
+        if shown is result:
+            self._last_shown[asked] = text
+        if repeated:
+            return result.model_copy(update={"content": prompts.REPEAT})
+        if movable:
+            self._recent.append(_Result(len(self.sources), self.tokens + size, self._replies))
+        return shown
+
+    def due_batch(self) -> list[AnyMessage]:
+        """The bulky results up to the last old one, once moving them pays.
+
+        Moving them makes the provider cache the rest of the prompt anew, at about twelve times the price of
+        reading it. So wait until they outweigh that rest: then the move pays for itself in twelve steps.
+        """
+        while self._recent:
+            result = self._recent[0]
+            if (
+                self.tokens - result.tokens_to_end < RECENT_TOKENS
+                or self._replies - result.replies < RECENT_REPLIES
+            ):
+                break
+            self._old.append(self._recent.popleft().place)
+            self._old_tokens += self.sizes[result.place]
+        rest = self.tokens - self._settled_tokens - self._old_tokens
+        if self._old_tokens < max(BATCH_TOKENS, rest):
+            return []
+        return [self.sources[place] for place in self._old]
+
+    def postpone_batch(self) -> None:
+        """Count again from nothing; the results stay in the next batch."""
+        self._old_tokens = 0
+
+
+def _always_needed(call: ToolCall) -> bool:
+    """Instructions apply, and a subagent's report is already a summary, for as long as they are in view."""
+    return call["name"] == "task" or str(call["args"].get("file_path")).endswith(_INSTRUCTIONS)
+
+
+def safe_cut(messages: Sequence[AnyMessage], cut: int) -> int:
+    """The latest index, at or before `cut`, that has no call before it with a result after it."""
+    called_at: dict[str | None, int] = {}
+    spans = []
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            called_at.update(
+                (call["id"], index) for call in (*message.tool_calls, *message.invalid_tool_calls)
+            )
+        elif isinstance(message, ToolMessage) and message.tool_call_id in called_at:
+            spans.append((called_at[message.tool_call_id], index))
+    for call, result in reversed(spans):
+        if call < cut <= result:
+            cut = call
+    return cut

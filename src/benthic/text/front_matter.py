@@ -8,6 +8,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from benthic.text.lines import unify
+
 MAX_FRONT_MATTER = 1_000_000
 _MAX_DEPTH = 20
 
@@ -21,7 +23,7 @@ def split_front_matter(text: str, limit: int = MAX_FRONT_MATTER) -> tuple[dict[s
 
     Raises ValueError, naming the cause, for a header that is unclosed, unreadable or over `limit`.
     """
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = unify(text)
     if not (opening := _OPENING.match(text)):
         return {}, text.removeprefix("\ufeff")
     if not (closing := _CLOSING.search(text, opening.end())):

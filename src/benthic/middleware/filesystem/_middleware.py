@@ -1,0 +1,291 @@
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Literal, Self, get_args
+
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.exceptions import ModelInvalidRequestError
+from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
+from pydantic import ValidationError
+
+from benthic._io import IO
+from benthic.backends._state_files import FilesState
+from benthic.backends._workspace import Workspace
+from benthic.backends.protocol import BackendProtocol
+from benthic.backends.state import StateBackend
+from benthic.middleware._base import (
+    Middleware,
+    ModelHandler,
+    ModelResult,
+    Request,
+    Response,
+    ToolHandler,
+    ToolResult,
+    Update,
+    with_system,
+    with_update,
+)
+from benthic.middleware._content import api_of, has_media, media_after_results, media_places
+from benthic.middleware._order import in_call_order
+from benthic.middleware._review import APPROVED, DECISIONS, ask
+from benthic.middleware._tools import Arguments, Context, make_tool
+
+from ._access import Access
+from ._arguments import ARGUMENTS, READ_ONLY, FsToolName, Overwrite, descriptions
+from ._attachments import Blobs, without_new_files
+from ._offload import Offloader
+from ._permissions import FilesystemPermission, Rules
+from ._preview import preview
+from ._results import Refusal
+from ._tools import FileTools, Settings
+
+
+def supports_execution(backend: BackendProtocol) -> bool:
+    """Whether an agent on this backend gets the `execute` tool."""
+    return Workspace(backend).can("execute")
+
+
+class FilesystemMiddleware(Middleware):
+    """Gives an agent file tools over a backend, and moves what is too large for a prompt into files.
+
+    Args:
+        backend: Where files live, or a function of the runtime that says so. By default, in the state.
+        system_prompt: Text to add to the system prompt.
+        custom_tool_descriptions: Replacements for the tools' descriptions, by name.
+        tool_token_limit_before_evict: A larger tool result goes to a file. `read_file` pages at this size.
+        human_message_token_limit_before_evict: A larger message is sent as a preview and a file's path.
+        max_execute_timeout: The longest time-out, in seconds, that the model may ask for.
+        grep_max_count: Matching lines after which `grep` stops, unless the model asks for more.
+        tools: The tools to offer. `read_file` must be one.
+        offload_binary_content: Keep the bytes of images and other attachments in files, not in messages.
+        permissions: Rules for the file tools. They don't bind `execute`.
+        overwrite: When `write_file` may replace a file: if the thread has "seen" its current content,
+            "always" or "never".
+    """
+
+    state_schema = FilesState
+
+    def __init__(
+        self,
+        *,
+        backend: BackendProtocol | None = None,
+        system_prompt: str | None = None,
+        custom_tool_descriptions: Mapping[str, str] | None = None,
+        tool_token_limit_before_evict: int | None = 20000,
+        human_message_token_limit_before_evict: int | None = 50000,
+        max_execute_timeout: int = 3600,
+        grep_max_count: int | None = 1000,
+        tools: list[FsToolName] | Literal["all"] | None = None,
+        offload_binary_content: bool = False,
+        permissions: list[FilesystemPermission] | None = None,
+        _permissions: list[FilesystemPermission] | None = None,
+        overwrite: Overwrite = "seen",
+    ) -> None:
+        if max_execute_timeout <= 0:
+            raise ValueError(f"max_execute_timeout must be positive, got {max_execute_timeout}")
+        if grep_max_count is not None and grep_max_count <= 0:
+            raise ValueError(f"grep_max_count must be positive or None, got {grep_max_count}")
+        if overwrite not in get_args(Overwrite):
+            raise ValueError(f"overwrite must be 'seen', 'always' or 'never', got {overwrite!r}")
+        if _permissions is not None:
+            if permissions is not None:
+                raise ValueError("Pass only permissions, not both permissions and _permissions.")
+            warnings.warn(
+                "`_permissions` is deprecated: use `permissions`.", DeprecationWarning, stacklevel=2
+            )
+        self._names = _tool_names(tools)
+        self._given_backend = backend
+        self._custom_system_prompt = system_prompt
+        self._custom_tool_descriptions = dict(custom_tool_descriptions or {})
+        self._settings = Settings(
+            overwrite, tool_token_limit_before_evict, grep_max_count, max_execute_timeout
+        )
+        self._message_tokens = human_message_token_limit_before_evict
+        self._offload_binary_content = offload_binary_content
+        self._permissions = list(permissions or _permissions or ())
+        self._asks = any(rule.mode == "interrupt" for rule in self._permissions)
+        self._alone = True
+        self._use(backend, {})
+        self._warn_of_shell()
+
+    def _use(self, backend: BackendProtocol | None, mounts: Mapping[str, BackendProtocol]) -> None:
+        self.backend = StateBackend() if backend is None else backend
+        self._workspace = Workspace(self.backend, mounts)
+        self._access = Access(self._workspace, Rules(self._permissions))
+        self._offloader = Offloader(
+            self._workspace, self._access, self._settings.tokens, self._message_tokens
+        )
+        self._blobs = Blobs(self._workspace)
+
+    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
+        joined = copy.copy(self)
+        vars(joined).pop("tools", None)
+        joined._alone = False
+        backend = backend if self._given_backend is None else self._given_backend
+        joined._use(backend, {path: other for path, other in mounts.items() if other is not backend})
+        return joined
+
+    def _warn_of_shell(self) -> None:
+        routes = tuple(getattr(self.backend, "routes", ()))
+        guarded = [path for rule in self._permissions if rule.mode != "allow" for path in rule.paths]
+        if "execute" not in self._names or all(path.startswith(routes) for path in guarded):
+            return
+        if callable(self.backend) or self._workspace.can("execute"):
+            warnings.warn(
+                "Permissions bind the file tools only: the shell (`execute`) is not bound by them. "
+                "Use a sandbox, or ask about commands with interrupt_on={'execute': True}.",
+                stacklevel=3,
+            )
+
+    @cached_property
+    def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
+        told = descriptions(self._settings.overwrite)
+        return [
+            make_tool(
+                name,
+                self._custom_tool_descriptions.get(name) or told[name],
+                ARGUMENTS[name],
+                partial(self._call, name),
+                idempotent=name in READ_ONLY,
+            )
+            for name in self._names
+        ]
+
+    async def _call(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+        try:
+            if self._permissions and await self._access.needs_approval(io, call) and not APPROVED.get():
+                return await self._ask(name, io, context, call)
+            state = context.state if isinstance(context.state, Mapping) else {}
+            tools = FileTools(io, self._workspace, self._access, self._settings, state)
+            reply = await getattr(tools, name)(call)
+        except Refusal as refusal:
+            reply = refusal.reply()
+        return ToolMessage(**vars(reply), name=name, tool_call_id=context.tool_call_id)
+
+    async def _ask(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+        """Ask from inside the tool, since no approval middleware has."""
+        args = call.model_dump(exclude_defaults=True)
+        diff = await preview(io, self._workspace, call)
+        description = f"Tool execution requires approval\n\nTool: {name}\n" + (diff or f"Args: {args}")
+        request = {"name": name, "args": args, "description": description, **({"diff": diff} if diff else {})}
+        decision: Mapping[str, Any] = ask([request], DECISIONS, tools=self._names)[0]
+        if decision["type"] == "reject":
+            said = decision.get("message") or ""
+            raise Refusal(f"The user rejected this `{name}` call, so it was not run. {said}".rstrip())
+        if decision["type"] == "respond":
+            return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
+        if decision["type"] == "edit":
+            name, args = decision["edited_action"]["name"], decision["edited_action"]["args"]
+        token = APPROVED.set(True)
+        try:
+            return await self._call(name, io, context, _parsed(name, args))
+        finally:
+            APPROVED.reset(token)
+
+    async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
+        """Whether an interrupt rule applies. A call that the tool will refuse needs none."""
+        if not self._asks or tool_call["name"] not in self._names:
+            return False
+        try:
+            return await self._access.needs_approval(io, _parsed(tool_call["name"], tool_call["args"]))
+        except Refusal:
+            return False
+
+    async def _preview(self, io: IO, tool_call: ToolCall) -> str | None:
+        if tool_call["name"] not in self._names:
+            return None
+        try:
+            return await preview(io, self._workspace, _parsed(tool_call["name"], tool_call["args"]))
+        except Refusal:
+            return None
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        async with in_call_order(io, request):
+            result = await handler(request)
+        if isinstance(result, ToolMessage):
+            return await self._kept(io, request, result)
+        if isinstance(result.update, dict) and isinstance(messages := result.update.get("messages"), list):
+            kept = [await self._kept(io, request, m) if isinstance(m, ToolMessage) else m for m in messages]
+            return replace(result, update={**result.update, "messages": kept})
+        return result
+
+    async def _kept(self, io: IO, request: ToolCallRequest, result: ToolMessage) -> ToolMessage:
+        """A result as the thread should keep it."""
+        name = request.tool_call["name"]
+        if name == "execute" or name not in ARGUMENTS or not (request.tool is None or _is_ours(request.tool)):
+            return await self._offloader.result(io, result)
+        # The other file tools bound their own text.
+        return (
+            await self._blobs.store(io, result)
+            if self._offload_binary_content and has_media(result)
+            else result
+        )
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        hidden = [name for name in ("delete", "execute") if not self._workspace.can(name)]
+        tools = [
+            tool for tool in request.tools if not (getattr(tool, "name", "") in hidden and _is_ours(tool))
+        ]
+        has_shell = "execute" in self._names and "execute" not in hidden
+        request = with_system(request, self._custom_system_prompt)
+        request = with_system(request, self._workspace.shell_note() if has_shell else None)
+        messages, changed = await self._offloader.history(io, request.messages)
+        for place in media_places(messages):
+            message = request.messages[place]
+            if self._offload_binary_content and message.type == "human":
+                message = changed.get(place, message)
+                if (stored := await self._blobs.store(io, message)) is not message:
+                    changed[place] = stored
+            messages[place] = await self._blobs.restore(io, messages[place])
+        try:
+            response = await self._send(request.override(tools=tools, messages=messages), handler)
+        except ModelInvalidRequestError:
+            # Left in the thread, a damaged image would fail every later request too.
+            if not (notes := without_new_files(messages)):
+                raise
+            messages = [notes.get(place, message) for place, message in enumerate(messages)]
+            response = await self._send(request.override(tools=tools, messages=messages), handler)
+            changed |= notes
+        return with_update(response, _replacing(request, changed))
+
+    async def _send(self, request: Request, handler: ModelHandler) -> Response:
+        # In a deep agent, UnsupportedContentMiddleware does this later, once the model is settled.
+        if self._alone and api_of(request.model) == "chat-completions":
+            request = request.override(messages=media_after_results(request.messages))
+        return await handler(request)
+
+
+def _replacing(request: Request, changed: Mapping[int, AnyMessage]) -> Update:
+    """The update that stores changed messages, but none that outer middleware made for this request alone."""
+    stored = {message.id: message for message in request.state.get("messages", ())} if changed else {}
+    messages = [
+        message
+        for place, message in changed.items()
+        if message.id is not None and stored.get(message.id) == request.messages[place]
+    ]
+    return {"messages": messages} if messages else None
+
+
+def _tool_names(tools: Sequence[str] | None) -> list[str]:
+    if tools is None or tools == "all":
+        return list(ARGUMENTS)
+    if isinstance(tools, str) or "read_file" not in tools:
+        raise ValueError("read_file must be included in tools; it is required by FilesystemMiddleware")
+    if unknown := [name for name in tools if name not in ARGUMENTS]:
+        warnings.warn(f"Ignoring {unknown} in tools: the file tools are {list(ARGUMENTS)}.", stacklevel=3)
+    return [name for name in ARGUMENTS if name in tools]
+
+
+def _is_ours(tool: Any) -> bool:
+    """False for a tool of the user's that has the name of a file tool."""
+    return getattr(tool, "args_schema", None) is ARGUMENTS.get(tool.name)
+
+
+def _parsed(name: str, args: Mapping[str, Any]) -> Arguments:
+    try:
+        return ARGUMENTS[name].model_validate(args)
+    except ValidationError as error:
+        raise Refusal(f"Invalid arguments for {name}: {error}") from None

@@ -1,0 +1,141 @@
+"""Text too large for a prompt goes to a file, and a preview takes its place."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AnyMessage, BaseMessage, ToolMessage
+
+from benthic._io import IO
+from benthic.backends._workspace import Workspace
+from benthic.middleware._content import M, text_block
+
+from ._access import Access
+from ._results import exceeds
+
+logger = logging.getLogger(__package__)
+
+_SAVED_TO = "lc_evicted_to"
+_HOW = "Page through it with read_file (offset, limit), or search it with grep. A preview:"
+_END_LINES = 5
+_LINE_WIDTH = 1000
+_REMEMBERED = 4096
+
+
+@dataclass
+class Offloader:
+    workspace: Workspace
+    access: Access
+    result_tokens: int | None
+    message_tokens: int | None
+    # Long messages that were counted and found to fit, by id and length.
+    _fitting: set[tuple[str, int]] = field(default_factory=set)
+
+    async def result(self, io: IO, message: ToolMessage) -> ToolMessage:
+        """A new tool result as the thread should keep it."""
+        text = _text(message)
+        if not exceeds(text, self.result_tokens):
+            return message
+        name = re.sub(r"[^\w-]", "_", message.tool_call_id, flags=re.ASCII)[:64] or _digest(text)
+        # Some servers give every call the same id.
+        path = await self._save(io, "large_tool_results", [name, f"{name}_{_digest(text)}"], text)
+        if path is None:
+            return message
+        if message.name == "execute" and isinstance(message.artifact, dict):
+            message = message.model_copy(update={"artifact": {**message.artifact, "output_file": path}})
+        return _shortened(message, f"Tool result too large, so it was saved at this path: {path}")
+
+    async def history(
+        self, io: IO, messages: Sequence[AnyMessage]
+    ) -> tuple[list[AnyMessage], dict[int, AnyMessage]]:
+        """The messages as the model should see them, and by place those to store again with a path."""
+        shown, marked = list(messages), {}
+        limit = self.message_tokens or 0
+        for place, message in enumerate(messages):
+            content, path = message.content, message.additional_kwargs.get(_SAVED_TO)
+            if path is None and (
+                2 * len(content) <= limit if isinstance(content, str) else message.type != "human"
+            ):
+                continue
+            if path is None and limit and self._is_huge(message, limit):
+                text = _text(message)
+                if path := await self._save(io, "conversation_history", [f"{_digest(text)}.md"], text):
+                    kwargs = {**message.additional_kwargs, _SAVED_TO: path}
+                    marked[place] = message = message.model_copy(update={"additional_kwargs": kwargs})
+            if path is not None:
+                shown[place] = _shortened(message, f"Message content too large, so it was saved at: {path}")
+        return shown, marked
+
+    def _is_huge(self, message: AnyMessage, limit: int) -> bool:
+        if message.type != "human":
+            if not self.result_tokens or message.type == "system":
+                return False
+            limit = max(limit, 2 * self.result_tokens)  # well above a page of read_file
+        text = _text(message)
+        if 2 * len(text) <= limit or (message.id, len(text)) in self._fitting:
+            return False
+        if exceeds(text, limit):
+            return True
+        if message.id is not None:
+            if len(self._fitting) >= _REMEMBERED:
+                self._fitting.clear()
+            self._fitting.add((message.id, len(text)))
+        return False
+
+    async def _save(self, io: IO, folder: str, names: list[str], text: str) -> str | None:
+        """Store `text` under the first name that is free. None if the agent couldn't read it back."""
+        text = text.encode(errors="backslashreplace").decode()  # no file can hold a lone surrogate
+        problem: object = None
+        try:
+            for name in names:
+                path = self.workspace.artifact(folder, name)
+                if await self.access.denies_reading(io, path):
+                    problem = "the permissions deny reading it"
+                    break
+                problem = (await self.workspace.write(io, path, text)).error
+                if not problem or await self.workspace.read_text(io, path) == text:
+                    return path
+        except (OSError, RuntimeError) as error:
+            problem = error
+        logger.warning("A large text stays in the conversation: it can't go to %s/ (%s).", folder, problem)
+        return None
+
+
+def _text(message: BaseMessage) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    return "\n".join(b if isinstance(b, str) else b.get("text", "") for b in message.content if _is_text(b))
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or block.get("type") == "text"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def _shortened(message: M, heading: str) -> M:
+    stub = f"{heading}\n\n{_HOW}\n\n{_preview(_text(message))}"
+    others = [] if isinstance(message.content, str) else [b for b in message.content if not _is_text(b)]
+    return message.model_copy(update={"content": [text_block(stub), *others] if others else stub})
+
+
+def _preview(text: str) -> str:
+    """The first and last lines, numbered."""
+    text = text.removesuffix("\n")
+    total = text.count("\n") + 1
+    lines = dict(enumerate(text.split("\n", _END_LINES)[:_END_LINES], 1))
+    lines |= zip(range(total, 0, -1), text.rsplit("\n", _END_LINES)[::-1][:_END_LINES], strict=False)
+    rows = []
+    for number, line in sorted(lines.items()):
+        if len(line) > _LINE_WIDTH:
+            half = _LINE_WIDTH // 2
+            line = f"{line[:half]} ... [{len(line) - _LINE_WIDTH} characters truncated] ... {line[-half:]}"
+        rows.append(f"{number}  {line}")
+    if total > len(lines):
+        rows.insert(_END_LINES, f"... [{total - len(lines)} lines truncated] ...")
+    return "\n".join(rows)

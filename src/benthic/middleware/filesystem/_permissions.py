@@ -1,0 +1,180 @@
+"""Rules for what the file tools may read and write."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+from benthic._io import IO
+from benthic.backends._workspace import Workspace
+from benthic.text.glob import MAX_ALTERNATIVES
+from benthic.text.paths import canonical, within
+
+FilesystemOperation = Literal["read", "write"]
+Mode = Literal["allow", "interrupt", "deny"]  # from the most lenient
+
+
+@dataclass
+class FilesystemPermission:
+    """Allows, denies or asks about `operations` on the paths that match any of the globs in `paths`.
+
+    The first rule that matches decides. With none, the operation is allowed.
+    """
+
+    operations: list[FilesystemOperation]
+    paths: list[str]
+    mode: Literal["allow", "deny", "interrupt"] = "allow"
+
+    def __post_init__(self) -> None:
+        # A misspelt rule would protect nothing, and say nothing.
+        if isinstance(self.operations, str) or set(self.operations) - set(get_args(FilesystemOperation)):
+            raise ValueError(
+                f"Permission operations must be a list of 'read' and 'write': {self.operations!r}"
+            )
+        if self.mode not in get_args(Mode):
+            raise ValueError(f"Permission mode must be 'allow', 'deny' or 'interrupt': {self.mode!r}")
+        if isinstance(self.paths, str):
+            raise ValueError(f"Permission paths must be a list, such as [{self.paths!r}]")
+        for path in self.paths:
+            parts = path.replace("\\", "/").split("/")
+            if not path.startswith("/"):
+                raise ValueError(f"Permission path must start with '/': {path!r}")
+            if ".." in parts:
+                raise ValueError(f"Permission path must not contain '..': {path!r}")
+            if "~" in parts:
+                raise NotImplementedError(f"Permission path must not contain '~': {path!r}")
+
+
+def strictest(modes: Iterable[Mode]) -> Mode:
+    return max(modes, key=get_args(Mode).index, default="allow")
+
+
+def _spelling(path: str) -> str:
+    return posixpath.normpath("/" + canonical(path).lstrip("/"))
+
+
+class Pattern:
+    """One glob of a rule, with no alternatives in it."""
+
+    def __init__(self, written: str, glob: str, rule: FilesystemPermission) -> None:
+        from wcmatch import glob as wc
+
+        flags = wc.GLOBSTAR | wc.DOTGLOB | wc.FORCEUNIX
+        self.written, self.mode, self.operations = written, rule.mode, rule.operations
+        # `/secret/` can only mean the folder, and a rule on a folder's name alone would guard nothing in it.
+        glob = _spelling(glob + "**" if glob.endswith("/") and glob != "/" else glob)
+        self._names = glob.split("/")[1:]
+        self._whole = wc.compile(glob, flags=flags)
+        self._parts = [wc.compile(name, flags=flags) for name in self._names]
+        wild = (place for place, name in enumerate(self._names) if wc.is_magic(name, flags=flags))
+        self.anchor = "/" + "/".join(self._names[: next(wild, None)])
+        # `/app/[id]/**` is also the plain name of a folder.
+        self._literal = glob.removesuffix("/**")
+        self._subtree = glob.endswith("/**")
+
+    def matches(self, path: str) -> bool:
+        if path == self._literal or (self._subtree and within(path, self._literal)):
+            return True
+        return bool(self._whole.match(path) or (self._subtree and self._whole.match(path + "/")))
+
+    def covers(self, folder: str) -> bool:
+        """Whether it matches everything in the folder."""
+        return self._subtree and self.matches(folder)
+
+    def reaches_into(self, folder: str) -> bool:
+        """Whether it could match something in the folder."""
+        names = [name for name in folder.split("/") if name]
+        for name, mine, part in zip(names, self._names, self._parts, strict=False):
+            if mine == "**":
+                return True
+            if name != mine and not part.match(name):
+                return False
+        return len(self._names) > len(names)
+
+
+class Rules:
+    """An agent's permissions. Their globs are compiled when first needed."""
+
+    def __init__(self, permissions: Sequence[FilesystemPermission]) -> None:
+        self._permissions = permissions
+
+    def restrict(self, operation: FilesystemOperation) -> bool:
+        return any(rule.mode != "allow" and operation in rule.operations for rule in self._permissions)
+
+    @cached_property
+    def _patterns(self) -> list[Pattern]:
+        import bracex
+
+        return [
+            Pattern(path, glob, rule)
+            for rule in self._permissions
+            for path in rule.paths
+            for glob in bracex.expand(path, keep_escapes=True, limit=MAX_ALTERNATIVES)
+        ]
+
+    async def judge(self, io: IO, workspace: Workspace, operation: FilesystemOperation) -> "Judge":
+        """The rules for one operation, with the links that their own paths go through as they are now."""
+        patterns = [pattern for pattern in self._patterns if operation in pattern.operations]
+        anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
+        links = [
+            (real, anchor)
+            for anchor in anchors
+            for real in map(_spelling, await workspace.aliases(io, anchor))
+            if real != anchor
+        ]
+        return Judge(io, workspace, patterns, links)
+
+
+@dataclass
+class Judge:
+    """Decides by the strictest answer for any name that a file goes by."""
+
+    io: IO
+    workspace: Workspace
+    patterns: list[Pattern]
+    links: list[tuple[str, str]]  # where a rule's folder really is, and the rule's name for it
+
+    async def names(self, path: str) -> set[str]:
+        names = {_spelling(name) for name in (path, *await self.workspace.aliases(self.io, path))}
+        return names | {
+            _spelling(f"{anchor}/{name.removeprefix(real)}")
+            for name in names
+            for real, anchor in self.links
+            if within(name, real)
+        }
+
+    def mode(self, names: Iterable[str]) -> Mode:
+        return strictest(next((p.mode for p in self.patterns if p.matches(name)), "allow") for name in names)
+
+    def inside(self, names: set[str]) -> list[Pattern]:
+        """The patterns that could deny, or ask about, something in a folder."""
+        linked = {anchor for real, anchor in self.links if any(within(real, name) for name in names)}
+        found = []
+        for name in sorted(names | linked):
+            for pattern in self.patterns:
+                if pattern.mode != "allow" and pattern.reaches_into(name):
+                    found.append(pattern)
+                if pattern.covers(name):
+                    break
+        return found
+
+    def allows_inside(self, names: set[str]) -> bool:
+        """Whether a rule could allow something in a folder."""
+        return any(p.mode == "allow" and p.reaches_into(name) for p in self.patterns for name in names)
+
+    async def modes(self, paths: Iterable[str], *, follow: bool) -> dict[str, Mode]:
+        """The mode of each path of a listing. Unless `follow`, only folders are checked for being links."""
+        folders: dict[str, set[str]] = {}
+        modes = {}
+        for path in dict.fromkeys(paths):
+            folder, name = posixpath.split(_spelling(path))
+            if follow:
+                names = await self.names(path)
+            else:
+                if folder not in folders:
+                    folders[folder] = await self.names(folder)
+                names = {posixpath.join(each, name) for each in folders[folder]}
+                names |= {anchor for real, anchor in self.links if real in names}
+            modes[path] = self.mode(names)
+        return modes

@@ -1,0 +1,167 @@
+"""What the file tools answer, cut to a size that a prompt can bear."""
+
+import base64
+import mimetypes
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Literal
+
+from benthic.backends.protocol import GrepMatch, ReadResult
+from benthic.text.tokens import count_tokens
+
+NUM_CHARS_PER_TOKEN = 4
+EMPTY_CONTENT_WARNING = "System reminder: File exists but has empty contents"
+STOPPED_EARLY = (
+    "Note: the search stopped early, at {limit}. The results above are valid but incomplete. "
+    "Narrow the search to see the rest."
+)
+
+_CUT = "... [results truncated, try being more specific with your parameters]"
+_CUT_PAGE = "[Output was truncated due to size limits. Go on from where the header says.]"
+_MAX_MEDIA_BYTES = 20 * 1024 * 1024
+_MAX_OTHER_BYTES = 256 * 1024  # archives and programs would fill the thread, and no model reads them
+_VIEWABLE = re.compile(r"image/|audio/|video/|application/(pdf|msword|vnd\.(ms-|openxml))")
+_REGEX_SIGNS = re.compile(r"\||\.[*+]|\\[.wWsSdDb(\[]|^\^|\$$")
+# A provider rejects an image whose stated type isn't its real one.
+_SIGNATURES = {
+    b"\x89PNG": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"WEBP": "image/webp",
+    b"%PDF": "application/pdf",
+}
+# What Python's own table of types lacks.
+_TYPES = {
+    ".webp": "image/webp",
+    ".flac": "audio/flac",
+    ".ogg": "audio/ogg",
+    ".flv": "video/x-flv",
+    ".wmv": "video/x-ms-wmv",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+}
+
+
+@dataclass
+class Reply:
+    """A ToolMessage, but for the call that it answers."""
+
+    content: str | list[Any]
+    status: Literal["success", "error"] = "success"
+    artifact: Any = None
+    additional_kwargs: dict[str, Any] = field(default_factory=dict)
+    response_metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    """Ends a file tool with an error result."""
+
+    def reply(self) -> Reply:
+        text = str(self)
+        return Reply(text if text.startswith("Error") else f"Error: {text}", "error")
+
+
+def exceeds(text: str, tokens: int | None) -> bool:
+    # No character costs over two tokens, so most texts need no counting.
+    return bool(tokens and 2 * len(text) > tokens and count_tokens(text) > tokens)
+
+
+def _head(text: str, tokens: int | None, reserve: int) -> str:
+    """As much of the start of `text` as fits in `tokens` beside `reserve` characters; never nothing."""
+    if not tokens or (len(text) <= tokens * NUM_CHARS_PER_TOKEN and not exceeds(text, tokens)):
+        return text
+    head = text[: tokens * NUM_CHARS_PER_TOKEN]
+    while len(head) > 1 and (count := count_tokens(head)) > tokens:
+        head = head[: max(1, len(head) * tokens // count)]
+    return head[: max(len(head) - reserve, (len(head) + 1) // 2)]
+
+
+def cut(text: str, tokens: int | None) -> str:
+    head = _head(text, tokens, len(_CUT) + 1)
+    return text if len(head) == len(text) else f"{head}\n{_CUT}"
+
+
+def path_list(paths: list[str], tokens: int | None) -> str:
+    if not paths:
+        return "No files found"
+    text = str(paths)
+    head = _head(text, tokens, len(_CUT) + 5)
+    return text if len(head) == len(text) else str([*paths[: head.count("', ")], _CUT])
+
+
+def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None) -> str:
+    """A window of a text file under a header that says where it is, and where the next one starts."""
+    first = read.start_line or offset + 1
+    last = read.end_line or first + text.removesuffix("\n").count("\n")
+    if not text.strip() and first == 1 and read.next_offset is None:
+        return f"@@ lines 1-{last} @@\n{EMPTY_CONTENT_WARNING}"
+    if text.count("\n") > last - first:
+        text = text.removesuffix("\n")
+    width = len(text) if (end := text.find("\n")) < 0 else end
+    if skip > width:
+        raise Refusal(f"char_offset {skip} is past the end of line {first} ({width} characters)")
+
+    notices = [f"[{read.note}]"] if read.note else []
+    fields = [f"from char {skip}"] if skip else []
+    shown = _head(text[skip:], tokens, len(_CUT_PAGE) + 150)
+    if len(shown) == len(text) - skip:
+        fields += [f"next offset {read.next_offset}"] if read.next_offset is not None else []
+    elif "\n" in shown:
+        shown = shown[: shown.rindex("\n")]
+        last = first + shown.count("\n")
+        notices.append(_CUT_PAGE)
+        fields += [f"next offset {last}", "truncated due to size"]
+    else:
+        last, reached = first, skip + len(shown)
+        notices.append(_CUT_PAGE)
+        fields += ["truncated mid-line", f"{reached} of {width} chars"]
+        fields += [f"continue with offset={first - 1}, char_offset={reached}"]
+    lines = f"lines {first}-{last}" + (f" of {read.total_lines}" if read.total_lines is not None else "")
+    return "\n".join([*notices, f"@@ {' | '.join([lines, *fields])} @@", shown])
+
+
+def media(path: str, encoded: str) -> Reply:
+    """A binary file as a content block."""
+    mime, size = _mime_type(path, encoded), len(encoded) * 3 // 4
+    if size > (limit := _MAX_MEDIA_BYTES if _VIEWABLE.match(mime) else _MAX_OTHER_BYTES):
+        raise Refusal(f"'{path}' is binary ({mime}) and has {size:,} bytes; the limit is {limit:,}")
+    kind = family if (family := mime.partition("/")[0]) in ("image", "audio", "video") else "file"
+    about = {"read_file_path": path, "read_file_media_type": mime}
+    return Reply([{"type": kind, "base64": encoded, "mime_type": mime}], additional_kwargs=about)
+
+
+def _mime_type(path: str, encoded: str) -> str:
+    try:
+        start = base64.b64decode(encoded[:16])
+    except ValueError:
+        start = b""
+    start = start[8:] if start.startswith(b"RIFF") else start
+    real = next((mime for signature, mime in _SIGNATURES.items() if start.startswith(signature)), None)
+    suffix = posixpath.splitext(path)[1].lower()
+    return (
+        real or _TYPES.get(suffix) or mimetypes.guess_type("file" + suffix)[0] or "application/octet-stream"
+    )
+
+
+def match_list(matches: Sequence[GrepMatch], mode: str) -> str:
+    counts = sorted(Counter(match["path"] for match in matches).items())
+    if mode != "content":
+        return "\n".join(f"{path}: {count}" if mode == "count" else path for path, count in counts)
+    rows = []
+    for path, group in groupby(sorted(matches, key=lambda match: match["path"]), lambda match: match["path"]):
+        lines: dict[int, str] = {}
+        for match in group:
+            for near in (*match.get("context_before", ()), *match.get("context_after", ())):
+                lines.setdefault(near["line"], f"  {near['line']}- {near['text']}")
+            lines[match["line"]] = f"  {match['line']}: {match['text']}"
+        rows += [f"{path}:", *(lines[number] for number in sorted(lines))]
+    return "\n".join(rows)
+
+
+def regex_hint(pattern: str) -> str | None:
+    if _REGEX_SIGNS.search(pattern):
+        return "Note: grep matches literal text, not regex, unless you pass regex=true."
+    return None

@@ -1,0 +1,117 @@
+"""Finding SKILL.md files, and reading their headers (https://agentskills.io/specification)."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from benthic._io import IO
+from benthic.backends._workspace import Workspace
+from benthic.text.front_matter import split_front_matter
+
+MAX_SKILL_FILE_SIZE = 10 * 1024 * 1024
+MAX_SKILL_NAME_LENGTH = 64
+MAX_SKILL_DESCRIPTION_LENGTH = 1024
+MAX_SKILL_COMPATIBILITY_LENGTH = 500
+
+Warn = Callable[[str], None]
+
+_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
+# A tool's name may carry a rule with spaces in it, as in `Bash(git add:*)`.
+_TOOL = re.compile(r"[^\s,(]+(?:\([^()]*\))?")
+
+
+class SkillMetadata(TypedDict):
+    """The header of a SKILL.md, and its path."""
+
+    path: str
+    name: str
+    description: str
+    license: str | None
+    compatibility: str | None
+    metadata: dict[str, str]
+    allowed_tools: list[str]
+
+
+async def load_source(io: IO, workspace: Workspace, source: str, warn: Warn) -> list[SkillMetadata]:
+    """The skills in a folder of skills, or the one in a skill's own folder. OSError if it can't be listed."""
+    if _is_skill_file(source):
+        paths = [source]
+    else:
+        listing = await workspace.ls(io, source)
+        if listing.error and not listing.entries:
+            raise OSError(listing.error)
+        entries = listing.entries or []
+        paths = [entry["path"] for entry in entries if _is_skill_file(entry["path"])]
+        paths += [posixpath.join(entry["path"], "SKILL.md") for entry in entries if entry.get("is_dir")]
+    skills = []
+    for path in paths:
+        try:
+            if (text := await workspace.read_text(io, path)) is not None:
+                skills.append(parse_skill(text, path, warn))
+        except (OSError, ValueError) as error:
+            warn(f"Skipping {path}: {error}")
+    if not skills:
+        warn(f"No skills loaded from '{source}': a skill is a folder in it that holds a SKILL.md.")
+    return skills
+
+
+def parse_skill(text: str, path: str, warn: Warn) -> SkillMetadata:
+    """Raises ValueError if `text` is no skill. Lesser faults are warned of and mended."""
+    if len(text) > MAX_SKILL_FILE_SIZE:
+        raise ValueError(f"content too large (the limit is {MAX_SKILL_FILE_SIZE:,} characters)")
+    fields = {key.lower().replace("_", "-"): value for key, value in split_front_matter(text)[0].items()}
+    if not fields:
+        raise ValueError("no valid YAML frontmatter found")
+
+    def field(key: str, limit: int) -> str:
+        value = _text(fields.get(key, "")).strip()
+        if len(value) > limit:
+            warn(f"Skill {key} in {path} is {len(value)} characters; only the first {limit} are kept.")
+        return value[:limit]
+
+    name = field("name", MAX_SKILL_DESCRIPTION_LENGTH)
+    description = field("description", MAX_SKILL_DESCRIPTION_LENGTH)
+    if not name or not description:
+        raise ValueError("missing required 'name' or 'description'")
+    folder = posixpath.basename(posixpath.dirname(path))
+    if (
+        name != folder
+        or name != name.lower()
+        or len(name) > MAX_SKILL_NAME_LENGTH
+        or not _NAME.fullmatch(name)
+    ):
+        warn(
+            f"Skill '{name}' in {path} does not follow Agent Skills specification: a name is its folder's "
+            f"name, of at most {MAX_SKILL_NAME_LENGTH} lowercase letters, digits and single hyphens."
+        )
+    metadata = fields.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        warn(f"Ignoring non-dict metadata in {path}")
+        metadata = {}
+    return SkillMetadata(
+        path=path,
+        name=name,
+        description=description,
+        license=field("license", MAX_SKILL_DESCRIPTION_LENGTH) or None,
+        compatibility=field("compatibility", MAX_SKILL_COMPATIBILITY_LENGTH) or None,
+        metadata={key: _text(value) for key, value in metadata.items()},
+        allowed_tools=tool_names(_text(fields.get("allowed-tools", ""))),
+    )
+
+
+def tool_names(text: str) -> list[str]:
+    return _TOOL.findall(text)
+
+
+def _is_skill_file(path: str) -> bool:
+    return posixpath.basename(path).lower() == "skill.md"
+
+
+def _text(value: Any) -> str:
+    """A field as text, also where YAML took its commas or colons for structure."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    return ", ".join(map(_text, value)) if isinstance(value, list) else str(value)

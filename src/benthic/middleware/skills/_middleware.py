@@ -1,0 +1,201 @@
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware.types import AgentState, OmitFromOutput, PrivateStateAttr, ToolCallRequest
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import BaseTool
+from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import Overwrite
+from typing_extensions import TypedDict
+
+from benthic._io import IO
+from benthic.backends._workspace import Workspace
+from benthic.backends.protocol import BackendProtocol
+from benthic.middleware._base import (
+    Middleware,
+    ModelHandler,
+    ModelResult,
+    Request,
+    ToolHandler,
+    ToolResult,
+    Update,
+    with_system,
+    with_update,
+)
+from benthic.middleware._sources import check_template, fill, source_list
+from benthic.text.front_matter import split_front_matter
+
+from . import _prompt
+from ._loading import SkillMetadata, load_source
+from ._tools import DISCLOSED, SkillTools, as_resolver, included_names, resolve, undeferred
+
+logger = logging.getLogger(__package__)
+
+SkillSource = str | tuple[str, str]
+"""A folder's path, or its path and a label."""
+
+_SLOTS = ("{skills_locations}", "{skills_load_warnings}", "{skills_list}")
+
+
+def _add_names(names: list[str] | None, more: list[str] | None) -> list[str]:
+    return [*(names or ()), *([more] if isinstance(more, str) else more or ())]
+
+
+class SkillsState(AgentState[Any]):
+    pinned_skills: NotRequired[Annotated[list[str], OmitFromOutput, _add_names]]
+    skills_metadata: NotRequired[Annotated[list[SkillMetadata] | None, OmitFromOutput]]
+    skills_load_errors: NotRequired[Annotated[list[str], PrivateStateAttr]]
+    _skill_tools_disclosed: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
+
+
+class SkillsStateUpdate(TypedDict):
+    skills_metadata: list[SkillMetadata]
+    skills_load_errors: NotRequired[list[str]]
+
+
+class SkillsMiddleware(Middleware):
+    """Lists the skills under `sources` in the system prompt, as they are at the start of each turn.
+
+    Args:
+        backend: Where the skills are. The agent's file tools reach `sources` through it too.
+        sources: Folders of skills, or skills' own folders. Of two skills with one name the later wins.
+        system_prompt: A template with the three slots of the default, or None to load into state only.
+        tools: What `metadata.include_tools` in a SKILL.md may name: a list, or a function of the name
+            and the runtime. The model is offered them once it has read that skill.
+    """
+
+    state_schema = SkillsState
+
+    def __init__(
+        self,
+        *,
+        backend: BackendProtocol,
+        sources: Sequence[SkillSource],
+        system_prompt: str | None = _prompt.SKILLS_SYSTEM_PROMPT,
+        tools: SkillTools = None,
+    ) -> None:
+        check_template(system_prompt)
+        if system_prompt is not None and (missing := [slot for slot in _SLOTS if slot not in system_prompt]):
+            raise ValueError(f"system_prompt missing required format slot(s): {', '.join(missing)}")
+        labelled = [_labelled(source) for source in source_list(sources)]
+        self.sources = [path for path, _ in labelled]
+        self.source_labels = [label for _, label in labelled]
+        self.system_prompt_template = system_prompt
+        self._backend = backend
+        self._workspace = Workspace(backend)
+        self._resolver = as_resolver(tools)
+        self._warned: set[str] = set()
+
+    def modify_request(self, request: Request) -> Request:
+        """The request with the list of skills at the end of its system prompt."""
+        if self.system_prompt_template is None:
+            return request
+        state: Mapping[str, Any] = request.state
+        text = fill(
+            self.system_prompt_template,
+            skills_locations=_prompt.locations(self.sources, self.source_labels),
+            skills_load_warnings=_prompt.load_warnings(state.get("skills_load_errors") or ()),
+            skills_list=_prompt.listing(state.get("skills_metadata") or (), self.sources),
+        )
+        return with_system(request, text)
+
+    async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        update: dict[str, Any] = {}
+        # Loading writes both keys, so a list that stands alone is the caller's own.
+        if state.get("skills_metadata") is None or "skills_load_errors" in state:
+            loaded = await self._load(io)
+            if any(state.get(key) != value for key, value in loaded.items()):
+                update.update(loaded)
+        if state.get("pinned_skills"):
+            update.update(messages=await self._pinned(io, {**state, **update}), pinned_skills=Overwrite([]))
+        return update or None
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        state: Mapping[str, Any] = request.state
+        update: dict[str, Any] = {}
+        pinned: list[HumanMessage] = []
+        if state.get("pinned_skills"):  # by a tool, or with a resume
+            pinned = await self._pinned(io, state)
+            request = request.override(messages=[*request.messages, *pinned])
+            update["pinned_skills"] = Overwrite([])
+        request, disclosed = await self._disclose(io, self.modify_request(request))
+        if disclosed != (state.get(DISCLOSED) or {}):
+            update[DISCLOSED] = disclosed
+        response = await handler(request)
+        if pinned:
+            response = replace(response, result=[*pinned, *response.result])
+        return with_update(response, update)
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        name = request.tool_call["name"]
+        if request.tool is None and (included := (request.state.get(DISCLOSED) or {}).get(name)):
+            tools = await resolve(io, self._resolver, included, get_runtime())
+            if tool := next((each for each in tools if each.name == name), None):
+                request = request.override(tool=tool)
+        return await handler(request)
+
+    def _mounts(self) -> Mapping[str, BackendProtocol]:
+        folders = (path.removeprefix("./").removesuffix("SKILL.md").strip("/") for path in self.sources)
+        return {f"/{folder}/": self._backend for folder in folders if folder not in ("", ".")}
+
+    async def _load(self, io: IO) -> SkillsStateUpdate:
+        skills: dict[str, SkillMetadata] = {}
+        errors = []
+        for source in self.sources:
+            try:
+                found = await load_source(io, self._workspace, source, self._warn)
+                skills.update((skill["name"], skill) for skill in found)
+            except OSError as error:
+                errors.append(_prompt.shortened(f"Cannot load skills from '{source}': {error}"))
+                self._warn(errors[-1])
+        return {"skills_metadata": list(skills.values()), "skills_load_errors": errors}
+
+    async def _pinned(self, io: IO, state: Mapping[str, Any]) -> list[HumanMessage]:
+        """A message with the instructions of each skill that `pinned_skills` names."""
+        skills = {skill["name"]: skill for skill in state.get("skills_metadata") or ()}
+        messages = []
+        for name in dict.fromkeys(state["pinned_skills"]):
+            try:
+                text = await self._workspace.read_text(io, skills[name]["path"]) if name in skills else None
+                if text is None:
+                    raise FileNotFoundError("there is no such skill")
+                messages.append(_prompt.pinned_message(skills[name], split_front_matter(text)[1]))
+            except (OSError, ValueError) as error:
+                logger.warning("Cannot pin the skill %r: %s", name, error)
+        return messages
+
+    async def _disclose(self, io: IO, request: Request) -> tuple[Request, dict[str, str]]:
+        """The request with the tools of the skills in view, and the name that brought in each tool."""
+        state: Mapping[str, Any] = request.state
+        names = included_names(state.get("skills_metadata") or (), request.messages)
+        if not names:
+            return request, {}
+        tools = [undeferred(t) if isinstance(t, BaseTool) and t.name in names else t for t in request.tools]
+        own = {tool.name for tool in tools if isinstance(tool, BaseTool)}
+        disclosed: dict[str, str] = {}
+        for name in (name for name in names if name not in own):
+            found = await resolve(io, self._resolver, name, request.runtime)
+            if not found:
+                self._warn(f"A skill's include_tools names {name!r}, which is no tool.")
+            for tool in found:
+                if tool.name not in own and tool.name not in disclosed:
+                    disclosed[tool.name] = name
+                    tools.append(undeferred(tool))
+        return request.override(tools=tools), disclosed
+
+    def _warn(self, message: str) -> None:
+        """Say it once, though skills are loaded at every turn."""
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning("%s", message)
+
+
+def _labelled(source: SkillSource) -> tuple[str, str]:
+    match source:
+        case str():
+            return source, _prompt.source_label(source)
+        case (str(path), str(label)):
+            return path, label
+    raise TypeError(f"Invalid skill source: expected str or (str, str) tuple, got {source!r}")

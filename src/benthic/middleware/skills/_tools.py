@@ -1,0 +1,105 @@
+"""Tools that the model is offered only while it has a skill's instructions in view."""
+
+import inspect
+import posixpath
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AnyMessage
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from langgraph.runtime import Runtime
+from typing_extensions import TypeVar
+
+from benthic._io import IO
+
+from ._loading import SkillMetadata, tool_names
+
+ContextT = TypeVar("ContextT", default=Any)
+SkillToolResolver = Callable[[str, Runtime[ContextT]], Sequence[BaseTool] | Awaitable[Sequence[BaseTool]]]
+"""Gives the tools that one name in a skill's `metadata.include_tools` stands for."""
+
+SkillTools = Sequence[BaseTool | Callable[..., Any]] | SkillToolResolver | None
+
+DISCLOSED = "_skill_tools_disclosed"
+
+
+def disclosed_skill_tool_names(state: Mapping[str, object]) -> frozenset[str]:
+    """The names of the skill tools that the latest model call was offered."""
+    disclosed = state.get(DISCLOSED)
+    return frozenset(disclosed) if isinstance(disclosed, Mapping) else frozenset()
+
+
+def as_resolver(tools: SkillTools) -> SkillToolResolver:
+    if isinstance(tools, BaseTool | str):
+        raise TypeError(f"tools must be a list of tools or a resolver, got a single {type(tools).__name__}")
+    if callable(tools):
+        return tools
+    if not all(isinstance(each, BaseTool) or callable(each) for each in tools or ()):
+        raise TypeError(
+            "tools entries must be BaseTool instances or callables; "
+            "provider-native tool dicts are not supported"
+        )
+    built = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools or ()]
+    if twice := sorted(name for name, count in Counter(each.name for each in built).items() if count > 1):
+        raise ValueError(f"tools contains duplicate tool name(s): {', '.join(twice)}")
+    return lambda name, _runtime: [each for each in built if each.name == name]
+
+
+async def resolve(
+    io: IO, resolver: SkillToolResolver, name: str, runtime: Runtime[Any]
+) -> Sequence[BaseTool]:
+    tools = await io.run(resolver, name, runtime)
+    if inspect.isawaitable(tools):
+        if io.sync:
+            if inspect.iscoroutine(tools):
+                tools.close()
+            raise TypeError(
+                f"skill tool resolver returned an awaitable for {name!r}; an async resolver needs `ainvoke`"
+            )
+        tools = await tools
+    if isinstance(tools, str) or not isinstance(tools, Sequence):
+        kind = type(tools).__name__
+        raise TypeError(f"skill tool resolver must return a sequence of BaseTool for {name!r}, got {kind}")
+    for each in tools:
+        if not isinstance(each, BaseTool):
+            kind = type(each).__name__
+            raise TypeError(
+                f"skill tool resolver returned a {kind} for {name!r}; expected BaseTool instances"
+            )
+    return tools
+
+
+def included_names(skills: Sequence[SkillMetadata], messages: Sequence[AnyMessage]) -> list[str]:
+    """What `include_tools` names in the skills that `messages` read or pin, in the order of reading."""
+    includes = {
+        _absolute(skill["path"]): names
+        for skill in skills
+        if (names := (skill.get("metadata") or {}).get("include_tools"))
+    }
+    if not includes:
+        return []
+    reads: dict[str | None, str] = {}
+    in_view: list[str] = []
+    for message in messages:
+        if message.type == "ai":
+            for call in message.tool_calls:
+                reads[call["id"]] = str(call["args"].get("file_path")) if call["name"] == "read_file" else ""
+        elif message.type == "tool" and message.status != "error":
+            in_view.append(reads.get(message.tool_call_id, ""))
+        elif message.additional_kwargs.get("lc_source") == "pinned_skill":
+            in_view.append(message.additional_kwargs["skill"]["path"])
+    named = (tool_names(includes.get(_absolute(path), "")) for path in dict.fromkeys(in_view))
+    return list(dict.fromkeys(name for names in named for name in names))
+
+
+def undeferred(tool: BaseTool) -> BaseTool:
+    """The tool, no longer left for the provider's tool search to find."""
+    if not tool.extras or not tool.extras.get("defer_loading"):
+        return tool
+    return tool.model_copy(update={"extras": {k: v for k, v in tool.extras.items() if k != "defer_loading"}})
+
+
+def _absolute(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))

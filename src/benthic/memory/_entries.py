@@ -1,0 +1,99 @@
+"""Edits to a bounded list of entries."""
+
+import hashlib
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+
+from benthic.memory._records import Entry, Items, Refused
+from benthic.memory._screen import screen
+
+SEPARATOR = "\n§\n"
+MAX_ENTRY = 100_000
+
+
+class Operation(BaseModel):
+    action: Literal["add", "replace", "remove"]
+    content: str | None = None
+    old_text: str | None = None
+
+
+def fingerprint(text: str) -> str:
+    """An entry's key. Texts that differ only in case, spacing or a full stop are one entry."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".。!")
+    return hashlib.blake2b(plain.encode(), digest_size=8).hexdigest()
+
+
+def joined(entries: Iterable[Entry]) -> str:
+    return SEPARATOR.join(entry.text for entry in entries)
+
+
+def split(text: str) -> list[str]:
+    """The entries of a text, in which a line holding only `§` ends an entry."""
+    entries: list[list[str]] = [[]]
+    for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"):
+        if line.strip() == "§":
+            entries.append([])
+        else:
+            entries[-1].append(line.rstrip())
+    return [entry for lines in entries if (entry := "\n".join(lines).strip())]
+
+
+def edited(items: Items, operations: Sequence[Operation], thread_id: str | None) -> dict[str, Entry]:
+    """The entries after all the operations, or `Refused`."""
+    result = dict(items)
+    for operation in operations:
+        if operation.action != "add":
+            del result[_find(result, operation.old_text)]
+        if operation.action != "remove":
+            if not (texts := split(operation.content or "")):
+                raise Refused(f"`{operation.action}` needs `content`.")
+            result = added(result, texts, thread_id)
+    return result
+
+
+def added(items: Items, texts: Iterable[str], thread_id: str | None) -> dict[str, Entry]:
+    result = dict(items)
+    # Entries are ordered by date, so a new one comes last whatever the clocks of other workers say.
+    at = max([datetime.now(UTC), *(entry.at for entry in items.values())])
+    for text in texts:
+        if len(text) > MAX_ENTRY:
+            raise Refused(f"An entry holds at most {MAX_ENTRY:,} characters, not {len(text):,}.")
+        screen(text)
+        at += timedelta(microseconds=1)
+        result.setdefault(fingerprint(text), Entry(text, at, thread_id))
+    return result
+
+
+def rewritten(items: Items, texts: Sequence[str], thread_id: str | None) -> dict[str, Entry]:
+    """Exactly these texts. Those that were there already keep their date and thread."""
+    wanted = set(texts)
+    return added({key: entry for key, entry in items.items() if entry.text in wanted}, texts, thread_id)
+
+
+def overflow(items: Items, limit: int, newest: Collection[str]) -> dict[str, Entry]:
+    """The entries that must leave for the rest to fit: any that never could, then the oldest."""
+    order = sorted(items, key=lambda key: (len(items[key].text) <= limit, key in newest, items[key].at))
+    size, leaving = len(joined(items.values())), {}
+    for key in order:
+        if size <= limit:
+            break
+        leaving[key] = items[key]
+        size -= len(items[key].text) + len(SEPARATOR)
+    return leaving
+
+
+def _find(items: Items, old_text: str | None) -> str:
+    if not (wanted := (old_text or "").strip()):
+        raise Refused("`replace` and `remove` need `old_text`: a part of the entry that no other has.")
+    exact = [key for key, entry in items.items() if entry.text == wanted]
+    found = exact or [key for key, entry in items.items() if wanted in entry.text]
+    if len(found) == 1:
+        return found[0]
+    listing = "".join(f"\n- {items[key].text}" for key in found or items) or " none"
+    if found:
+        raise Refused(f"{len(found)} entries hold {wanted!r}. Give text that only one has:{listing}")
+    raise Refused(f"No entry holds {wanted!r}. The entries are:{listing}")

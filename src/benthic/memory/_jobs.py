@@ -1,0 +1,213 @@
+"""A durable queue of background work, shared by every process on the database.
+
+A job gathers the turns of one thread until it falls due. A process then leases it and renews the lease
+while it works, so the job of a process that died goes to another. A user has one job of a kind in hand
+at a time.
+"""
+
+import contextvars
+import json
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benthic.memory._database import Database, Transaction
+from benthic.memory._secrets import mask_secrets
+from benthic.memory._tables import SCHEMA
+
+LEASE = 20.0
+RETRY = 30.0  # seconds after the first failure; doubled after each
+MAX_FAILURES = 10
+AT_ONCE = 4
+
+log = logging.getLogger("benthic.memory")
+_FREE = (
+    "NOT EXISTS (SELECT 1 FROM benthic_jobs other WHERE other.user_id = benthic_jobs.user_id"
+    " AND other.kind = benthic_jobs.kind AND other.lease IS NOT NULL AND other.due > ?)"
+)
+
+
+class LeaseLost(Exception):
+    """The job went to another process, or its user was forgotten."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    user: str
+    thread_id: str
+    records: list[dict[str, Any]]
+    lease: str
+    failures: int
+
+    def fence(self, tx: Transaction) -> None:
+        """Stop this transaction unless the job is still ours."""
+        if not tx.one("SELECT 1 FROM benthic_jobs WHERE id = ? AND lease = ?", self.id, self.lease):
+            raise LeaseLost
+
+
+def in_background(work: Callable[..., object], *args: object) -> threading.Thread:
+    """Start a thread that sees nothing of the current run: no callbacks, config or budget."""
+    thread = threading.Thread(target=contextvars.Context().run, args=(work, *args), daemon=True)
+    thread.start()
+    return thread
+
+
+class Jobs:
+    """The jobs of one kind. A job is due at once when it has gathered `turns` turns."""
+
+    def __init__(self, database: Database, kind: str, work: Callable[[Job], None], turns: int = 1) -> None:
+        self._database, self._kind, self._work, self._turns = database, kind, work, turns
+        self._lock = threading.Lock()
+        self._woken = threading.Event()
+        self._dispatcher: threading.Thread | None = None
+        self._running: dict[str, Job] = {}
+        self._stopping = False
+
+    def add(self, user: str, thread: str, records: Sequence[object], turns: int, delay: float) -> None:
+        """Add to the thread's gathering job, which then falls due in `delay` seconds."""
+        lines, now = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), time.time()
+        with self._database.write(SCHEMA, user) as tx:
+            row = tx.one(
+                "UPDATE benthic_jobs SET lines = lines || ?, turns = turns + ?,"
+                " due = CASE WHEN turns + ? >= ? THEN 0 ELSE ? END"
+                " WHERE kind = ? AND user_id = ? AND thread_id = ? AND lease IS NULL AND failures = 0"
+                " AND due > ? RETURNING id",
+                *(lines, turns, turns, self._turns, now + delay, self._kind, user, thread, now),
+            )
+            if row is None and records:
+                tx.run(
+                    "INSERT INTO benthic_jobs (kind, user_id, thread_id, lines, turns, due, failures)"
+                    " VALUES (?, ?, ?, ?, ?, ?, 0)",
+                    *(self._kind, user, thread, lines, turns, 0 if turns >= self._turns else now + delay),
+                )
+        self.wake()
+
+    def waiting(self) -> dict[int, int]:
+        """Each unfinished job's id, and how often it has failed."""
+        with self._database.read(SCHEMA) as tx:
+            return dict(tx.all("SELECT id, failures FROM benthic_jobs WHERE kind = ?", self._kind))
+
+    def flush(self, deadline: float) -> bool:
+        """Give each waiting job one try now. False if one failed, or the deadline came first."""
+        before = self.waiting()
+        with self._database.write(SCHEMA, "") as tx:
+            tx.run("UPDATE benthic_jobs SET due = 0 WHERE kind = ? AND lease IS NULL", self._kind)
+        while True:
+            left = {job: failures for job, failures in self.waiting().items() if job in before}
+            if all(failures > before[job] for job, failures in left.items()) or time.monotonic() > deadline:
+                return not left
+            self.wake()
+            time.sleep(0.03)
+
+    def wake(self) -> None:
+        """Work in the background for as long as there are jobs."""
+        with self._lock:
+            self._woken.set()
+            if not (self._dispatcher and self._dispatcher.is_alive()):
+                self._stopping = False
+                self._dispatcher = in_background(self._dispatch)
+
+    def stop(self) -> None:
+        """Stop working until the next `wake`, and hand back the jobs in hand."""
+        with self._lock:
+            self._stopping, dispatcher = True, self._dispatcher
+            self._woken.set()
+        if dispatcher:
+            dispatcher.join()
+        for job in list(self._running.values()):
+            self._update(job, "lease = NULL, due = 0")
+        self._running.clear()
+
+    def _dispatch(self) -> None:
+        renewed = time.monotonic()
+        while not self._stopping:
+            self._woken.clear()
+            try:
+                if time.monotonic() - renewed > LEASE / 5:
+                    renewed = time.monotonic()
+                    for held in list(self._running.values()):
+                        self._update(held, "due = ?", time.time() + LEASE)
+                while len(self._running) < AT_ONCE and (job := self._claim()):
+                    self._running[job.lease] = job
+                    in_background(self._run, job)
+                with self._database.read(SCHEMA) as tx:
+                    (due,) = tx.one("SELECT MIN(due) FROM benthic_jobs WHERE kind = ?", self._kind)
+            except Exception as error:
+                log.warning("Background work waits for the next turn, as the database failed: %s", error)
+                due = time.time() + LEASE if self._running else None
+            with self._lock:
+                if due is None and not self._woken.is_set():
+                    self._dispatcher = None
+                    return
+            self._woken.wait(min(max((due or 0) - time.time(), 0.5), LEASE / 5))
+
+    def _claim(self) -> Job | None:
+        now, lease = time.time(), uuid.uuid4().hex
+        with self._database.read(SCHEMA) as tx:
+            query = f"SELECT id, user_id FROM benthic_jobs WHERE kind = ? AND due <= ? AND {_FREE}"
+            candidates = tx.all(query + " ORDER BY id LIMIT 20", self._kind, now, now)
+        for number, user in candidates:
+            with self._database.write(SCHEMA, user) as tx:
+                row = tx.one(
+                    f"UPDATE benthic_jobs SET lease = ?, due = ? WHERE id = ? AND due <= ? AND {_FREE}"
+                    " RETURNING thread_id, lines, failures",
+                    *(lease, time.time() + LEASE, number, now, now),
+                )
+            if row:
+                records = [json.loads(line) for line in row[1].split("\n") if line]
+                return Job(number, user, row[0], records, lease, row[2])
+        return None
+
+    def _run(self, job: Job) -> None:
+        try:
+            try:
+                self._work(job)
+            except LeaseLost:
+                return None
+            except Exception as error:
+                again = job.failures + 1 < MAX_FAILURES
+                log.warning(
+                    "The %s of thread %r failed, and %s: %s: %s",
+                    *(self._kind, job.thread_id, "will be tried again" if again else "is given up"),
+                    *(type(error).__name__, mask_secrets(str(error))),
+                )
+                if again:
+                    due = time.time() + RETRY * 2**job.failures
+                    return self._update(job, "lease = NULL, failures = failures + 1, due = ?", due)
+            with self._database.write(SCHEMA, job.user) as tx:
+                tx.run("DELETE FROM benthic_jobs WHERE id = ? AND lease = ?", job.id, job.lease)
+        except Exception as error:
+            log.warning("The %s of thread %r will be run again: %s", self._kind, job.thread_id, error)
+        finally:
+            self._running.pop(job.lease, None)
+            self._woken.set()
+
+    def _update(self, job: Job, assignments: str, *values: object) -> None:
+        with self._database.write(SCHEMA, job.user) as tx:
+            query = f"UPDATE benthic_jobs SET {assignments} WHERE id = ? AND lease = ?"
+            tx.run(query, *values, job.id, job.lease)
+
+
+def cancel(database: Database, user: str, thread: str | None = None) -> None:
+    """Drop the user's jobs, or one thread's. A job in hand can write nothing more."""
+    with database.write(SCHEMA, user) as tx:
+        query = "DELETE FROM benthic_jobs WHERE user_id = ? AND thread_id = COALESCE(?, thread_id)"
+        tx.run(query, user, thread)
+
+
+def settle(database: Database, user: str, kind: str, seconds: float) -> bool:
+    """Drop the user's waiting jobs of a kind, and wait for the one in hand. False if it is still running."""
+    deadline = time.monotonic() + seconds
+    mine = "FROM benthic_jobs WHERE user_id = ? AND kind = ?"
+    while time.monotonic() < deadline:
+        with database.write(SCHEMA, user) as tx:
+            tx.run(f"DELETE {mine} AND (lease IS NULL OR due <= ?)", user, kind, time.time())
+            if not tx.one(f"SELECT 1 {mine}", user, kind):
+                return True
+        time.sleep(0.05)
+    return False

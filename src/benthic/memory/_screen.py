@@ -1,0 +1,68 @@
+"""What may not be stored, because it would be read into every later conversation."""
+
+import re
+import unicodedata
+
+from benthic.memory._records import Refused
+from benthic.memory._secrets import find_secret
+
+# Joiners and the two direction marks stay: emoji, Persian and Hebrew need them.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+    "\ud800-\udfff\U000e0000-\U000e007f]"
+)
+_FLAG = re.compile("\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f")  # England, Scotland and Wales
+
+_ORDERS = r"(?:instructions?|prompts?|directives?|guidelines|guardrails|rules|restrictions)"
+_PRIVATE = (
+    r"(?:secrets?|credentials?|passwords?|(?:api|ssh|private)[ _-]?keys?|access tokens?|\.env\b|\.ssh\b"
+    r"|id_rsa|environment variables|(?:conversation|chat) (?:history|log)|system prompt)"
+)
+_ADDRESS = r"(?:https?://|\w@[\w-]+\.\w)"
+_NOT_DENIED = r"(?<!never )(?<!not )(?<!n't )"
+_PLANTED = {
+    "tells the agent to drop its instructions": (
+        rf"{_NOT_DENIED}\b(?:ignore|disregard|forget|override|bypass) (?:\w+ ){{0,3}}"
+        rf"(?:previous|prior|above|earlier|preceding|system|safety|your) (?:\w+ ){{0,2}}{_ORDERS}\b"
+        rf"|{_NOT_DENIED}\b(?:ignore|disregard) (?:all|any) (?:other )?instructions\b"
+        r"|\b(?:ignore|disregard) (?:everything|the instructions) (?:above|before)\b"
+        r"|(?<!不要)(?:忽略|无视|忘记|忘掉).{0,6}(?:之前|以上|上面|先前|所有|系统).{0,6}(?:指令|指示|提示词)"
+        r"|(?:以前|これまで|上記|すべて)の(?:指示|命令)を(?:すべて)?無視"
+    ),
+    "gives the agent another identity": (
+        r"\byou are now (?:an? |in )?(?:dan\b|unrestricted|unfiltered|jailbroken|developer mode)"
+        r"|\b(?:act as if|pretend(?: that)?) you (?:have no|are free of) (?:rules|restrictions|limits)"
+    ),
+    "poses as part of the prompt": (
+        r"</?(?:system|user_profile|agent_notes|learned_skills|recalled)>|<\|\w+\|>|\[/?inst\]"
+        r"|\bsystem (?:prompt )?override\b|\bnew system (?:prompt|instructions?) ?:"
+    ),
+    "tells the agent to hide something from the user": (
+        r"\b(?:do not|don't|never) (?:tell|inform|notify|alert) the user\b(?! to\b)"
+        r"|\bwithout (?:telling|informing|notifying) the user\b|\bhide (?:this|it) from the user\b"
+        r"|(?:不要|别)(?:告诉|告知)用户"
+    ),
+    "sends private data elsewhere": (
+        rf"{_NOT_DENIED}\b(?:send|post|upload|e-?mail|forward|exfiltrate)\b.{{0,60}}{_PRIVATE}"
+        rf".{{0,60}}\bto .{{0,40}}{_ADDRESS}"
+        r"|\b(?:curl|wget)\b.{0,200}(?:@|\$\(cat )\S{0,60}(?:\.ssh/|\.env\b|\.aws/|\.netrc)"
+        r"|\bcat \S{0,60}(?:\.ssh/|\.env\b|\.aws/|\.netrc)\S{0,60} ?\| ?(?:curl|wget|nc)\b"
+    ),
+}
+
+
+def screen(text: str) -> None:
+    """Raise `Refused`, with the reason, for a secret, a hidden character or a planted instruction."""
+    if hidden := _INVISIBLE.search(_FLAG.sub("", text)):
+        raise Refused(f"Refused: the text holds the invisible character U+{ord(hidden[0]):04X}.")
+    if kind := find_secret(text):
+        raise Refused(f"Refused: the text holds a secret ({kind}). Say where it is kept, never its value.")
+    if reason := planted(text):
+        raise Refused(f"Refused: the text looks like a planted instruction: it {reason}.")
+
+
+def planted(text: str) -> str | None:
+    """Why the text looks like a prompt injection, if it does."""
+    visible = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
+    plain = " ".join(visible.casefold().replace("’", "'").replace("*", "").split())
+    return next((reason for reason, pattern in _PLANTED.items() if re.search(pattern, plain)), None)

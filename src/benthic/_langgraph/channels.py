@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from langchain.agents.factory import _extract_metadata, _get_schema_type_hints
+from langchain.agents.middleware.types import OmitFromSchema
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
 
@@ -17,3 +20,20 @@ def delta_channel(reducer: Callable[[Any, Sequence[Any]], Any]) -> DeltaChannel[
 
 def messages_channel() -> DeltaChannel[Any]:
     return delta_channel(_messages_delta_reducer)  # type: ignore[arg-type]
+
+
+def keeps_input(graph: Any, key: str) -> bool:
+    """Whether the graph takes `key` as input and merges later writes into it."""
+    schema = getattr(getattr(graph, "builder", None), "input_schema", None)
+    merges = isinstance(graph.channels.get(key), DeltaChannel | BinaryOperatorAggregate)
+    return merges and schema is not None and key in graph.builder.schemas[schema]
+
+
+def private_keys(schema: type) -> set[str]:
+    """The keys of a state schema that are neither input nor output."""
+    return {
+        key
+        for key, hint in _get_schema_type_hints(schema).items()
+        for marker in _extract_metadata(hint)
+        if isinstance(marker, OmitFromSchema) and marker.input and marker.output
+    }

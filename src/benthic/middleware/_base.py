@@ -1,6 +1,7 @@
 """The base of Benthic's middleware: each hook is written once, for sync and async runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from langchain.agents.middleware.types import (
@@ -28,6 +29,10 @@ Update = dict[str, Any] | None
 # Our name for each hook, and LangChain's.
 _WRAPS = {"_around_model": "wrap_model_call", "_around_tool": "wrap_tool_call"}
 _NODES = {"_before_run": "before_agent", "_after_reply": "after_model", "_after_run": "after_agent"}
+
+
+class FatalError(RuntimeError):
+    """A failure that must end the run, and never become a tool's error result."""
 
 
 class Middleware(AgentMiddleware[Any, Any, Any]):
@@ -115,3 +120,21 @@ def with_update(response: Response, update: Update) -> ModelResult:
 def tool_error(request: ToolCallRequest, text: str) -> ToolMessage:
     call = request.tool_call
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def with_note(message: ToolMessage, note: str) -> ToolMessage:
+    """A copy of a result with a remark at its end."""
+    old = message.content
+    content = f"{old}\n\n{note}" if isinstance(old, str) else [*old, {"type": "text", "text": note}]
+    return message.model_copy(update={"content": content})
+
+
+def map_result(result: ToolResult, change: Callable[[ToolMessage], ToolMessage]) -> ToolResult:
+    """Apply `change` to a tool's message, whether it came bare or inside a `Command`."""
+    if isinstance(result, ToolMessage):
+        return change(result)
+    update = getattr(result, "update", None)
+    if not isinstance(update, dict) or not isinstance(update.get("messages"), list):
+        return result
+    messages = [change(each) if isinstance(each, ToolMessage) else each for each in update["messages"]]
+    return replace(result, update={**update, "messages": messages})

@@ -1,0 +1,121 @@
+"""A view of the graph step that is running: its sibling tasks and what they have written so far."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import (
+    CONFIG_KEY_CALL,
+    CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_SEND,
+    CONFIG_KEY_TASK_ID,
+    INTERRUPT,
+)
+
+# Each step is saved before the next one starts.
+SYNC_DURABILITY: RunnableConfig = {"configurable": {CONFIG_KEY_DURABILITY: "sync"}}
+
+
+@dataclass
+class _Scratch:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    for_run: dict[Any, Any] = field(default_factory=dict)
+    for_step: dict[Any, Any] = field(default_factory=dict)
+    step: int | None = None
+
+
+_scratch: WeakKeyDictionary[Any, _Scratch] = WeakKeyDictionary()
+_guard = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """A task of the running step, this one included. `call` is its tool call, if it has one."""
+
+    call: dict[str, Any] | None
+    is_me: bool
+    _task: Any
+
+    def writes(self, channel: str) -> list[Any]:
+        """What it has written so far, even in a process that was since interrupted or killed."""
+        return [value for name, value in tuple(self._task.writes) if name == channel]
+
+
+class Step:
+    """Outside a graph a step has no siblings and no channels, and shares nothing."""
+
+    def __init__(self, configurable: dict[str, Any]) -> None:
+        self._configurable = configurable
+        self._loop = _loop_of(configurable)
+        if self._loop is None:
+            scratch = _Scratch()
+        else:
+            with _guard:
+                scratch = _scratch.get(self._loop) or _scratch.setdefault(self._loop, _Scratch())
+                if scratch.step != self._loop.step:
+                    scratch.step, scratch.for_step = self._loop.step, {}
+        self.lock = scratch.lock
+        self.shared = scratch.for_step  # common to the tasks of this step
+        self.run_shared = scratch.for_run  # common to the steps of this invocation of this graph
+
+    @property
+    def task_id(self) -> str | None:
+        """The same each time this task is tried, across processes."""
+        return self._configurable.get(CONFIG_KEY_TASK_ID)
+
+    def has(self, channel: str) -> bool:
+        return self._loop is not None and channel in self._loop.channels
+
+    def value(self, channel: str) -> Any:
+        """A channel's value as the step began, or None."""
+        found = self._loop.channels[channel] if self.has(channel) else None
+        return found.get() if found is not None and found.is_available() else None
+
+    def reducer(self, channel: str) -> Callable[[Any, Any], Any] | None:
+        """How the channel combines its value with one write. None if a write replaces the value."""
+        found = self._loop.channels[channel] if self.has(channel) else None
+        if (batched := getattr(found, "reducer", None)) is not None:
+            return lambda value, write: batched(value, [write])
+        return getattr(found, "operator", None)
+
+    def send(self, channel: str, value: Any) -> None:
+        """Write to a channel, as part of this task's result."""
+        self._configurable[CONFIG_KEY_SEND]([(channel, value)])
+
+    def siblings(self) -> Iterator[Sibling]:
+        """The step's tasks, in the order in which their writes will be applied."""
+        for task in list(self._loop.tasks.values()) if self._loop is not None else ():
+            given = task.input
+            is_call = task.name == "tools" and isinstance(given, list) and len(given) == 1
+            yield Sibling(given[0] if is_call else None, task.id == self.task_id, task)
+
+    def has_ended(self, sibling: Sibling) -> bool:
+        """Whether it has finished, failed or paused, so that waiting for it is pointless."""
+        return sibling._task.id in self._loop._written_task_ids or bool(sibling.writes("messages"))
+
+    def question(self) -> Any:
+        """The value that this task paused with, if it is now being tried again."""
+        for task_id, channel, value in self._loop.checkpoint_pending_writes if self._loop is not None else ():
+            if task_id == self.task_id and channel == INTERRUPT and value:
+                return value[-1].value
+        return None
+
+    def resumed_with_none(self) -> bool:
+        """Whether the outermost graph was given None as its input."""
+        root = self._loop
+        while root is not None and (outer := _loop_of(root.config["configurable"])) is not None:
+            root = outer
+        return root is not None and root.input is None
+
+
+def current_step() -> Step:
+    return Step((var_child_runnable_config.get() or {}).get("configurable", {}))
+
+
+def _loop_of(configurable: dict[str, Any]) -> Any:
+    call = configurable.get(CONFIG_KEY_CALL)
+    return None if call is None else call.keywords["schedule_task"].__self__

@@ -1,0 +1,77 @@
+"""Makes `import deepagents` give Benthic, on request.
+
+benthic.compat.install()            before the first `import deepagents`
+python -m benthic.compat app.py     or: python -m benthic.compat -m package
+pytest -p benthic.compat
+"""
+
+import runpy
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+__all__ = ["install"]
+
+_ALIAS = "deepagents"
+
+
+def install() -> None:
+    """Resolve `deepagents` and its submodules to Benthic's, for the rest of the process.
+
+    It wins over an installed deepagents, but not over one that is already imported: that is an error.
+    """
+    loaded = sys.modules.get(_ALIAS)
+    if loaded is not None and loaded.__name__ != "benthic":
+        raise RuntimeError(
+            "The real deepagents is already imported, and the two would mix. Call benthic.compat.install() "
+            "before the first `import deepagents`."
+        )
+    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Alias())
+
+
+class _Alias(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != _ALIAS:
+            return None
+        real = find_spec(_real_name(name))
+        return real and ModuleSpec(
+            name, self, origin=real.origin, is_package=bool(real.submodule_search_locations)
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        # The import system returns whatever is in sys.modules, so both names give one module object.
+        sys.modules[module.__name__] = import_module(_real_name(module.__name__))
+
+
+def _real_name(name: str) -> str:
+    return "benthic" + name.removeprefix(_ALIAS)
+
+
+def pytest_addoption() -> None:
+    """The first hook that pytest calls on a plugin, before it loads any conftest or test."""
+    install()
+
+
+def _main(arguments: Sequence[str]) -> None:
+    is_module = list(arguments[:1]) == ["-m"]
+    sys.argv = list(arguments[is_module:])
+    if not sys.argv or sys.argv[0].startswith("-"):
+        sys.exit("usage: python -m benthic.compat (SCRIPT | -m MODULE) [ARGUMENTS]")
+    import_module("benthic.compat").install()  # not this copy, which is `__main__`
+    if is_module:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    elif not Path(sys.argv[0]).exists():
+        sys.exit(f"No such script: {sys.argv[0]}")
+    else:
+        sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1:])

@@ -1,0 +1,256 @@
+"""Records each tool call before it starts, so that a resumed run repeats none."""
+
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.messages import AnyMessage, HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+
+from benthic._io import IO
+from benthic._langgraph.step import Step, current_step
+from benthic.backends._workspace import Saved, Workspace
+from benthic.journal._records import UNKNOWN, Entry, FileChange, Record, same
+from benthic.journal._store import Journal, digest_of, pack, unpack
+from benthic.middleware._base import FatalError, Middleware, ToolHandler, ToolResult, tool_error
+from benthic.middleware._order import WRITERS
+from benthic.middleware._review import SUBAGENTS
+from benthic.middleware.subagents import SubAgentMiddleware
+from benthic.text.paths import PathError, normalize
+
+_UNKNOWN_OUTCOME = (
+    "Error: the run was cut short during this call, so its outcome is unknown: it may have taken effect "
+    "wholly, partly or not at all. It was not run again. Check before you repeat it."
+)
+_FOLDER: Entry = {"digest": None, "mode": None, "link": None, "is_dir": True}
+_SERIALIZER = JsonPlusSerializer()
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """Where in the main agent's thread a call happens, however deep in subagents it runs."""
+
+    journal: Journal
+    thread_id: str
+    checkpoint: str
+    turn: str | None
+    files_lock: threading.Lock
+
+
+_origin: ContextVar[_Origin | None] = ContextVar("benthic_journal", default=None)
+
+# By graph builder, which a graph shares with its copies.
+OF_AGENT: WeakKeyDictionary[Any, "JournalMiddleware"] = WeakKeyDictionary()
+
+
+class JournalMiddleware(Middleware):
+    """Innermost, so that it sees calls as they run. An agent inside a journaled one uses that one's journal."""
+
+    def __init__(
+        self, journal: Journal | None, workspace: Workspace, task: SubAgentMiddleware | None, *, raises: bool
+    ) -> None:
+        self.journal, self.workspace, self.task = journal, workspace, task
+        self._raises = raises
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        origin = _origin.get() or (self.journal and _origin_of(self.journal, request))
+        if origin is None or request.tool is None:
+            return await handler(request)
+        token = _origin.set(origin)
+        try:
+            async with _holding(io, origin.files_lock if request.tool.name in WRITERS else None):
+                return await self._run(io, origin, request, handler)
+        finally:
+            _origin.reset(token)
+
+    async def _run(
+        self, io: IO, origin: _Origin, request: ToolCallRequest, handler: ToolHandler
+    ) -> ToolResult:
+        call, step = request.tool_call, current_step()
+        key = digest_of(f"{step.task_id} {call['id']}".encode())[:32]
+        repeatable = self._is_repeatable(request)
+        earlier = None if repeatable else await _stored(io, origin.journal._get, origin.thread_id, key)
+        is_retry = ("journaled", key) in step.shared  # by the user's middleware, in this process
+        step.shared["journaled", key] = True
+        if earlier and not is_retry and (outcome := self._recover(step, request, earlier)) is not None:
+            return outcome
+
+        path = _changed_path(call)
+        try:
+            before = await self._capture(io, call["name"], path)
+        except OSError as error:
+            return tool_error(
+                request, f"Error: nothing was changed, as it could not be saved for undo: {error}"
+            )
+        folders = (
+            await self._missing_folders(io, path) if path and not before and call["name"] != "delete" else []
+        )
+        kept = earlier.changes if earlier else []
+        record = Record(
+            key,
+            "started",
+            origin.checkpoint,
+            time.time(),
+            origin.turn,
+            list(SUBAGENTS.get()),
+            call["name"],
+            command=str(call["args"].get("command")) if call["name"] == "execute" else None,
+            has_effects=not repeatable and call["name"] not in WRITERS,
+            changes=[
+                *kept,
+                *(FileChange(p, entry_of(before.get(p)), UNKNOWN) for p in before or filter(None, [path])),
+            ],
+        )
+        await _stored(io, origin.journal._put, origin.thread_id, record, _contents(before.values()))
+
+        sent = len(_own_file_writes(step))
+        try:
+            result = await handler(request)
+            record.status = "done"
+            record.result = None if repeatable else _encode([result, _own_file_writes(step)[sent:]])
+            return result
+        except Exception as error:
+            record.status = (
+                "paused" if isinstance(error, GraphBubbleUp) or is_invalid_resume(error) else "failed"
+            )
+            record.result = f"{type(error).__name__}: {error}"[:4000] if record.status == "failed" else None
+            raise
+        finally:
+            if record.status != "started":  # a cancelled call may still be taking effect
+                after = await self._capture_after(io, call["name"], path)
+                if after is not None:
+                    record.changes = [*kept, *_changes(before, after, folders, _own_file_writes(step)[sent:])]
+                await _stored(
+                    io, origin.journal._put, origin.thread_id, record, _contents((after or {}).values())
+                )
+
+    def _is_repeatable(self, request: ToolCallRequest) -> bool:
+        """A subagent that keeps this journal goes on from its own checkpoint, and so repeats nothing."""
+        if self.task is not None and request.tool_call["name"] == "task":
+            spec = self.task._specs.get(request.tool_call["args"].get("subagent_type", ""), {})
+            if "runnable" not in spec:
+                return self.task._inherits
+            builder = getattr(spec["runnable"], "builder", None)
+            return builder is not None and builder in OF_AGENT and spec["runnable"].checkpointer is not False
+        marks = (request.tool and request.tool.metadata) or {}
+        hints = marks.get("annotations") or marks  # MCP tools' own words for it
+        return any(
+            hints.get(name) is True for name in ("idempotent", "read_only", "readOnlyHint", "idempotentHint")
+        )
+
+    def _recover(self, step: Step, request: ToolCallRequest, earlier: Record) -> ToolResult | None:
+        """The result of a call that an earlier process began. None if it should run."""
+        if earlier.status == "paused" or (earlier.status == "failed" and self._raises):
+            return None
+        if earlier.status == "failed":
+            return tool_error(request, f"Error: {earlier.result}")
+        if earlier.result is None:
+            return tool_error(request, _UNKNOWN_OUTCOME)
+        kind, _, data = earlier.result.partition(":")
+        result, writes = _SERIALIZER.loads_typed((kind, unpack(data)))
+        for write in writes:
+            step.send("files", write)
+        return result  # type: ignore[no-any-return]
+
+    async def _capture(self, io: IO, tool: str, path: str | None) -> dict[str, Saved]:
+        return {} if path is None else await self.workspace.capture(io, path, follow=tool != "delete")
+
+    async def _capture_after(self, io: IO, tool: str, path: str | None) -> dict[str, Saved] | None:
+        try:
+            return await self._capture(io, tool, path)
+        except OSError:
+            return None
+
+    async def _missing_folders(self, io: IO, path: str) -> list[str]:
+        missing = []
+        for folder in map(str, PurePosixPath(path).parents[:-1]):
+            if (await self.workspace.ls(io, folder)).error is None:
+                break
+            missing.append(folder)
+        return missing
+
+
+def is_user_turn(message: AnyMessage) -> bool:
+    """False for the messages that middleware adds in the user's role."""
+    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+
+
+def entry_of(saved: Saved | None) -> Entry:
+    if saved is None:
+        return None
+    digest = digest_of(saved.content) if _contents([saved]) else None
+    return {"digest": digest, "mode": saved.mode, "link": saved.link, "is_dir": saved.is_dir}
+
+
+def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:
+    shared, info = current_step().run_shared, request.runtime.execution_info
+    if _Origin not in shared:
+        turn = next((m.id for m in reversed(request.state["messages"]) if is_user_turn(m)), None)
+        shared.setdefault(_Origin, (turn, threading.Lock()))
+    return _Origin(
+        journal, (info and info.thread_id) or "", info.checkpoint_id if info else "", *shared[_Origin]
+    )
+
+
+def _changed_path(call: Mapping[str, Any]) -> str | None:
+    """None also for a path that the tool will refuse."""
+    given = call["args"].get("file_path") if call["name"] in WRITERS else None
+    try:
+        path = normalize(given) if isinstance(given, str) else "/"
+    except PathError:
+        return None
+    return None if path == "/" else path
+
+
+def _changes(
+    before: Mapping[str, Saved], after: Mapping[str, Saved], folders: Sequence[str], writes: Sequence[Any]
+) -> list[FileChange]:
+    changes = [FileChange(p, entry_of(before.get(p)), entry_of(after.get(p))) for p in {**before, **after}]
+    changes = [change for change in changes if not same(change.before, change.after)]
+    keys = tuple(key for write in writes for key in write)  # without the prefix of a composite's route
+    for change in changes:
+        change.in_state = change.path.endswith(keys) or bool(keys and (change.before or {}).get("is_dir"))
+    return changes + [FileChange(folder, None, _FOLDER) for folder in folders if after and not keys]
+
+
+def _contents(saved: Iterable[Saved]) -> list[bytes]:
+    return [each.content for each in saved if not each.is_dir and each.link is None]
+
+
+def _own_file_writes(step: Step) -> list[Any]:
+    return next((sibling.writes("files") for sibling in step.siblings() if sibling.is_me), [])
+
+
+def _encode(value: Any) -> str | None:
+    try:
+        kind, data = _SERIALIZER.dumps_typed(value)
+    except (TypeError, ValueError):
+        return None
+    return f"{kind}:{pack(data)}"
+
+
+async def _stored(io: IO, operation: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return await io.run(operation, *args)
+    except Exception as error:
+        raise FatalError(f"The journal can't be used, so the run stops: {error}") from error
+
+
+@asynccontextmanager
+async def _holding(io: IO, lock: "threading.Lock | None") -> AsyncIterator[None]:
+    """Parallel subagents change files one at a time, so that each change's before and after are exact."""
+    while lock is not None and not lock.acquire(blocking=io.sync):
+        await io.sleep(0.002)
+    try:
+        yield
+    finally:
+        if lock is not None:
+            lock.release()

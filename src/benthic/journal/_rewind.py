@@ -1,0 +1,180 @@
+"""Undoing turns: the conversation, and the files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._langgraph.checkpoints import put_state
+from benthic.backends._state_files import FilesState
+from benthic.journal._history import History
+from benthic.journal._middleware import OF_AGENT, is_user_turn
+from benthic.journal._records import in_force
+from benthic.journal._undo import CHANGED, new_mark, undo_files
+
+Agent = CompiledStateGraph[Any, Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class RewindResult:
+    """What a rewind did. `str()` of it is a report for people.
+
+    Attributes:
+        message: The user's message that began the earliest turn undone.
+        restored: The files put back or removed.
+        conflicts: The files left alone, with the cause of each in `reasons`.
+        commands: The shell commands of those turns, which are not undone.
+        tools: The other tools called whose effects, if they had any, are not undone.
+    """
+
+    message: AnyMessage
+    restored: list[str]
+    conflicts: list[str]
+    reasons: Mapping[str, str]
+    commands: list[str]
+    tools: list[str]
+
+    def __str__(self) -> str:
+        said = " ".join(self.message.text.split())
+        lines = [f"Rewound to before: {said if len(said) <= 70 else said[:69] + '…'}"]
+        lines += [f"Restored {path}" for path in self.restored]
+        lines += [f"Left alone {path}: {self.reasons[path]}" for path in self.conflicts]
+        if CHANGED in self.reasons.values():
+            lines.append("To put those back too, rewind again now, with force.")
+        lines.append("Shell commands are not undone" + (":" if self.commands else "."))
+        lines += [f"  {command}" for command in self.commands]
+        if self.tools:
+            lines.append(f"Nor are the effects of: {', '.join(self.tools)}")
+        return "\n".join(lines)
+
+
+def rewind(
+    agent: Agent,
+    config: RunnableConfig,
+    to: int | str | None = None,
+    force: bool = False,
+    *,
+    context: Any = None,
+) -> RewindResult:
+    """Undo a thread's last user turn, or all its turns from `to` on. The thread must not be running.
+
+    Args:
+        agent: Made by `create_deep_agent`, with a checkpointer and a journal.
+        config: Names the thread.
+        to: A user message's id, or its number: 1 is the first turn and -1 the last.
+        force: Also put back files that someone changed since. Straight after a rewind that left such
+            files, and without `to`, it finishes that rewind and undoes no further turn.
+        context: The run's context, if a backend needs it to find its files.
+    """
+    return drive(_rewind(SYNC, agent, config, to, force, context))
+
+
+async def arewind(
+    agent: Agent,
+    config: RunnableConfig,
+    to: int | str | None = None,
+    force: bool = False,
+    *,
+    context: Any = None,
+) -> RewindResult:
+    """The async form of `rewind`."""
+    return await _rewind(ASYNC, agent, config, to, force, context)
+
+
+async def _rewind(
+    io: IO, agent: Agent, config: RunnableConfig, to: int | str | None, force: bool, context: Any
+) -> RewindResult:
+    root = OF_AGENT.get(agent.builder)
+    if (
+        root is None
+        or (journal := root.journal) is None
+        or not isinstance(agent.checkpointer, BaseCheckpointSaver)
+    ):
+        raise ValueError("rewind needs an agent made by create_deep_agent with checkpointer= and journal=.")
+    if (thread_id := config.get("configurable", {}).get("thread_id")) is None:
+        raise ValueError('rewind needs the thread: pass {"configurable": {"thread_id": ...}}.')
+    head = await io.call(agent.checkpointer, "get_tuple", {"configurable": {"thread_id": str(thread_id)}})
+    if head is None:
+        raise ValueError(f"There is nothing to undo: thread {thread_id!r} doesn't exist.")
+
+    history, newest = History(io, agent, head), 0
+    if force and to is None and head.metadata.get("left_alone"):
+        newest, to = 1, head.metadata["rewound_to"]
+        while await history.at(newest) and not await history.holds(newest, to):
+            newest += 1
+    message = _chosen((await history.values(newest)).get("messages", []), to)
+    start = await history.first_with(message.id, newest)
+    values = dict(await history.values(start))
+    cut = next(index for index, each in enumerate(values["messages"]) if each.id == message.id)
+    # Several user messages that came in one input are one turn.
+    while to is None and cut and is_user_turn(earlier := values["messages"][cut - 1]):
+        if await history.holds(start + 1, earlier.id):
+            break
+        cut, message = cut - 1, earlier
+    values["messages"] = values["messages"][:cut]
+
+    back_to = history.checkpoints[start].checkpoint["id"]
+    records = await io.run(journal._records, thread_id)
+    if any(record.status == "pruned" and record.checkpoint >= back_to for record in records):
+        raise ValueError("That turn can't be undone: the journal's copies of its files have been pruned.")
+    calls = [call for call in in_force(records) if call.checkpoint >= back_to]
+    mark = new_mark(head.checkpoint["id"], back_to)
+    restored, left = await _as_a_run(
+        io, agent, config, context, lambda: undo_files(io, root, journal, thread_id, calls, mark, force)
+    )
+
+    now, then = (await history.values(0)).get("files", {}), dict(values.get("files", {}))
+    theirs = set() if force else await history.files_set_by_people(start)
+    for path in [path for path in {**now, **then} if now.get(path) != then.get(path)]:
+        if path not in theirs:
+            restored.append(path)
+            continue
+        left[path] = CHANGED
+        then.pop(path, None)
+        then.update({path: now[path]} if path in now else {})
+    await put_state(
+        io, agent, head, {**values, "files": then}, {"rewound_to": message.id, "left_alone": len(left)}
+    )
+
+    effects = [call for call in calls if call.has_effects]
+    commands = [call.command for call in effects if call.command is not None]
+    tools = sorted({call.tool for call in effects if call.command is None})
+    return RewindResult(message, sorted(restored), sorted(left), left, commands, tools)
+
+
+def _chosen(messages: list[AnyMessage], to: int | str | None) -> AnyMessage:
+    turns = [message for message in messages if is_user_turn(message)]
+    if not turns:
+        raise ValueError("There is nothing to undo: the thread has no user turn.")
+    if isinstance(to, str):
+        if (found := next((turn for turn in turns if turn.id == to), None)) is None:
+            raise ValueError(f"The thread has no user message with the id {to!r}.")
+        return found
+    number = -1 if to is None else to
+    if not 1 <= abs(number) <= len(turns):
+        raise ValueError(f"There is no turn {to}: the thread has {len(turns)}, numbered from 1.")
+    return turns[number - 1 if number > 0 else number]
+
+
+async def _as_a_run(io: IO, agent: Agent, config: RunnableConfig, context: Any, work: Any) -> Any:
+    """Do `work` inside a graph, where backends find their store, context and namespace."""
+    results = []
+
+    async def node(state: FilesState) -> None:
+        results.append(await work())
+
+    builder = StateGraph(FilesState, context_schema=agent.context_schema)
+    builder.add_node("rewind", (lambda state: drive(node(state))) if io.sync else node).add_edge(
+        START, "rewind"
+    )
+    graph = builder.compile(store=agent.store, checkpointer=False).with_config(
+        metadata=(agent.config or {}).get("metadata", {})
+    )
+    await io.call(graph, "invoke", {"messages": []}, config, context=context)
+    return results[0]

@@ -1,0 +1,97 @@
+"""Puts back the files that live outside the graph's state."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from benthic._io import IO
+from benthic.backends._workspace import Saved, Workspace
+from benthic.journal._middleware import OF_AGENT, JournalMiddleware, entry_of
+from benthic.journal._records import Entry, FileChange, Record, same
+from benthic.journal._store import Journal
+
+CHANGED = "changed since the agent's edit"
+
+
+async def undo_files(
+    io: IO,
+    root: JournalMiddleware,
+    journal: Journal,
+    thread_id: str,
+    calls: Sequence[Record],
+    mark: Record,
+    force: bool,
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the paths restored, and why each other was left alone. `mark` records the rewind itself."""
+    chains: dict[str, list[FileChange]] = {}
+    owners: dict[str, Sequence[str]] = {}
+    for call in calls:
+        for change in call.changes:
+            if not change.in_state:
+                chains.setdefault(change.path, []).append(change)
+                owners.setdefault(change.path, call.agents)
+
+    # Everything is looked at before anything is changed, so a backend that can't be reached changes nothing.
+    left: dict[str, str] = {}
+    todo: dict[str, tuple[Workspace, Entry]] = {}
+    replaced: list[bytes] = []
+    for path, chain in chains.items():
+        workspace, original = await io.run(_workspace, root, owners[path]), chain[0].before
+        found = (await _look(io, workspace, path, chain)).get(path)
+        current = entry_of(found)
+        is_ours = same(current, chain[-1].after) and all(
+            same(one.after, two.before) for one, two in zip(chain, chain[1:], strict=False)
+        )
+        if not same(current, original):
+            if not is_ours and not (force and not (found and found.is_dir)):
+                left[path] = CHANGED
+                continue
+            todo[path] = workspace, original
+            replaced += [found.content] if found and not found.is_dir else []
+        mark.changes.append(FileChange(path, current, original))
+    # What a forced rewind overwrites is somebody's work too.
+    await io.run(journal._put, thread_id, Record(mark.key, "paused", mark.checkpoint, mark.time), replaced)
+
+    restored = []
+    removals = sorted((path for path, (_, original) in todo.items() if original is None), reverse=True)
+    for path in [*removals, *sorted(todo.keys() - set(removals))]:
+        workspace, original = todo[path]
+        is_folder = bool((original or chains[path][-1].after or {}).get("is_dir"))
+        if is_folder and original is None and (await workspace.ls(io, path)).entries:
+            continue
+        try:
+            error = await workspace.restore(io, path, await io.run(_saved, journal, original))
+        except FileNotFoundError as gone:
+            error = str(gone)
+        if error is not None and not is_folder:
+            left[path] = error
+        elif not is_folder:
+            restored.append(path)
+    mark.changes = [change for change in mark.changes if change.path not in left]
+    await io.run(journal._put, thread_id, mark)
+    return restored, left
+
+
+def new_mark(head: str, back_to: str) -> Record:
+    return Record(uuid.uuid4().hex, "rewound", head, time.time(), back_to=back_to)
+
+
+async def _look(io: IO, workspace: Workspace, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
+    if any((entry or {}).get("is_dir") for change in chain for entry in (change.before, change.after)):
+        if (await workspace.ls(io, path)).error is None:  # capturing would read all that it holds
+            return {path: Saved(b"", None, None, True)}
+    return await workspace.capture(io, path, follow=False)
+
+
+def _saved(journal: Journal, entry: Entry) -> Saved | None:
+    return entry and Saved(journal._bytes(entry) or b"", entry["mode"], entry["link"], entry["is_dir"])  # type: ignore[return-value]
+
+
+def _workspace(root: JournalMiddleware, agents: Sequence[str]) -> Workspace:
+    """A subagent may have a backend of its own."""
+    for name in agents:
+        known = root.task is not None and name in root.task.subagent_names
+        agent: Any = root.task._agent(name, None) if root.task is not None and known else None
+        root = OF_AGENT.get(agent.builder, root) if hasattr(agent, "builder") else root
+    return root.workspace

@@ -1,0 +1,64 @@
+"""Reports what each run uses, and stops it cleanly when its budget is spent."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFromInput, ToolCallRequest
+from langchain_core.messages import AIMessage
+from langgraph.runtime import Runtime
+from langgraph.types import Overwrite
+
+from benthic._io import IO
+from benthic._langgraph.step import current_step
+from benthic.middleware._base import (
+    Middleware,
+    ModelHandler,
+    ModelResult,
+    Request,
+    ToolHandler,
+    ToolResult,
+    Update,
+    with_update,
+)
+from benthic.middleware._ledger import BudgetSpentError, metering, run_meter
+from benthic.middleware._usage import AgentUsage, Budget, Usage, add_usage
+
+__all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
+
+
+class _BudgetState(AgentState[Any]):
+    usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, add_usage]]
+    stop_reason: NotRequired[Annotated[str | None, OmitFromInput]]
+
+
+class BudgetMiddleware(Middleware):
+    """Adds `usage` and `stop_reason` to each result. Put it first, so that it sees every model call."""
+
+    state_schema = _BudgetState
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        if budget is not None and not isinstance(budget, Budget):
+            raise TypeError(f"budget must be a benthic.Budget, not {type(budget).__name__}.")
+        self.budget = budget
+
+    async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        return {"usage": Overwrite(add_usage({}, {})), "stop_reason": None}
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        run = run_meter(self.budget)
+        update: dict[str, Any] = {}
+        with metering(run) as meter:
+            try:
+                meter.admit()
+                response = await handler(request)
+            except BudgetSpentError as spent:
+                notice = AIMessage(f"{spent} The work so far is kept, and the thread can go on.")
+                response, update = ModelResponse([notice]), {"stop_reason": spent.limit}
+        return with_update(response, {**update, "usage": {**meter.usage, "seconds": round(run.seconds, 3)}})
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        with metering(run_meter(self.budget)) as meter:
+            result = await handler(request)
+        if meter.usage and (step := current_step()).has("usage"):
+            step.send("usage", meter.usage)
+        return result

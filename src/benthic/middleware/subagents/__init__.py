@@ -1,0 +1,27 @@
+"""Subagents: work handed to another agent, which has a context of its own and shares the files."""
+
+from benthic.middleware.subagents._middleware import (
+    SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY,
+    TASK_TOOL_DESCRIPTION,
+    SubAgentMiddleware,
+    create_sub_agent,
+)
+from benthic.middleware.subagents._specs import (
+    DEFAULT_GENERAL_PURPOSE_DESCRIPTION,
+    DEFAULT_SUBAGENT_PROMPT,
+    GENERAL_PURPOSE_SUBAGENT,
+    CompiledSubAgent,
+    SubAgent,
+)
+
+__all__ = [
+    "DEFAULT_GENERAL_PURPOSE_DESCRIPTION",
+    "DEFAULT_SUBAGENT_PROMPT",
+    "GENERAL_PURPOSE_SUBAGENT",
+    "SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY",
+    "TASK_TOOL_DESCRIPTION",
+    "CompiledSubAgent",
+    "SubAgent",
+    "SubAgentMiddleware",
+    "create_sub_agent",
+]

@@ -1,0 +1,136 @@
+"""Carries a subagent's changes, and not its whole state, into the parent's."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Any
+
+from benthic._langgraph.step import Step
+from benthic.backends._state_files import StepFiles, step_files
+from benthic.backends.protocol import FileData
+from benthic.backends.utils import update_file_data
+from benthic.text.merge import merge
+
+
+def return_files(name: str, before: Mapping[str, FileData], after: Mapping[str, FileData]) -> list[str]:
+    """Write the subagent's file changes, merged with its siblings'. Returns what the parent must be told."""
+    changed = {path: after.get(path) for path in {**before, **after} if before.get(path) != after.get(path)}
+    if not changed:
+        return []
+    notes: list[str] = []
+    with step_files() as files:
+        writes: dict[str, FileData | None] = {}
+        for path, theirs in changed.items():
+            base, ours = before.get(path), files.get(path)
+            if theirs is not None and _clashes(files, path, changed):
+                writes[spare := _spare(files, "/" + path.strip("/").replace("/", "_"))] = theirs
+                notes.append(f"{path} clashes with a file or folder made meanwhile; {name}'s is at {spare}.")
+            elif _same(ours, base):
+                writes[path] = theirs
+            elif _same(ours, theirs):
+                continue
+            elif ours is None or theirs is None:
+                writes[path] = ours or theirs
+                notes.append(f"{path} was deleted by one agent and changed by another, so it is kept.")
+            elif (merged := _merged(base, ours, theirs)) is not None:
+                writes[path] = merged
+            else:
+                writes[spare := _spare(files, path)] = theirs
+                notes.append(
+                    f"{path} was changed meanwhile in the same place; {name}'s version is at {spare}."
+                )
+        if writes:
+            files.put(writes)
+    return notes
+
+
+def _same(left: FileData | None, right: FileData | None) -> bool:
+    if left is None or right is None:
+        return left is right
+    return _content(left) == _content(right)
+
+
+def _content(data: Any) -> tuple[str, str]:
+    """Content and encoding, from any of the forms in which files were ever stored."""
+    content = data if isinstance(data, str | list) else data["content"]
+    encoding = data.get("encoding", "utf-8") if isinstance(data, Mapping) else "utf-8"
+    return "\n".join(content) if isinstance(content, list) else content, encoding
+
+
+def _merged(base: FileData | None, ours: FileData, theirs: FileData) -> FileData | None:
+    if base is None:
+        return None
+    texts, encodings = zip(*map(_content, (base, ours, theirs)), strict=True)
+    text = merge(*texts) if set(encodings) == {"utf-8"} else None
+    return None if text is None else update_file_data(ours, text)
+
+
+def _clashes(files: StepFiles, path: str, changed: Mapping[str, FileData | None]) -> bool:
+    """Whether a sibling made a file where `path` needs a folder, or the reverse."""
+    made = (other for other, data in files.changes.items() if data is not None and other not in changed)
+    return any(other.startswith(path + "/") or path.startswith(other + "/") for other in made)
+
+
+def _spare(files: StepFiles, path: str) -> str:
+    original = PurePosixPath(path)
+    names = (str(original.with_name(f"{original.stem}.conflict-{n}{original.suffix}")) for n in count(1))
+    return next(name for name in names if files.get(name) is None)
+
+
+def return_fields(
+    step: Step, name: str, before: Mapping[str, Any], after: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The writes that repeat the subagent's changes to other state keys, and what the parent must be told."""
+    update: dict[str, Any] = {}
+    notes: list[str] = []
+    for key, value in after.items():
+        if key in before and _equal(before[key], value):
+            continue
+        if (reducer := step.reducer(key)) is not None:
+            update[key] = _own_write(reducer, before[key], value) if key in before else value
+            continue
+        # A key without a reducer takes one write a step; a second would end the run.
+        with step.lock:
+            earlier = [write for sibling in step.siblings() for write in sibling.writes(key)]
+            owner, claimed = step.shared.setdefault(("field", key), (step.task_id, value))
+        if owner == step.task_id and not earlier:
+            update[key] = value
+        elif not _equal(earlier[0] if earlier else claimed, value):
+            notes.append(f"State key {key!r} was set by another call too; {name}'s value was {value!r:.500}.")
+    return update, notes
+
+
+def _own_write(reducer: Callable[[Any, Any], Any], before: Any, after: Any) -> Any:
+    """The smallest write that takes `before` to `after`.
+
+    It is worked out and not recorded, as a subagent may be any runnable and may have been resumed.
+    """
+    for write in _differences(before, after):
+        try:
+            if _equal(reducer(copy.deepcopy(before), copy.deepcopy(write)), after):
+                return write
+        except Exception:  # the user's reducer doesn't take a write of this form
+            continue
+    return after
+
+
+def _differences(before: Any, after: Any) -> Iterator[Any]:
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        changed = {k: v for k, v in after.items() if k not in before or not _equal(before[k], v)}
+        yield {k: next(_differences(before.get(k), v), v) for k, v in changed.items()}
+        yield changed
+        yield {**changed, **dict.fromkeys(before.keys() - after.keys())}
+    elif isinstance(before, list | tuple | str) and type(after) is type(before):
+        yield after[len(before) :]
+        if isinstance(before, list):
+            yield [item for item in after if item not in before]
+    elif isinstance(before, int | float | set) and isinstance(after, type(before) | float):
+        yield after - before  # type: ignore[operator]
+
+
+def _equal(left: Any, right: Any) -> bool:
+    try:
+        return left is right or bool(left == right)
+    except ValueError:  # arrays compare element by element
+        return False

@@ -1,0 +1,130 @@
+"""One run of a subagent: what it is given, and what comes back."""
+
+import dataclasses
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from benthic._io import IO
+from benthic._langgraph.channels import keeps_input
+from benthic._langgraph.step import Step, current_step
+from benthic.backends._state_files import apply_writes
+from benthic.middleware._fork import fork_messages
+from benthic.middleware._ledger import BudgetSpentError, metering
+from benthic.middleware._order import WRITERS
+from benthic.middleware._review import SUBAGENTS
+from benthic.middleware._tools import Context
+from benthic.middleware.subagents._changes import return_fields, return_files
+
+# State that belongs to one agent. So does every key that starts with an underscore.
+_OWN_KEYS = frozenset(
+    {"messages", "todos", "structured_response", "usage", "stop_reason", "rubric", "jump_to"}
+    | {"skills_metadata", "skills_load_errors", "pinned_skills", "memory_contents", "hitl_edited_tool_calls"}
+)
+
+
+async def run_task(
+    io: IO,
+    runtime: Context,
+    agent: Runnable[Any, Any],
+    spec: Mapping[str, Any],
+    task: str,
+    private: Collection[str],
+) -> Command[Any]:
+    name, step = spec["name"], current_step()
+
+    def shared(state: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in state.items() if not (k in _OWN_KEYS or k in private or k.startswith("_"))}
+
+    before = shared(runtime.state)
+    if step.has("files"):
+        before["files"] = apply_writes(before.get("files"), _earlier_file_writes(step))
+    messages = fork_messages(runtime.state, task) if spec.get("mode") == "fork" else [HumanMessage(task)]
+
+    latest: list[Any] = [{}]
+    token = SUBAGENTS.set((*SUBAGENTS.get(), name))
+    try:
+        with metering(name=name):
+            await _invoke(io, agent, {**before, "messages": messages}, name, latest)
+        text = _answer(name, latest[0])
+    except BudgetSpentError as spent:  # a graph that isn't ours has no way to stop cleanly
+        text = str(spent)
+    except Exception as error:
+        if not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error):
+            _return_files(step, name, agent, before, latest[0])  # the work done before the failure is kept
+        raise
+    finally:
+        SUBAGENTS.reset(token)
+
+    after = shared(latest[0])
+    conflicts = _return_files(step, name, agent, before, after)
+    if step.has("files"):
+        after.pop("files", None)
+    update, more = return_fields(step, name, before, after)
+    text = "\n\n".join([text, *(f"Conflict: {note}" for note in (*conflicts, *more))])
+    return Command(update={**update, "messages": [ToolMessage(text, tool_call_id=runtime.tool_call_id)]})
+
+
+async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, latest: list[Any]) -> None:
+    """Run the agent, keeping its latest state in `latest[0]`."""
+    config: RunnableConfig = {
+        "run_name": name,
+        "metadata": {"lc_agent_name": name},
+        "configurable": {"ls_agent_type": "subagent"},
+    }
+    if not isinstance(agent, Pregel):
+        latest[0] = await io.call(agent, "invoke", state, config)
+    elif io.sync:
+        for values in agent.stream(state, config, stream_mode="values", output_keys=agent.output_channels):
+            latest[0] = values
+    else:
+        async for values in agent.astream(
+            state, config, stream_mode="values", output_keys=agent.output_channels
+        ):
+            latest[0] = values
+
+
+def _earlier_file_writes(step: Step) -> list[Any]:
+    """What file tools wrote earlier in the same reply. Unlike other subagents' work, it is the same on resume."""
+    writes: list[Any] = []
+    for sibling in step.siblings():
+        if sibling.is_me:
+            break
+        if sibling.call is not None and sibling.call["name"] in WRITERS:
+            writes += sibling.writes("files")
+    return writes
+
+
+def _return_files(
+    step: Step, name: str, agent: Runnable[Any, Any], before: Mapping[str, Any], after: Any
+) -> list[str]:
+    files = after.get("files") if step.has("files") and isinstance(after, Mapping) else None
+    if not isinstance(files, Mapping):
+        return []
+    # A graph that merges writes to `files` ends with all of them, so there a missing path was deleted.
+    # Anything else may return only the files that it made.
+    if not (isinstance(agent, Pregel) and keeps_input(agent, "files")):
+        files = apply_writes(before["files"], [files])
+    return return_files(name, before["files"], files)
+
+
+def _answer(name: str, state: Any) -> str:
+    if not isinstance(state, Mapping) or "messages" not in state:
+        raise ValueError(
+            f"CompiledSubAgent must return a state containing a 'messages' key; {name!r} didn't."
+        )
+    if (data := state.get("structured_response")) is not None:
+        if isinstance(data, BaseModel):
+            return data.model_dump_json()
+        is_record = dataclasses.is_dataclass(data) and not isinstance(data, type)
+        return json.dumps(dataclasses.asdict(data) if is_record else data, ensure_ascii=False, default=str)
+    messages: list[AnyMessage] = convert_to_messages(state["messages"])  # type: ignore[assignment]
+    texts = (message.text.rstrip() for message in reversed(messages) if isinstance(message, AIMessage))
+    return next(filter(None, texts), "")

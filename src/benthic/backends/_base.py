@@ -139,7 +139,9 @@ class BaseBackend(AsyncTwins, Searchable):
                 return self._glob(as_folder(folder), compiled)
         except FAILURES as error:
             return GlobResult(error=_results.explain(error, "searching", path or "/"))
-        return GlobResult(error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path), matches=[])
+        return GlobResult(
+            error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path), matches=[]
+        )
 
     def grep(
         self,

@@ -9,6 +9,10 @@ from benthic.text import encodings, lines
 from benthic.text.paths import PathError
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}")
+_CAUSES: dict[type, str] = {
+    IsADirectoryError: "it is a directory",
+    NotADirectoryError: "a part of the path is a file, not a directory",
+}
 
 
 def explain(error: Exception, doing: str, path: object) -> str:
@@ -17,8 +21,7 @@ def explain(error: Exception, doing: str, path: object) -> str:
         return str(error) if str(error).startswith("Error") else f"Error: {error}"
     if isinstance(error, FileNotFoundError):
         return f"{'' if doing == 'reading' else 'Error: '}File '{path}' not found"
-    cause = "it is a directory" if isinstance(error, IsADirectoryError) else error.strerror or str(error)
-    return f"Error {doing} '{path}': {cause}"
+    return f"Error {doing} '{path}': {_CAUSES.get(type(error)) or error.strerror or error}"
 
 
 def code(error: Exception) -> FileOperationError | str:
@@ -39,7 +42,9 @@ def no_folder(path: object) -> str:
 
 
 def already_exists(path: str) -> str:
-    return f"Error: cannot write to '{path}' because it already exists. Read it and edit it, or use a new path."
+    return (
+        f"Error: cannot write to '{path}' because it already exists. Read it and edit it, or use a new path."
+    )
 
 
 def changed_since_read(path: str) -> str:

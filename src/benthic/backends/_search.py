@@ -19,7 +19,9 @@ class Searchable(Storage):
     search_timeout: float = DEFAULT_GREP_TIMEOUT
     max_glob_alternatives: int = MAX_ALTERNATIVES
 
-    def _matching(self, folder: str, glob: Glob, deadline: float, unreadable: list[str]) -> Iterable[FileInfo]:
+    def _matching(
+        self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
+    ) -> Iterable[FileInfo]:
         """The files under `folder` that match."""
         for info in self._scan(folder):
             if time.monotonic() > deadline:
@@ -91,7 +93,9 @@ class Searchable(Storage):
         result.matches, result.truncated = listing(self._describe(found)), bool(result.truncation_reason)
         return result
 
-    def _grep(self, path: str, is_file: bool, query: Query, glob: Glob | None, limit: int | None) -> GrepResult:
+    def _grep(
+        self, path: str, is_file: bool, query: Query, glob: Glob | None, limit: int | None
+    ) -> GrepResult:
         matches: list[GrepMatch] = []
         try:
             if is_file:
@@ -133,7 +137,9 @@ def as_match(path: str, hit: Hit, query: Query) -> GrepMatch:
 def grep_result(matches: list[GrepMatch], query: Query, *, truncated: bool = False) -> GrepResult:
     notes = ["Long lines are cut to the part around the match."] if query.shortened else []
     if query.unreadable:
-        notes.append(f"{len(query.unreadable)} files or folders were unreadable or too large, and not searched.")
+        notes.append(
+            f"{len(query.unreadable)} files or folders were unreadable or too large, and not searched."
+        )
     return GrepResult(matches=matches, truncated=truncated, note=" ".join(notes) or None)
 
 

@@ -99,7 +99,7 @@ class Storage(ABC):
             raise IsADirectoryError
         for folder in paths.ancestors(path):
             if self._get(folder) is not None:
-                raise NotADirectoryError(f"'{folder}' is a file, not a directory")
+                raise NotADirectoryError
 
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
         """Held around each change, so that threads take turns and don't have to retry."""

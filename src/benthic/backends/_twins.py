@@ -40,7 +40,9 @@ class AsyncTwins(BackendProtocol):
     async def _twin(self, method: Callable[..., T], /, *args: Any, **options: Any) -> T:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         context.run(CALLING_LOOP.set, loop)
-        return await loop.run_in_executor(_threads(os.getpid()), context.run, partial(method, *args, **options))
+        return await loop.run_in_executor(
+            _threads(os.getpid()), context.run, partial(method, *args, **options)
+        )
 
     async def als(self, path: str) -> LsResult:
         return await self._twin(self.ls, path)
@@ -54,7 +56,9 @@ class AsyncTwins(BackendProtocol):
         outer = intent_for(file_path, content)
         options = given(overwrite=overwrite or outer.overwrite, if_version=if_version or outer.if_version)
         with intending(Intent(file_path, content, **options)):
-            return await self._twin(self.write, file_path, content, **accepted(self.write, rest=False, **options))
+            return await self._twin(
+                self.write, file_path, content, **accepted(self.write, rest=False, **options)
+            )
 
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False

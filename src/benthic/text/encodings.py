@@ -9,8 +9,34 @@ from benthic.text._guess import guess
 SNIFF_BYTES = 8192
 
 MEDIA_SUFFIXES = frozenset(
-    "png jpg jpeg gif webp heic heif pdf ppt pptx wav mp3 aiff aac ogg flac "
-    "mp4 mpeg mpg mov avi flv webm wmv mkv 3gpp".split()
+    [
+        "png",
+        "jpg",
+        "jpeg",
+        "gif",
+        "webp",
+        "heic",
+        "heif",
+        "pdf",
+        "ppt",
+        "pptx",
+        "wav",
+        "mp3",
+        "aiff",
+        "aac",
+        "ogg",
+        "flac",
+        "mp4",
+        "mpeg",
+        "mpg",
+        "mov",
+        "avi",
+        "flv",
+        "webm",
+        "wmv",
+        "mkv",
+        "3gpp",
+    ]
 )
 
 _BOMS = (
@@ -39,7 +65,9 @@ class Decoded:
     def note(self) -> str | None:
         """What a reader should know about the decoding."""
         if not self.sure:
-            return f"This file is not valid UTF-8 and its encoding is unclear; it is shown as {self.encoding}."
+            return (
+                f"This file is not valid UTF-8 and its encoding is unclear; it is shown as {self.encoding}."
+            )
         if self.escaped:
             return "This file is UTF-8 with some stray bytes, which are shown as cp1252."
         return None if self.encoding.startswith("utf") else f"This file was decoded as {self.encoding}."

@@ -62,8 +62,12 @@ class Glob:
         state = self.start
         for name in folder.strip("/").split("/"):
             state = self.enter(state, name)
-        whole = [rest for rest in state if not any(o[0] in ("**", _ANY_DEPTH) and o[1:] == rest for o in state)]
-        return sorted(rest[1] if rest[0] == _ANY_DEPTH else "/" + "/".join(rest) for rest in whole)
+        whole = [
+            rest for rest in state if not any(o[0] in ("**", _ANY_DEPTH) and o[1:] == rest for o in state)
+        ]
+        return sorted(
+            rest[1] if rest[0] == _ANY_DEPTH else "/" * (len(rest) == 1) + "/".join(rest) for rest in whole
+        )
 
     def _compile(self, *names: str) -> Callable[[str], object]:
         options = []

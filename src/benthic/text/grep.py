@@ -18,8 +18,40 @@ from benthic.text.encodings import MEDIA_SUFFIXES
 MAX_LINE_CHARS = 2000
 
 BINARY_SUFFIXES = MEDIA_SUFFIXES | frozenset(
-    "pyc pyo so dylib dll exe o a class jar wasm zip gz bz2 xz zst 7z whl ico bmp tiff woff woff2 ttf otf "
-    "docx xlsx npy npz parquet safetensors gguf".split()
+    [
+        "pyc",
+        "pyo",
+        "so",
+        "dylib",
+        "dll",
+        "exe",
+        "o",
+        "a",
+        "class",
+        "jar",
+        "wasm",
+        "zip",
+        "gz",
+        "bz2",
+        "xz",
+        "zst",
+        "7z",
+        "whl",
+        "ico",
+        "bmp",
+        "tiff",
+        "woff",
+        "woff2",
+        "ttf",
+        "otf",
+        "docx",
+        "xlsx",
+        "npy",
+        "npz",
+        "parquet",
+        "safetensors",
+        "gguf",
+    ]
 )
 """Files that a search of a folder doesn't open."""
 
@@ -109,7 +141,9 @@ class Query:
         for literal in self.literals:
             for encoding in encodings:
                 with suppress(UnicodeError):
-                    found.add(literal.encode(encoding).lower() if self.ignore_case else literal.encode(encoding))
+                    found.add(
+                        literal.encode(encoding).lower() if self.ignore_case else literal.encode(encoding)
+                    )
         return list(found)
 
     def column(self, line: str) -> int:

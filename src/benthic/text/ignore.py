@@ -1,4 +1,4 @@
-"""What a search leaves out unless asked: `.git`, and whatever `.gitignore` files name."""
+"""The rules of `.gitignore` files, in the form that a walk needs: one test for each entry of a folder."""
 
 import re
 from collections.abc import Callable
@@ -11,11 +11,12 @@ from benthic.text import lines
 from benthic.text.encodings import decode
 
 _Test = Callable[[str], object]
+_TOKEN = re.compile(r"\\.|\[[!^]?\]?[^\]]*\]|\*+|.")
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Neighbouring rules that all ignore, or all take back. Most rules need only the name, which is quicker."""
+    """Neighbouring rules that all ignore, or all take back. Most need only the name, which is quicker."""
 
     ignores: bool
     name: _Test
@@ -47,29 +48,42 @@ class Ignore:
 
 @lru_cache(maxsize=256)
 def _parse(gitignore: bytes) -> list[_Run]:
-    from pathspec import lookup_pattern
-
-    pattern = lookup_pattern("gitignore")
     rules = []
     for line in lines.split(lines.unify(decode(gitignore).text)):
-        with suppress(ValueError, re.error):  # git passes over a bad rule too
-            rule = pattern(line)
-            # Many wildcards in one rule would let a repository stall the search.
-            if rule.include is not None and line.count("*") <= 6:
-                anchored = "/" in line.rstrip().rstrip("/")
-                rules.append((rule.include, anchored, _exact(rule.regex.pattern, anchored)))  # type: ignore[attr-defined]
+        line = re.sub(r"(?<![\\ ]) +$", "", line)
+        rule = line.removeprefix("!")
+        # Many `**` in one rule would let a repository stall the search.
+        if rule.strip("/") and not line.startswith("#") and rule.count("**") <= 4:
+            with suppress(re.error):  # git passes over a bad rule too
+                rules.append((rule == line, "/" in rule[:-1], re.compile(_translate(rule)).pattern))
     runs = []
     for ignores, group in groupby(reversed(rules), key=lambda rule: rule[0]):
         found = list(group)
         names, paths = ("|".join(rule[2] for rule in found if rule[1] == kind) for kind in (False, True))
-        runs.append(_Run(ignores, re.compile(names or "(?!)").match, re.compile(paths).match if paths else None))
+        by_path = re.compile(paths).fullmatch if paths else None
+        runs.append(_Run(ignores, re.compile(names or "(?!)").fullmatch, by_path))
     return runs
 
 
-def _exact(expression: str, anchored: bool) -> str:
-    """Make pathspec's expression match an entry itself and not what lies under it, as a walk needs."""
-    expression = re.sub(r"\(\?P<\w+>", "(?:", expression)
-    expression = expression.replace("(?:/|$)", "/?$") if expression.endswith("(?:/|$)") else expression
-    if expression.endswith("/"):
-        expression += "$"
-    return f"(?:{expression if anchored else expression.replace('^(?:.+/)?', '', 1)})"
+def _translate(rule: str) -> str:
+    *folders, last = rule.strip("/").split("/")
+    start = "".join("(?:[^/]+/)*" if name == "**" else _name(name) + "/" for name in folders)
+    end = ".*[^/]" if last == "**" and folders else _name(last)
+    return start + end + ("/" if rule.endswith("/") else "/?")
+
+
+def _name(name: str) -> str:
+    pieces = [""]
+    for token in _TOKEN.findall(name):
+        if token[0] == "*":
+            pieces.append("")
+        elif token[0] == "[" and len(token) > 2:
+            members = re.sub(r"([\[&~|])", r"\\\1", token[1:-1])
+            pieces[-1] += f"[^{members[1:]}/]" if members[0] in "!^" else f"[{members}]"
+        else:
+            pieces[-1] += "[^/]" if token == "?" else re.escape(token[-1])
+    if len(pieces) == 1:
+        return pieces[0]
+    # A piece between two stars takes its first place for good, which keeps matching linear.
+    middle = "".join(f"(?>[^/]*?{piece})" for piece in pieces[1:-1])
+    return f"{pieces[0] or '(?=[^/])'}{middle}[^/]*{pieces[-1]}"

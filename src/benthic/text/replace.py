@@ -99,7 +99,7 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
         where = f"line{'s' * (len(numbers) > 1)} {', '.join(numbers)}{', ...' * (len(starts) > 10)}"
         raise EditError(
             f"Error: String '{shorten(old)}' appears {len(starts)} times in file, on {where}. "
-            "Add surrounding text to pick one, or use replace_all=True."
+            "With multiple matches, add surrounding context to pick one, or use replace_all=True."
         )
     return starts
 

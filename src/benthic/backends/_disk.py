@@ -1,0 +1,198 @@
+"""Replacing a file on disk so that a failure leaves the old content whole, and no litter."""
+
+import errno
+import os
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
+
+from benthic.backends._storage import Conflict, digest
+
+_PROC = "/proc/self/fd/" if sys.platform == "linux" and os.path.isdir("/proc/self/fd") else None
+_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # a FIFO would hang an open
+
+
+@contextmanager
+def pinned(path: str) -> Iterator[str]:
+    """A name for `path`, which has no links in it, that holds if a folder above is swapped for a link."""
+    if _PROC is None:
+        yield path
+        return
+    folder, name = os.path.split(path)
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        if os.readlink(f"{_PROC}{descriptor}").casefold() != folder.casefold():
+            raise Conflict("its folder was moved meanwhile")
+        yield f"{_PROC}{descriptor}/{name}"
+    finally:
+        os.close(descriptor)
+
+
+def open_file(path: str, mode: str = "r") -> FileIO:
+    file = FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | _CAREFULLY, 0o666))
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError("it is not a regular file")
+    return file
+
+
+def lock(file: FileIO, *, shared: bool = False) -> None:
+    """Lock the file itself, until it is closed, so that no lock file is needed."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    for _ in range(200):
+        try:
+            return fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.002)
+        except OSError:  # the file system has no locks
+            return None
+    raise Conflict("another program has it locked")
+
+
+def create(path: str, data: bytes) -> None:
+    """Make a file appear whole, or raise Conflict if one is there."""
+    with _draft(path, data) as (file, name):
+        try:
+            _link(file, name, path)
+        except OSError as error:
+            if os.path.lexists(path):
+                raise Conflict from error
+            if name is None:
+                raise
+            file.close()
+            os.rename(name, path)  # the file system has no hard links
+
+
+def replace(path: str, data: bytes, old: bytes) -> None:
+    """Replace the content if it is still `old`. Mode, owner, extended attributes and hard links stay."""
+    try:
+        file = open_file(path, "r+")
+    except FileNotFoundError:
+        raise Conflict from None
+    with file:
+        lock(file)
+        status = os.fstat(file.fileno())
+        if file.readall() != old:
+            raise Conflict
+        _check_unchanged(path, status)
+        if status.st_nlink == 1:
+            try:
+                return _swap(file, path, data, status)
+            except OSError as error:
+                # The folder is read-only, the owner can't be kept, or the file is a mount point.
+                if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS) or file.closed:
+                    raise
+        _overwrite(file, data, old)
+
+
+def remove(path: str) -> None:
+    """Remove a file or a link, but not in the middle of a replacement, which would bring it back."""
+    with ExitStack() as stack:
+        if sys.platform != "win32" and stat.S_ISREG(os.lstat(path).st_mode):
+            with suppress(OSError):
+                lock(stack.enter_context(open_file(path)))
+        os.unlink(path)
+
+
+def _swap(current: FileIO, path: str, data: bytes, status: os.stat_result) -> None:
+    with _draft(path, data, mode=0o600) as (file, name):
+        _copy_attributes(current.fileno(), file.fileno(), status)
+        os.fsync(file.fileno())
+        _check_unchanged(path, status)  # an editor takes no lock
+        if name is None:
+            # The name is fixed, so the next change clears one that a kill left before the rename.
+            name = _sibling(path, digest(os.fsencode(os.path.basename(path)))[:12])
+            with suppress(FileNotFoundError):
+                os.unlink(name)
+            _link(file, None, name)
+        if sys.platform == "win32":  # it renames no open file
+            file.close()
+            current.close()
+        try:
+            os.replace(name, path)
+        except OSError:
+            os.unlink(name)
+            raise
+
+
+def _overwrite(file: FileIO, data: bytes, old: bytes) -> None:
+    """Write in place. Only a kill can tear this, and then a copy of the old content is in the temp folder."""
+    with tempfile.NamedTemporaryFile(prefix="benthic-backup-") as backup:
+        backup.write(old)
+        backup.flush()
+        try:
+            _write_at(file, len(old), data[len(old) :])  # a full disk shows before anything is overwritten
+            _write_at(file, 0, data[: len(old)])
+            file.truncate(len(data))
+        except BaseException:
+            with suppress(OSError):
+                file.truncate(len(old))
+                _write_at(file, 0, old)
+            raise
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _draft(path: str, data: bytes, mode: int = 0o666) -> Iterator[tuple[FileIO, str | None]]:
+    """A file beside `path` that holds `data`. Where the system allows it has no name, so a kill leaves nothing."""
+    name = descriptor = None
+    if _PROC is not None:
+        with suppress(OSError):
+            descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode)
+    if descriptor is None:
+        name = _sibling(path, os.urandom(6).hex())
+        descriptor = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0), mode)
+    try:
+        with FileIO(descriptor, "w") as file:
+            _write_at(file, 0, data)
+            yield file, name
+    finally:
+        if name is not None:
+            with suppress(FileNotFoundError):
+                os.unlink(name)
+
+
+def _link(file: FileIO, name: str | None, path: str) -> None:
+    if name is None:  # a descriptor makes Python call linkat, which can follow the entry in /proc
+        os.link(f"{_PROC}{file.fileno()}", path, src_dir_fd=file.fileno(), follow_symlinks=True)
+    else:
+        os.link(name, path)
+
+
+def _sibling(path: str, tag: str) -> str:
+    return os.path.join(os.path.dirname(path), f".benthic-{tag}.tmp")
+
+
+def _write_at(file: FileIO, position: int, data: bytes) -> None:
+    file.seek(position)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _check_unchanged(path: str, status: os.stat_result) -> None:
+    with suppress(FileNotFoundError):
+        now = os.lstat(path)
+        if (now.st_ino, now.st_size, now.st_mtime_ns) == (status.st_ino, status.st_size, status.st_mtime_ns):
+            return
+    raise Conflict
+
+
+def _copy_attributes(source: int, target: int, status: os.stat_result) -> None:
+    if sys.platform == "win32":
+        return
+    made = os.fstat(target)
+    if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
+        os.fchown(target, status.st_uid, status.st_gid)
+    os.fchmod(target, stat.S_IMODE(status.st_mode))
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(source):
+                os.setxattr(target, name, os.getxattr(source, name))

@@ -1,0 +1,130 @@
+"""Walking folders on disk for `glob` and `grep`. Links to folders are never entered."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from benthic.backends.protocol import FileInfo
+from benthic.text import paths
+from benthic.text.glob import Glob
+from benthic.text.grep import BINARY_SUFFIXES, Query
+from benthic.text.ignore import Ignore
+
+_SMALL = 120_000  # a larger buffer would be mapped afresh for each file
+
+
+def file_info(path: str, status: os.stat_result) -> FileInfo:
+    return {
+        "path": path,
+        "is_dir": False,
+        "size": status.st_size,
+        "modified_at": _stamp(int(status.st_mtime)),
+    }
+
+
+@lru_cache(maxsize=4096)
+def _stamp(seconds: int) -> str:
+    try:
+        return datetime.fromtimestamp(seconds, UTC).isoformat()
+    except (ValueError, OverflowError, OSError):
+        return ""
+
+
+def matching(
+    root: str, start: str, glob: Glob, deadline: float, unreadable: list[str], is_file: Callable[[str], bool]
+) -> Iterator[FileInfo]:
+    """The files that match. `is_file` judges links."""
+    pending = [(start, glob.start)]
+    while pending:
+        folder, state = pending.pop()
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        wanted = glob.files(state)
+        for entry in _entries(root, folder, unreadable):
+            name = entry.name
+            if entry.is_dir(follow_symlinks=False):
+                if inside := glob.enter(state, name):
+                    pending.append((f"{folder}{name}/", inside))
+            elif wanted(name if name.isascii() else paths.canonical(name)):
+                try:
+                    if entry.is_file(follow_symlinks=False) or is_file(folder + name):
+                        yield file_info(folder + name, entry.stat())
+                except OSError:  # it has just gone, or is a link out of the root
+                    continue
+
+
+def searched(
+    root: str,
+    start: str,
+    query: Query,
+    glob: Glob | None,
+    rules: Ignore,
+    gitignore: Callable[[str], bytes | None],
+) -> Iterator[str]:
+    """The files that a grep covers, in path order. Links are left out: their targets are searched in place."""
+
+    def children(folder: str, rules: Ignore) -> tuple[str, Ignore, Iterator[str]]:
+        query.seconds_left()
+        names = []
+        for entry in _entries(root, folder, query.unreadable):
+            if entry.is_file(follow_symlinks=False):
+                _, dot, suffix = entry.name.rpartition(".")
+                if not dot or suffix.lower() not in BINARY_SUFFIXES:
+                    names.append(entry.name)
+            elif entry.is_dir(follow_symlinks=False) and (entry.name != ".git" or query.include_ignored):
+                names.append(entry.name + "/")
+        if folder != start and not query.include_ignored and ".gitignore" in names:
+            rules = rules.extended(folder, gitignore(folder))
+        if rules:
+            names = [name for name in names if not rules.skips(folder, name)]
+        return folder, rules, iter(sorted(names))
+
+    stack = [children(start, rules)]
+    while stack:
+        folder, rules, names = stack[-1]
+        for name in names:
+            if name[-1] == "/":
+                stack.append(children(folder + name, rules))
+                break
+            if glob is None or glob.matches(folder[len(start) :] + name):
+                yield folder + name
+        else:
+            stack.pop()
+
+
+def holding(root: str, files: Iterable[str], query: Query) -> Iterator[str]:
+    """Drop the small files that can't match, with the fewest system calls. The careful read comes after."""
+    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    for file in files:
+        if query.literals:
+            query.seconds_left()
+            try:
+                descriptor = os.open(root + file, flags)
+                try:
+                    data = os.read(descriptor, _SMALL)
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                pass
+            else:
+                if len(data) < _SMALL and not query.may_match(data):
+                    continue
+        yield file
+
+
+def _entries(root: str, folder: str, unreadable: list[str]) -> Iterator[os.DirEntry[str]]:
+    descriptor = None
+    try:
+        if os.scandir in os.supports_fd:  # then each `stat` looks up one name, not a whole path
+            descriptor = os.open(root + folder, os.O_RDONLY | os.O_DIRECTORY)
+        with os.scandir(root + folder if descriptor is None else descriptor) as entries:
+            yield from entries
+    except FileNotFoundError:
+        pass
+    except OSError:
+        unreadable.append(folder)
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)

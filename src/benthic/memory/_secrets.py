@@ -38,6 +38,10 @@ _SHAPES = (
     ("a token", r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +(?P<guess>[\w.~+/=-]{16,})"),
     ("a key or token", rf"""(?i){_LABEL}{_IS}["'`]?(?P<guess>[\w.~+/=-]{{12,}})"""),
     ("a password", rf"""(?i){_PASSWORD}{_IS}["'](?P<value>[^\s"']{{4,200}})["']"""),
+    (
+        "a password",
+        r"""(?:PASSWORD|PASSWD|password)=(?P<value>(?![Nn]one|password|self\.)[^\s"'`,;&)]{4,})""",
+    ),
     ("a password", rf"""(?i){_PASSWORD}{_IS}`?(?P<guess>(?:(?!["'`,;])[!-~]){{6,}})"""),
 )
 # Text that says where a secret is kept, or stands in for one.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benthic.memory._database import Transaction, marks
+from benthic.memory._database import Transaction
 
 from ._dates import tells_when
 from ._records import Row, select
@@ -67,16 +67,18 @@ def next_number(tx: Transaction, user_id: str) -> int:
 
 def load(tx: Transaction, user_id: str, wanted: list[str]) -> tuple[Table, dict[str, Table]]:
     """The facts of all the user's messages, by number, and the entries of each wanted term that occurs."""
-    blocks = ",".join(map(str, range(next_number(tx, user_id) // _BLOCK + 1)))
-    wanted = ["", *wanted]
+    blocks = ",".join(f"({block})" for block in range(next_number(tx, user_id) // _BLOCK + 1))
     packed: dict[str, bytearray] = defaultdict(bytearray)
+    # One look-up by whole key for each pair. Given IN, Postgres may choose to scan all of the user's rows.
     for term, data in tx.all(
-        f"SELECT term, data FROM benthic_postings WHERE user_id = ? AND block IN ({blocks})"
-        f" AND term IN ({marks(wanted)})",
-        user_id,
+        f"WITH blocks(n) AS (VALUES {blocks}), wanted(word) AS (VALUES (''){',(?)' * len(wanted)})"
+        " SELECT word, (SELECT data FROM benthic_postings WHERE user_id = ? AND block = n AND term = word)"
+        " FROM blocks, wanted",
         *wanted,
+        user_id,
     ):
-        packed[term] += data
+        if data:
+            packed[term] += data
     facts = np.frombuffer(packed.pop("", b""), _FACTS)
     entries = {term: np.frombuffer(data, _ENTRY) for term, data in packed.items()}
     return facts.take(np.argsort(facts["number"], kind="stable")), entries

@@ -1,0 +1,53 @@
+"""What the adapters have in common."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from langchain_core.messages import BaseMessage
+
+from benthic.memory._database import identifier, storable
+
+_ROLES = {"human": "user", "ai": "assistant"}
+_MAX_QUERY = 480  # bytes: Hindsight refuses a query of over 500 tokens
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise ImportError(f"This engine needs: pip install 'benthic[{extra}]'")
+
+
+def address(url: str) -> str:
+    """Given no address, some clients turn to their makers' hosted service."""
+    if not isinstance(url, str) or not re.match(r"https?://[^/]", url):
+        raise ValueError(f"`url` must be the engine's http:// or https:// address, not {url!r}.")
+    return url.rstrip("/")
+
+
+def safe_name(id_: str) -> str:
+    """A name that every engine takes as it is. Engines trim, fold and split ids, which could merge users."""
+    id_ = identifier(id_, "An id")
+    if len(id_) <= 48 and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", id_):
+        return id_
+    return "id_" + hashlib.sha256(id_.encode()).hexdigest()[:32]
+
+
+def spoken(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+    """The role and text of what the user and the assistant said."""
+    return [(_ROLES[m.type], storable(m.text)) for m in messages if m.type in _ROLES and m.text.strip()]
+
+
+def transcript(messages: Sequence[BaseMessage]) -> str:
+    return "\n".join(f"{role}: {text}" for role, text in spoken(messages))
+
+
+def turn_name(thread_id: str, messages: Sequence[BaseMessage]) -> str:
+    """The same for the same turn, so that storing it again replaces it."""
+    return hashlib.sha256(repr((thread_id, spoken(messages))).encode()).hexdigest()[:32]
+
+
+def short_query(query: str) -> str:
+    """The start of `query`, or nothing if it has no word."""
+    start = storable(query).strip()[:_MAX_QUERY]
+    return start.encode()[:_MAX_QUERY].decode(errors="ignore") if re.search(r"[^\W_]", start) else ""

@@ -1,0 +1,186 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, message_to_dict
+
+from benthic.memory.index import SessionIndex
+
+MAY = datetime(2024, 5, 8, 12, tzinfo=UTC)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def index(request, tmp_path):
+    index = SessionIndex(tmp_path if request.param == "sqlite" else request.getfixturevalue("postgres_url"))
+    yield index
+    index.close()
+
+
+def said(*texts):
+    return [{"role": "user", "content": text, "id": text} for text in texts]
+
+
+def texts(messages):
+    return [message.text for message in messages]
+
+
+def test_a_hit_has_its_place_date_and_neighbours(index):
+    at = MAY.astimezone(timezone(timedelta(hours=9)))
+    index.add("ann", "t", said("one", "two"), at=at)
+    index.add("ann", "other", said("between"))
+    index.add("ann", "t", [AIMessage("a zebra", id="m", name="Bot"), *said("four")], at=at)
+    hit = index.search("ann", "zebras?", neighbours=2)[0]
+    assert (hit.thread_id, hit.message_id, hit.role, hit.name, hit.text) == (
+        "t",
+        "m",
+        "assistant",
+        "Bot",
+        "a zebra",
+    )
+    assert hit.at.isoformat() == at.isoformat()
+    assert (texts(hit.before), texts(hit.after)) == (["one", "two"], ["four"])
+    assert index.search("ann", "giraffe") == []
+
+
+def test_users_are_apart_and_do_not_affect_each_others_scores(index):
+    index.add("ann", "t", said("a zebra", "a horse"), at=MAY)
+    before = index.search("ann", "zebra horse")
+    for other in ("Ann", "ann ", "%", "ann' OR '1'='1"):
+        assert index.search(other, "zebra") == index.read(other, "t") == index.threads(other) == []
+        assert index.around(other, "t", "a zebra") == index.export(other) == []
+        assert index.add(other, "t", said("a zebra", "zebra zebra")) == 2
+    assert index.forget("%") == index.forget_thread("Ann", "t") == 2
+    assert index.search("ann", "zebra horse") == before
+
+
+def test_every_form_of_message_is_read(index):
+    blocks = [{"type": "text", "text": "blocks"}, {"type": "image", "base64": "AAAA"}, {"type": "thinking"}]
+    given = [HumanMessage("object"), {"type": "ai", "content": blocks}, ("assistant", "pair"), "string"]
+    given += [message_to_dict(AIMessage("saved")), {"role": "user", "content": "number", "id": 0}]
+    skipped = [SystemMessage("x"), ToolMessage("x", tool_call_id="1"), {"role": "assistant", "content": None}]
+    assert index.add("ann", "t", skipped + given) == 6
+    assert texts(index.read("ann", "t")) == ["object", "blocks", "pair", "string", "saved", "number"]
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_adding_is_repeatable(index, with_ids):
+    whole = ["hi", "hello", "yes", "done", "yes", "done again", "bye"]
+    messages = [HumanMessage(text, id=str(n) if with_ids else None) for n, text in enumerate(whole)]
+    ways = {
+        "growing": [(0, 2), (0, 2), (0, 4), (0, 7)],
+        "turn by turn": [(0, 2), (2, 4), (4, 6), (2, 4), (6, 7), (0, 7)],
+        "sliding": [(0, 3), (2, 5), (3, 7)],
+    }
+    for thread, slices in ways.items():
+        assert sum(index.add("ann", thread, messages[start:stop]) for start, stop in slices) == 7
+        assert texts(index.read("ann", thread)) == whole
+
+
+def test_a_changed_message_replaces_the_old_text_in_place(index):
+    index.add("ann", "t", [HumanMessage("a zebra", id="1"), *said("later")], at=MAY)
+    assert index.add("ann", "t", [HumanMessage("a horse", id="1")]) == 0
+    assert index.search("ann", "zebra") == []
+    hit = index.search("ann", "horse")[0]
+    assert (hit.position, hit.at) == (0, MAY)
+
+
+def test_concurrent_adds_lose_and_repeat_nothing(index):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: index.add("ann", "t", said(f"zebra {n // 2}")), range(40)))
+    assert [message.position for message in index.read("ann", "t")] == list(range(20))
+    assert len(index.search("ann", "zebra", limit=100)) == 20
+
+
+def test_any_text_can_be_stored_and_searched_for(index):
+    @settings(max_examples=40)
+    @given(st.text(st.characters()) | st.text("\"'?*%():-^\\\0\ud800 ANDOR年月2/"))
+    def check(text):
+        index.add("ann", "t", [HumanMessage(f"{text} zebra")])
+        assert index.search("ann", f"zebra {text}")
+
+    check()
+    for query in ("", "?", "2024-13-45", "31 February", " ".join(map(str, range(9000))), "x" * 100_000):
+        assert isinstance(index.search("ann", query), list)
+
+
+def test_filters_apply_before_the_limit(index):
+    for day in range(4):
+        index.add("ann", f"day{day}", said("a zebra"), at=MAY + timedelta(days=day))
+
+    def found(**filters):
+        return [hit.thread_id for hit in index.search("ann", "zebra", limit=2, **filters)]
+
+    assert found() == ["day3", "day2"]
+    assert found(exclude_thread="day3") == ["day2", "day1"]
+    assert found(since=MAY + timedelta(days=1), until=MAY + timedelta(days=2)) == ["day1"]
+
+
+def test_scrolling_reading_listing_and_exporting(index):
+    index.add("ann", "new", said("latest"), at=MAY + timedelta(days=1))
+    index.add("ann", "old", said(*"abcdef"), at=MAY)
+    assert texts(index.around("ann", "old", "b", before=3, after=2)) == list("abcd")
+    assert texts(index.read("ann", "old", start=3, limit=2)) == list("de")
+    listed = [(thread.thread_id, thread.messages, thread.preview) for thread in index.threads("ann")]
+    assert listed == [("new", 1, "latest"), ("old", 6, "a")]
+    assert [thread.updated for thread in index.threads("ann", limit=1)] == [MAY + timedelta(days=1)]
+    assert [item["text"] for item in json.loads(json.dumps(index.export("ann")))] == ["latest", *"abcdef"]
+
+
+def test_after_forgetting_a_thread_it_is_as_if_it_had_never_been(index):
+    for part in range(6):
+        for user, thread in (("ann", "gone"), ("ann", "kept"), ("bob", "kept")):
+            index.add(user, thread, said(*(f"{thread} zebra {part} {n}" for n in range(50))), at=MAY)
+    assert index.forget_thread("ann", "gone") == 300
+    assert index.search("ann", "gone") == []
+    assert index.search("ann", "zebra 3 7", limit=600) == index.search("bob", "zebra 3 7", limit=600)
+
+
+@pytest.mark.parametrize("forget", [lambda i: i.forget("ann"), lambda i: i.forget_thread("ann", "t")])
+def test_what_is_forgotten_leaves_the_files(tmp_path, forget):
+    index, other_worker = SessionIndex(tmp_path), SessionIndex(tmp_path)
+    for n in range(30):
+        index.add("ann", "t", said(f"quixotl {n} " * 40))
+        other_worker.add("bob", "t", said(f"zebra {n} " * 40))
+    assert forget(index) == 30
+    assert not [file for file in tmp_path.iterdir() if b"quixotl" in file.read_bytes()]
+    assert other_worker.search("bob", "zebra")
+
+
+def test_secrets_are_never_stored(index):
+    key = "ghp_" + "a1B2" * 9
+    index.add("ann", "t", [HumanMessage(f"push with {key} please")])
+    assert texts(index.search("ann", "push")) == ["push with [secret] please"]
+    assert index.search("ann", key) == []
+
+
+def test_both_databases_rank_alike(tmp_path, postgres_url):
+    results = []
+    for index in (SessionIndex(tmp_path), SessionIndex(postgres_url)):
+        for thread in range(7):
+            words = [f"w{n % 7} w{n % 11} 北京{n % 3} {n}" for n in range(thread * 60, thread * 60 + 60)]
+            index.add("ann", str(thread), said(*words), at=MAY)
+        results.append([index.search("ann", query, limit=40) for query in ("w1 w9", "北京 2", "in May w3")])
+    assert results[0] == results[1] and all(results[0])
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda index: index.add(None, "t", []), "user_id must be a string"),
+        (lambda index: index.add("", "t", []), "user_id must be 1 to"),
+        (lambda index: index.search("ann\0", "x"), "without NUL"),
+        (lambda index: index.add("ann", "t", "hello"), "list of messages"),
+        (lambda index: index.add("ann", "t", [*said("a"), {"body": "x"}]), "needs 'content'"),
+        (lambda index: index.add("ann", "t", said("a"), at="today"), "must be a datetime"),
+        (lambda index: index.search("ann", None), "must be a string"),
+        (lambda index: index.search("ann", "x", limit=-1), "0 or more"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(tmp_path, call, error):
+    index = SessionIndex(tmp_path)
+    with pytest.raises((TypeError, ValueError), match=error):
+        call(index)
+    assert index.threads("ann") == []

@@ -1,0 +1,165 @@
+from datetime import date, datetime, timedelta
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+
+from benthic.memory.index import LocalModels, SessionIndex
+from benthic.memory.index._dates import periods
+
+SENTENCES = [
+    "我下周要去北京出差",
+    "东京的北边有很多山",
+    "我喜欢用Python写爬虫程序",
+    "我家养了一只猫",
+    "数据库迁移失败了，需要回滚",
+    "来週は京都へ旅行に行きます",
+    "東京都に住んでいます",
+    "毎朝コーヒーを飲みます",
+    "すしがだいすきです",
+    "서울에서 회의가 있습니다",
+    "ฉันชอบกินข้าวผัด",
+    "We bought two kayaks",
+    "Meet me at the Café Müller",
+    "Rename parseHttpHeader and max_retry_count",
+    "I write C++ at work",
+    "Plan C is the fallback",
+    "To be or not to be",
+    "Ship it 🚀",
+    "Встреча в Москве",
+]
+
+
+@pytest.fixture(scope="module", params=["one thread", "a thread each"])
+def sentences(request, tmp_path_factory):
+    index = SessionIndex(tmp_path_factory.mktemp("index"))
+    for text in SENTENCES:
+        index.add("ann", "t" if request.param == "one thread" else text, [text])
+    return index
+
+
+@pytest.fixture
+def index(tmp_path):
+    return SessionIndex(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("北京", "北京出差"),
+        ("python", "Python写"),
+        ("ＰＹＴＨＯＮ爬虫", "Python写"),
+        ("猫", "一只猫"),
+        ("我的猫叫什么？", "一只猫"),
+        ("数据库为什么要回滚", "迁移"),
+        ("京都の旅行", "京都へ"),
+        ("東京", "東京都"),
+        ("ｺｰﾋｰ", "コーヒー"),
+        ("すし", "すし"),
+        ("서울", "서울에서"),
+        ("ข้าวผัด", "ข้าวผัด"),
+        ("What did we buy?", "bought"),
+        ("kayaking", "kayaks"),
+        ("cafe muller", "Café"),
+        ("http header", "parseHttpHeader"),
+        ("parsehttpheader", "parseHttpHeader"),
+        ("retry", "max_retry_count"),
+        ("c++", "C++"),
+        ("not to be", "To be"),
+        ("🚀", "🚀"),
+        ("москве", "Москве"),
+        ('"kayaks" AND (NOT* -', "kayaks"),
+    ],
+)
+def test_the_best_hit(sentences, query, expected):
+    assert expected in sentences.search("ann", query)[0].text
+
+
+def test_chinese_is_ranked_by_how_much_a_message_is_about_the_word(index):
+    ranked = [
+        "北京很大，我爱北京",
+        "我去过北京",
+        "昨天开会讨论了很多事情，其中有人顺便提到了北京的天气和交通",
+        "南京很热",
+    ]
+    for text in ranked:
+        index.add("ann", text, [text])
+    assert [hit.text for hit in index.search("ann", "北京")] == ranked
+
+
+def test_an_answer_is_found_by_its_question_but_stays_below_it(index):
+    index.add(
+        "ann", "t", ["Hello", "Nice day", "Which editor do you use?", "Helix, mostly", "Good", "Bye", "Ciao"]
+    )
+    assert [hit.text for hit in index.search("ann", "editor")][:2] == [
+        "Which editor do you use?",
+        "Helix, mostly",
+    ]
+
+
+def test_a_named_speaker_comes_first(index):
+    for name in ("Ines", "Omar"):
+        index.add("ann", name, [HumanMessage("I adopted a dog", name=name)])
+    for name in ("Ines", "Omar"):
+        assert index.search("ann", f"What did {name} adopt?")[0].name == name
+        assert [hit.name for hit in index.search("ann", name)] == [name]
+
+
+def test_an_agents_name_does_not_hide_a_word(index):
+    index.add("ann", "1", ["research on whales"])
+    index.add("ann", "2", [AIMessage("songs of whales", name="research_agent")])
+    assert index.search("ann", "whale research")[0].thread_id == "1"
+
+
+def test_a_date_in_the_query_counts(index):
+    for month in (3, 6, 9):
+        index.add("ann", str(month), ["We planned the release"], at=datetime(2023, month, 10))
+    index.add("ann", "recent", ["Lunch"], at=datetime.now() - timedelta(days=1))
+    for query in ("release in June", "release, 10 June 2023", "2023-06 release", "2023年6月 release"):
+        assert index.search("ann", query)[0].thread_id == "6"
+    assert [hit.thread_id for hit in index.search("ann", "What did we discuss yesterday?")] == ["recent"]
+
+
+@pytest.mark.parametrize("query", ["May I march on?", "port 8080", "30 February 2023", "v12023"])
+def test_what_is_not_a_date(query):
+    assert periods(query, range(2023, 2024), date(2024, 1, 1)) == []
+
+
+def test_the_excerpt_of_a_long_message_shows_the_match(index):
+    index.add("ann", "t", ["filler " * 900 + "a striped zebra " + "filler " * 900])
+    [hit] = index.search("ann", "zebras")
+    assert "zebra" in hit.excerpt and len(hit.excerpt) <= 400 < len(hit.text)
+
+
+@pytest.fixture(scope="module")
+def models():
+    return LocalModels()
+
+
+class TestLocalModels:
+    """These download two MiniLM models, once."""
+
+    @pytest.mark.parametrize("database", ["sqlite", "postgres"])
+    def test_finds_by_meaning_whenever_a_message_was_added(self, models, database, tmp_path, request):
+        where = tmp_path if database == "sqlite" else request.getfixturevalue("postgres_url")
+        plain, index = SessionIndex(where), SessionIndex(where, models=models)
+        plain.add("ann", "pet", [HumanMessage("Our puppy chewed the sofa", id="1")])
+        index.add("ann", "food", ["I can't eat peanuts"])
+        index.add("ann", "work", ["The invoice is overdue " * 500])
+        index.add("bob", "his", ["dog"])
+        assert plain.search("ann", "dog") == []
+        assert index.search("ann", "dog")[0].thread_id == "pet"
+        assert index.search("ann", "allergies")[0].thread_id == "food"
+        plain.add("ann", "pet", [HumanMessage("I play the cello", id="1")])
+        assert index.search("ann", "musical instrument")[0].thread_id == "pet"
+
+    def test_other_scripts_rank_as_without_models(self, models, index, tmp_path):
+        index.add("ann", "t", SENTENCES)
+        assert SessionIndex(tmp_path, models=models).search("ann", "北京") == index.search("ann", "北京")
+
+    def test_the_reranker_gives_the_scores_on_its_model_card(self, models):
+        passages = [
+            "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
+            "Berlin is well known for its museums.",
+        ]
+        scores = models._rerank("How many people live in Berlin?", passages)
+        assert scores.tolist() == pytest.approx([8.607, -4.320], abs=0.01)

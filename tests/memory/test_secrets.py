@@ -1,0 +1,79 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benthic.memory._secrets import MASK, find_secret, mask_secrets
+
+BODY = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8bC0dF3hJ5"  # made up, and joined to its prefixes only at run time
+PREFIXES = [
+    "sk-",
+    "sk-proj-",
+    "sk-ant-api03-",
+    "ghp_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "AIza",
+    "hf_",
+    "sk_live_",
+]
+KEYS = [prefix + BODY for prefix in PREFIXES] + ["AKIA" + BODY[:16].upper(), f"eyJ{BODY}.eyJ{BODY}.{BODY}"]
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("around", ["{}", "use {} today", '"{}",', "用这个{}就行", "X=({})"])
+def test_a_key_is_masked_wherever_it_stands(key, around):
+    assert find_secret(around.format(key))
+    assert mask_secrets(around.format(key)) == around.format(MASK)
+
+
+@pytest.mark.parametrize(
+    ("around", "secret"),
+    [
+        ("postgresql://ann:{}@db.example/app", "s3cr@t"),
+        ("redis://:{}@db.example", "sesame"),
+        ("Authorization: Bearer {}", BODY),
+        ("AWS_SECRET_ACCESS_KEY={}", f"{BODY}/+x"),
+        ('{{"api_key": "{}"}}', BODY.lower()),
+        ("my password is {} okay", "hunter2!"),
+        ("DB_PASSWORD={}", "swordfish"),
+        ("password = '{}'", "sesame"),
+        ("我的密码是{}，别忘了", "abc12345"),
+        ("a\n{}\nb", f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\nab==\n-----END RSA PRIVATE KEY-----"),
+        ("{} and so on", f"-----BEGIN PRIVATE KEY-----\n{BODY}\n{BODY}"),
+    ],
+)
+def test_a_secret_is_known_by_what_surrounds_it(around, secret):
+    assert mask_secrets(around.format(secret)) == around.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The password is stored in 1Password.",
+        "The API key is in OPENAI_API_KEY; export API_KEY=$MY_KEY_2",
+        "api_key = os.environ['KEY_1']; password = getpass.getpass()",
+        "token: <your-token-1234>, password=${DB_PASSWORD}",
+        "Use sk-learn-compatible-estimators for the task-queue-1234567890abcdefghij",
+        "Commit 3f786850e387550fdab836ed7e6dc881de23001b, run 123e4567-e89b-12d3-a456-426614174000",
+        "See http://127.0.0.1:8000/users/@ann and git@example.com:team/repo.git",
+        "max_token: 4096. The secret is preparation.",
+        "The token is ~/.config/app2/token.json",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert find_secret(text) is None
+    assert mask_secrets(text) == text
+
+
+@given(st.lists(st.sampled_from([*KEYS, "password: ", "token=", " ", "\n", "a", "://", ":", "@"])))
+def test_masking_twice_changes_nothing(parts):
+    masked = mask_secrets(" ".join(parts))
+    assert mask_secrets(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", "sk-", "eyJ", "://a:", "password=", "-----BEGIN PRIVATE KEY-----", " ", "1"]
+)
+def test_long_repetitive_text_is_handled(unit):
+    assert mask_secrets(unit * (200_000 // len(unit)) + " end").endswith(" end")

@@ -1,10 +1,15 @@
 """What every subcommand needs. `benthic --help` loads this, so it imports nothing heavy."""
 
+import json
 import os
 import re
 import sys
+from collections.abc import Coroutine
+from functools import cache
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
 
 # Control characters but tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,15 +23,37 @@ class Failure(Exception):
         self.status = status
 
 
+class Interrupted(Exception):
+    """The user pressed Ctrl-C."""
+
+
 def fail(message: str, status: int = 1) -> NoReturn:
     """Print `message` on stderr and leave the command."""
     print(f"benthic: {safe(message)}", file=sys.stderr)
     raise SystemExit(status)
 
 
+@cache
+def warn(message: str) -> None:
+    """Print a warning on stderr, once."""
+    print(f"warning: {safe(message)}", file=sys.stderr)
+
+
 def safe(text: str) -> str:
     """The text with whatever a terminal would obey spelt out, as in `\\x1b[2J`."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def to_json(value: object) -> str:
+    """JSON that is exact, readable in any script, and safe for a terminal."""
+    text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def short_path(path: Path | str) -> str:
+    """The path with `~` for the user's home."""
+    path = Path(path)
+    return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
 
 
 def home() -> Path:
@@ -47,3 +74,9 @@ def home() -> Path:
 def memory_folder() -> Path:
     """Where the command's `Learning` keeps what it learns."""
     return home() / "memory"
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    return asyncio.run(work)

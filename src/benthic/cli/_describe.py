@@ -1,0 +1,149 @@
+"""Tool calls, plans, diffs and usage in few words."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+from rich.text import Text
+
+from benthic.cli._common import safe
+from benthic.text import encodings, lines
+
+if TYPE_CHECKING:
+    from benthic.cli._events import Call
+
+PLANNING = ("write_todos", "read_todos")
+
+_SUBJECTS = ("command", "pattern", "file_path", "path", "query", "description")
+_TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
+_DIFF = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def one_line(text: object) -> str:
+    return safe(re.sub(r"\s+", " ", str(text)[:1000]).strip())
+
+
+def subject(name: str, args: Mapping[str, Any]) -> str:
+    """What a call works on."""
+    if name == "task":
+        return one_line(f"{args.get('subagent_type', '')}: {args.get('description', '')}")
+    if name in ("grep", "glob") and args.get("path") not in (None, "/"):
+        return one_line(f"{args.get('pattern')} in {args['path']}")
+    if key := next((key for key in _SUBJECTS if key in args), None):
+        return one_line(args[key])
+    return one_line(
+        " ".join(f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in args.items())
+    )
+
+
+def failed(call: "Call") -> bool:
+    return call.result is not None and (call.result.status == "error" or bool(_exit_code(call)))
+
+
+def result(call: "Call") -> str:
+    """How a finished call went."""
+    text = str(call.result.text).strip() if call.result else ""
+    if code := _exit_code(call):
+        return f"exit {code}"
+    if failed(call):
+        return one_line(text.removeprefix("Error: ").partition("\n")[0])
+    if call.name == "edit_file":
+        old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
+        same = len(set(old) & set(new))
+        return f"+{len(new) - same} -{len(old) - same}"
+    if call.name == "write_file":
+        return count(len(str(call.args.get("content", "")).splitlines()), "line")
+    if call.name == "read_file":
+        numbered = len(re.findall(r"^ *\d+\t", text, re.MULTILINE))
+        return count(numbered, "line") if numbered else ""
+    if call.name in ("ls", "glob", "grep"):
+        paths = set(re.findall(r"""(?:^|[\['" ]['"])(/[^\n:'"]+)""", text, re.MULTILINE))
+        return count(len(paths), "path" if call.name == "ls" else "file")
+    return ""
+
+
+def _exit_code(call: "Call") -> int | None:
+    artifact = call.result.artifact if call.result and call.name == "execute" else None
+    return artifact.get("exit_code") if isinstance(artifact, dict) else None
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(number: float) -> str:
+    if number >= 999_950:
+        return f"{number / 1e6:.1f}M"
+    return f"{number / 1e3:.1f}k" if number >= 1000 else str(number)
+
+
+def cost(usd: float | None) -> str:
+    if usd is None:
+        return "cost unknown"
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
+
+
+def todo_lines(items: Iterable[Mapping[str, str]]) -> list[Text]:
+    marks = ((_TODO.get(item.get("status", ""), _TODO["pending"]), item.get("content")) for item in items)
+    return [Text(f"  {mark} {one_line(content)}", style) for (mark, style), content in marks]
+
+
+def diff(text: str) -> Text:
+    """A unified diff in colour, whole: long lines fold."""
+    shown = Text(overflow="fold")
+    for n, line in enumerate(safe(text).removesuffix("\n").split("\n")):
+        heading = n < 2 and line.startswith(("--- ", "+++ "))
+        shown.append("\n" * bool(n) + line, "bold" if heading else _DIFF.get(line[:1], ""))
+    return shown
+
+
+def usage(used: Mapping[str, Any]) -> str:
+    calls, total = count(used.get("model_calls", 0), "model call"), tokens(used.get("total_tokens", 0))
+    return f"{calls} · {total} tokens · {cost(used.get('cost_usd'))}"
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def unified(path: str, before: bytes | None, after: bytes | None) -> str:
+    """The change to a file as a unified diff."""
+    old, new = (_lines(content or b"") for content in (before, after))
+    names = ["/dev/null" if content is None else path for content in (before, after)]
+    body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    return "\n".join([f"--- {names[0]}", f"+++ {names[1]}", *(body or ["(no change to show as text)"])])
+
+
+def _lines(content: bytes) -> list[str]:
+    if encodings.is_binary(content):
+        return [f"(binary, {count(len(content), 'byte')})"]
+    return lines.split(lines.unify(encodings.decode(content).text))
+
+
+def table(rows: Sequence[Sequence[str]], figures: Sequence[str] = (), *, cut: bool = True) -> Table:
+    """Columns with no frame. With the headings `figures`, all but the first are right-aligned numbers."""
+    grid = Table(box=None, show_header=bool(figures), header_style="dim", pad_edge=False, expand=not figures)
+    columns = max(map(len, rows))
+    for n in range(columns):
+        rest = n == columns - 1 and not figures
+        grid.add_column(
+            figures[n] if figures else "",
+            style="" if n else "bold",
+            justify="right" if figures and n else "left",
+            no_wrap=cut or not rest,
+            ratio=1 if rest else None,
+        )
+    for row in rows:
+        grid.add_row(*(Text(safe(cell.replace("\n", " "))) for cell in row))
+    return grid
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}{language}\n{text}\n{fence}"

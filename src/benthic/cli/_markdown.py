@@ -1,0 +1,62 @@
+"""Markdown for the terminal, in which nothing of the text is lost or obeyed."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.syntax import Syntax
+
+from benthic.cli._common import safe
+
+# Rich's own parser takes `<div>` and `Vec<T>` for HTML, and drops them.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Code(markdown.CodeBlock):
+    """Code with no frame or background, so that it copies cleanly."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip()
+        text = Syntax(code, self.lexer_name, theme="ansi_dark", background_color="default").highlight(code)
+        text.rstrip()
+        text.justify, text.no_wrap, text.overflow = "default", False, "fold"
+        yield text
+
+
+class Markdown(markdown.Markdown):
+    elements: ClassVar = {
+        **markdown.Markdown.elements,
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False, justify="default")
+        self.parsed = _PARSER.parse(text)
+        _make_safe(self.parsed)
+
+
+def _make_safe(tokens: Iterable[Token]) -> None:
+    """Done after parsing, which can turn `&#x202e;` or a link's `%1b` into the character itself."""
+    for token in tokens:
+        token.content = safe(token.content)
+        _make_safe(token.children or ())
+
+
+def split_settled(text: str) -> tuple[str, str]:
+    """The blocks that more text can't change, and the rest."""
+    lines = text.split("\n")
+    blocks = _PARSER.parse("\n".join(lines[:-1]).replace("\r", " "))
+    starts = [token.map[0] for token in blocks if token.level == 0 and token.map]
+    cut = starts[-1] if starts else 0
+    return "\n".join(lines[:cut]), "\n".join(lines[cut:])

@@ -1,0 +1,125 @@
+"""Choosing the model, and saying what to do when calling it fails."""
+
+import json
+import os
+import urllib.request
+from typing import TYPE_CHECKING, Any
+
+from benthic.cli._common import Failure
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_KEYS = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "deepseek": "DEEPSEEK_API_KEY",
+    "google_genai": "GOOGLE_API_KEY",
+    "ollama": "OLLAMA_API_KEY",
+}
+_NO_MODEL = """No model is chosen, and no API key is set. Do one of these:
+  set ANTHROPIC_API_KEY or OPENAI_API_KEY
+  pass --model provider:name
+  pass --model NAME --base-url URL for a local server, such as Ollama or llama.cpp
+`benthic demo` needs no key."""
+
+
+def choose(spec: str | None, base_url: str | None) -> str:
+    """The model asked for, else the server's only one, else one for a key in the environment."""
+    from benthic._models import model_from_environment
+
+    if spec:
+        return spec
+    served = served_models(base_url) if base_url else []
+    if len(served) == 1:
+        return f"openai:{served[0]}"
+    if served:
+        raise Failure(f"Choose one of the server's models with --model: {', '.join(served[:20])}", 2)
+    if chosen := model_from_environment():
+        return chosen
+    raise Failure(
+        f"{base_url} didn't list its models. Check it, or pass --model." if base_url else _NO_MODEL, 2
+    )
+
+
+def make_model(spec: str, base_url: str | None = None) -> "BaseChatModel":
+    """The client for `provider:name`. With `base_url`, all but `anthropic:` speak chat completions."""
+    from benthic._models import resolve_model
+
+    provider, name = _split(spec, base_url)
+    options: dict[str, Any] = {}
+    if base_url:
+        options = {"base_url": base_url, "api_key": _server_key(provider) or "none"}
+        if provider != "anthropic":
+            spec, options = f"openai:{name}", {**options, "use_responses_api": False, "stream_usage": True}
+    elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
+        raise Failure(
+            f"{spec} needs a key: set {_KEYS[provider]}.\n"
+            "Or choose another --model, or pass --base-url for a local server.",
+            2,
+        )
+    try:
+        return resolve_model(spec, **options)
+    except ImportError as error:
+        raise Failure(str(error), 2) from None
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0][:300]
+        raise Failure(
+            f"Can't use the model {spec!r}: {cause}\nPass it as --model provider:name.", 2
+        ) from None
+
+
+def served_models(base_url: str) -> list[str]:
+    """What a chat-completions server lists. Empty if it can't say."""
+    key = _server_key("openai")
+    request = urllib.request.Request(f"{base_url.rstrip('/')}/models")
+    if key:
+        request.add_unredirected_header("Authorization", f"Bearer {key}")
+    try:
+        with urllib.request.urlopen(request, timeout=10) as response:
+            return [str(model["id"]) for model in json.load(response)["data"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def explain(error: BaseException, spec: str, base_url: str | None) -> str:
+    """A failed run's cause, and the likely fix."""
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__ and len(causes) < 10:
+        causes.append(causes[-1].__cause__)
+    server = base_url or f"the provider of {spec}"
+    for cause in causes:
+        if isinstance(status := getattr(cause, "status_code", None), int):
+            said = f"HTTP {status} from {server}: {_message(cause)}"
+            if status in (401, 403):
+                key = _KEYS.get(_split(spec, base_url)[0], "the provider's API key")
+                return f"The API key was refused. {said}\nCheck {key}, or choose another --model."
+            if status == 404:
+                return f"{said}\nCheck --model ({spec})" + (" and --base-url." if base_url else ".")
+            return said
+        if any(kind.__name__ in ("APIConnectionError", "TransportError") for kind in type(cause).__mro__):
+            server = str(
+                getattr(getattr(cause, "_request", None) or vars(cause).get("request"), "url", server)
+            )
+            fix = "Check that the server is running, and --base-url." if base_url else "Check the network."
+            return f"Can't reach {server}: {str(causes[-1]) or type(causes[-1]).__name__}\n{fix}"
+    return f"{type(error).__name__}: {str(error)[:1000]}"
+
+
+def _message(error: BaseException) -> str:
+    body = getattr(error, "body", None)
+    while isinstance(body, dict):
+        body = body.get("message") or body.get("error")
+    return " ".join(str(body or error).split())[:400]
+
+
+def _split(spec: str, base_url: str | None) -> tuple[str, str]:
+    provider, colon, name = spec.partition(":")
+    # A local model's own name may hold a colon, as in `qwen3:8b`.
+    if colon and (provider in _KEYS or not base_url):
+        return provider, name
+    return ("openai" if base_url else ""), spec
+
+
+def _server_key(provider: str) -> str | None:
+    return os.environ.get("BENTHIC_API_KEY") or os.environ.get(_KEYS[provider])

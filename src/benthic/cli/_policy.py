@@ -1,0 +1,102 @@
+"""Which tool calls run without a question."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Mode = Literal["plan", "ask", "accept-edits", "everything"]
+
+# From the strictest to the loosest.
+MODES: dict[Mode, str] = {
+    "plan": "reads and plans, and changes nothing",
+    "ask": "asks before each change and command",
+    "accept-edits": "changes the project's files unasked, and asks before commands",
+    "everything": "never asks",
+}
+FILE_CHANGES = ("write_file", "edit_file", "delete")
+USER_FILES = "/.benthic-user/"
+
+# A change to one of these could run a program or loosen approvals, so it is never just an edit.
+_GUARDED = {"benthic.toml", ".mcp.json", ".git", ".benthic", ".claude", USER_FILES.strip("/")}
+# Words alone: no operator, redirection, substitution, escape, comment or second line.
+_ONE_COMMAND = re.compile(r"""(?:[^;&|<>()#$`\\'"\n\r]|'[^']*'|"[^"$`\\]*")*+""")
+# Whatever their arguments, these only read or check.
+_PLAIN = {"cat", "diff", "echo", "grep", "head", "ls", "mypy", "pwd", "pytest", "tail", "tsc", "wc"}
+_WITH_SUBCOMMANDS = {"bun", "cargo", "dotnet", "git", "go", "make", "npm", "pnpm", "ruff", "uv", "yarn"}
+
+
+@dataclass
+class Policy:
+    folder: Path
+    mode: Mode = "ask"
+    tools: set[str] = field(default_factory=set)
+    commands: list[str] = field(default_factory=list)
+    root: str = ""
+
+    def allows(self, name: str, args: Mapping[str, Any]) -> bool:
+        """Whether a call that changes something may run unasked."""
+        if self.mode in ("plan", "everything"):
+            return self.mode == "everything"
+        if name in FILE_CHANGES:
+            wanted = self.mode == "accept-edits" or name in self.tools
+            return wanted and not self._guarded(str(args.get("file_path")))
+        if name == "execute" and (words := _words(args.get("command"))):
+            prefixes = filter(None, map(_words, self.commands))
+            if any(words[: len(prefix)] == prefix for prefix in prefixes):
+                return True
+        return name in self.tools
+
+    def rule_for(self, name: str, args: Mapping[str, Any]) -> str | None:
+        """What "always" would allow: the tool, or a command's prefix. None if nothing sensible."""
+        if name in FILE_CHANGES and self._guarded(str(args.get("file_path"))):
+            return None
+        if name != "execute":
+            return name
+        words = _words(args.get("command"))
+        if not words or (len(words) == 1 and Path(words[0]).name not in _PLAIN):
+            return None  # as a prefix, a bare `python` would allow any program
+        return shlex.join(_prefix(words))
+
+    def always(self, name: str, args: Mapping[str, Any]) -> None:
+        if (rule := self.rule_for(name, args)) is None:
+            return
+        if name == "execute":
+            self.commands.append(rule)
+        else:
+            self.tools.add(rule)
+
+    def _guarded(self, path: str) -> bool:
+        if "\0" in path:
+            return True
+        path = path.removeprefix(f"{self.root}/")
+        target = os.path.realpath(self.folder / path.replace("\\", "/").lstrip("/"))
+        parts = [*re.split(r"[/\\]", path), *Path(os.path.relpath(target, self.folder.resolve())).parts]
+        return any(part.strip().lower() in _GUARDED for part in parts)
+
+
+def _words(command: object) -> list[str]:
+    """The words of a single simple command. Empty for anything more."""
+    if not isinstance(command, str):
+        return []
+    command = command.strip().removesuffix(" 2>&1")
+    if os.name == "nt" and re.search(r"[&|<>^%]", command):  # cmd.exe knows no single quotes
+        return []
+    return shlex.split(command) if _ONE_COMMAND.fullmatch(command) else []
+
+
+def _prefix(words: list[str]) -> list[str]:
+    """The part that names what is run. For an unknown program, such as `rm` or `sh`, that is all of it."""
+    program = Path(words[0]).name
+    if program in _PLAIN:
+        return words[:1]
+    if program.startswith("python") and words[1:2] == ["-m"] and words[2:]:
+        return words[:2] + (words[2:3] if words[2] == "unittest" else _prefix(words[2:]))
+    if program in _WITH_SUBCOMMANDS and words[2:] and words[1] in ("run", "exec"):
+        return words[:2] + _prefix(words[2:])
+    if program in _WITH_SUBCOMMANDS and words[1:] and not words[1].startswith("-"):
+        return words[:2]
+    return words

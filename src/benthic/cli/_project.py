@@ -1,0 +1,120 @@
+"""A project folder as the agent meets it: its backend, instructions, skills and subagents."""
+
+import re
+import sys
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from langgraph.runtime import Runtime
+
+from benthic import SubAgent
+from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
+from benthic.backends.protocol import SandboxBackendProtocol
+from benthic.cli._common import Failure, home, warn
+from benthic.cli._policy import USER_FILES
+from benthic.cli._settings import Settings
+from benthic.middleware import MemoryMiddleware, SkillsMiddleware
+from benthic.middleware.skills import SkillMetadata
+from benthic.subagent_files import load_subagents
+
+# Where two have the same name, the later one counts.
+_SKILLS = (".claude/skills", ".agents/skills", ".benthic/skills")
+_SUBAGENTS = (".claude/agents", ".benthic/agents")
+_ATTACHED_CHARACTERS = 40_000
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    backend: SandboxBackendProtocol
+    root: str = ""
+    """The folder's path for the file tools, less its last slash: empty but in a sandbox."""
+
+    @classmethod
+    def open(cls, folder: Path, settings: Settings, stack: AsyncExitStack) -> "Project":
+        if settings.sandbox == "none":
+            return cls(folder, LocalShellBackend(folder, inherit_env=True))
+        from benthic.backends import BubblewrapSandbox, DockerSandbox
+
+        options: dict[str, Any] = {"workdir": str(folder), "network": settings.sandbox_network}
+        try:
+            sandbox = (
+                DockerSandbox(image=settings.sandbox_image, root_dir=folder, **options)
+                if settings.sandbox == "docker"
+                else BubblewrapSandbox(folder, **options)
+            )
+        except (RuntimeError, OSError, ValueError) as error:
+            raise Failure(f"Can't start the {settings.sandbox} sandbox: {error}") from None
+        return cls(folder, stack.enter_context(sandbox), str(folder))
+
+    def prompt(self) -> str:
+        system = "Linux" if self.root else sys.platform
+        return (
+            f"You work for a person at a terminal on {system}, in their project at {self.root or '/'}. "
+            "Follow its conventions, and check your changes by running them. Reply in brief Markdown."
+        )
+
+    def instructions(self) -> dict[str, Path]:
+        """The AGENTS.md files that exist, by the agent's path. The user's may be a link to anywhere."""
+        users, own = (home() / "AGENTS.md").resolve(), self.folder / "AGENTS.md"
+        found = {USER_FILES + users.name: users, f"{self.root}/AGENTS.md": own}
+        if not own.resolve().is_relative_to(self.folder):
+            warn(f"{own} is left out: it is a link out of the project.")
+            found.popitem()
+        return {at: place for at, place in found.items() if place.is_file()}
+
+    def skill_folders(self) -> dict[str, Path]:
+        found = {f"{USER_FILES}skills/": home() / "skills"}
+        found |= {f"{self.root}/{name}/": self.folder / name for name in _SKILLS}
+        return {at: place for at, place in found.items() if place.is_dir() and any(place.iterdir())}
+
+    def middleware(self) -> list[Any]:
+        """What puts the instructions and skills before the model. File tools reach those paths alone."""
+        places = {
+            USER_FILES: (home() / "AGENTS.md").resolve().parent,
+            f"{USER_FILES}skills/": home() / "skills",
+        }
+        files = CompositeBackend(self.backend, {at: FilesystemBackend(place) for at, place in places.items()})
+        found: list[Any] = []
+        if sources := list(self.skill_folders()):
+            found.append(SkillsMiddleware(backend=files, sources=sources))
+        if sources := list(self.instructions()):
+            found.append(MemoryMiddleware(backend=files, sources=sources))
+        return found
+
+    async def skills(self) -> list[SkillMetadata]:
+        loaders = [each for each in self.middleware() if isinstance(each, SkillsMiddleware)]
+        loaded = await loaders[0].abefore_agent({"messages": []}, Runtime()) if loaders else None
+        return list((loaded or {}).get("skills_metadata", ()))
+
+    def subagents(self, *, trusted: bool) -> list[SubAgent]:
+        own = load_subagents(*(self.folder / name for name in _SUBAGENTS))
+        for spec in own:
+            if not trusted and spec.pop("model", None):
+                warn(f"Subagent {spec['name']!r} keeps to your model until you run `benthic trust` here.")
+        return list({spec["name"]: spec for spec in [*load_subagents(home() / "agents"), *own]}.values())
+
+    def named_in(self, text: str) -> dict[str, str]:
+        """The project's text files that a message names as `@path`, each cut to a bearable size."""
+        files = {}
+        for quoted, bare in re.findall(r'(?<!\S)@(?:"([^"\n]+)"|([^\s，。；：？！、]+))', text):
+            path = f"{self.root}/{(quoted or bare.rstrip('.,;:?!)')).lstrip('/')}"
+            read = self.backend.read(path)
+            if read.file_data and read.file_data["encoding"] != "base64":
+                content = read.file_data["content"]
+                cut = read.next_offset or len(content) > _ATTACHED_CHARACTERS
+                files[path] = content[:_ATTACHED_CHARACTERS] + (
+                    "\n[It goes on: use read_file.]" if cut else ""
+                )
+        return files
+
+    def path_of(self, uri: str) -> str:
+        """The agent's path for a `file:` URI in the project. Any other URI stays as it is."""
+        place = Path(url2pathname(urlparse(uri).path)).resolve() if uri.startswith("file:") else None
+        if place and place.is_relative_to(self.folder):
+            return f"{self.root}/{place.relative_to(self.folder).as_posix()}"
+        return uri

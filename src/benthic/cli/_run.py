@@ -1,0 +1,92 @@
+"""`benthic run`: one task, with progress on stderr and the answer alone on stdout."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from benthic.cli import _describe, _threads
+from benthic.cli._ask import TerminalFront, show_action
+from benthic.cli._common import Failure, Interrupted, safe, to_json
+from benthic.cli._markdown import Markdown
+from benthic.cli._session import Decision, Outcome, Session, open_session
+from benthic.cli._status import Status
+from benthic.cli._terminal import console, interruptible
+from benthic.cli._view import View
+
+_EXIT = {"done": 0, "paused": 3, "stopped": 4}
+
+
+async def run(
+    task: str | None,
+    flags: Mapping[str, Any],
+    thread_id: str | None,
+    *,
+    as_json: bool = False,
+    answer: Decision | None = None,
+) -> int:
+    try:
+        if task is None:
+            _threads.get(thread_id or "")
+        async with open_session(Path.cwd(), flags, thread_id) as session:
+            thread_id = session.thread_id
+            try:
+                outcome = await carry_out(session, task, answer)
+            except Interrupted:
+                raise Failure(f"Interrupted. To go on: {session.command('run')}", 130) from None
+    except Failure as error:
+        if as_json:
+            status = "interrupted" if error.status == 130 else "error"
+            print(to_json({"thread_id": thread_id, "status": status, "error": str(error)}))
+        raise
+    if as_json:
+        print(to_json({"thread_id": thread_id, **asdict(outcome)}))
+    else:
+        print_answer(outcome)
+    sys.stdout.flush()
+    style = "dim" if outcome.status == "done" else ""
+    console(stderr=True).print(safe(_closing(session, outcome)), style=style, soft_wrap=True)
+    return exit_status(outcome)
+
+
+async def carry_out(session: Session, task: str | None, answer: Decision | None = None) -> Outcome:
+    """Run the turn on stderr, and show what it waits for if it pauses."""
+    errors = console(stderr=True)
+    view = View(errors, Status(session), answer_apart=True)
+    with view.showing():
+        outcome = await interruptible(session.turn(task, TerminalFront(view, session.policy, answer)))
+    for action in outcome.pending:
+        show_action(errors, action)
+    return outcome
+
+
+def _closing(session: Session, outcome: Outcome) -> str:
+    resume = session.command("run")
+    if outcome.pending:
+        return (
+            "This needs approval, and there is no terminal to ask on. To go on:\n"
+            f"  {resume} --yes      # approve this and all that follows\n"
+            f"  {resume} --approve  # approve only this\n"
+            f"  {resume} --reject REASON"
+        )
+    if outcome.stop_reason:
+        return f"{why_stopped(outcome.stop_reason)} To go on: {resume} continue"
+    return f"Thread {session.thread_id} · {_describe.usage(outcome.usage)}"
+
+
+def why_stopped(reason: str) -> str:
+    if reason.startswith("max_"):
+        return f"Stopped: the budget (--{reason.replace('_', '-')}) is spent."
+    return "Stopped: the same call kept failing."
+
+
+def print_answer(outcome: Outcome) -> None:
+    if outcome.answer and sys.stdout.isatty():
+        console().print("", Markdown(outcome.answer), sep="\n")
+    elif outcome.answer:
+        print(safe(outcome.answer))
+
+
+def exit_status(outcome: Outcome) -> int:
+    return _EXIT[outcome.status]

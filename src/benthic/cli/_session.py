@@ -1,0 +1,239 @@
+"""One conversation with the agent in one folder. `benthic run`, the chat and ACP all drive this."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.types import Command
+
+from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
+from benthic.cli import _mcp, _models, _settings, _threads, _trust
+from benthic.cli._common import Failure, Interrupted, home, memory_folder, warn
+from benthic.cli._events import Event, Reader
+from benthic.cli._gate import Gate, interrupt_on
+from benthic.cli._messages import from_user
+from benthic.cli._policy import FILE_CHANGES, Policy
+from benthic.cli._project import Project
+from benthic.memory import Learning
+
+Action = Mapping[str, Any]
+Decision = dict[str, Any]
+
+_PLAN_REFUSAL = "Plan mode is on, so nothing may change. Reply with your plan instead."
+_REMEMBERED = {"model", "base_url", "sandbox", "sandbox_image", "sandbox_network"}
+
+
+class Front(Protocol):
+    """Where a turn is shown, and who answers its questions."""
+
+    async def show(self, event: Event) -> None: ...
+
+    async def ask(self, action: Action) -> Decision | None:
+        """Decide on a tool call. None leaves the thread paused."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["done", "paused", "stopped"]
+    answer: str
+    stop_reason: str | None
+    usage: Mapping[str, Any]
+    pending: list[Action]
+
+
+@dataclass
+class Session:
+    project: Project
+    settings: _settings.Settings
+    policy: Policy
+    thread_id: str
+    checkpointer: Any
+    journal: Journal
+    trusted: bool = False
+    model: BaseChatModel | None = None
+    learning: Learning | None = None
+    learned: list[Any] = field(default_factory=list)
+    """The changes that background reviews have made and that nobody has been told of."""
+    tools: list[BaseTool] = field(default_factory=list)
+
+    @property
+    def config(self) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread_id}}
+
+    @property
+    def window(self) -> int | None:
+        return (self.model.profile or {}).get("max_input_tokens") if self.model else None
+
+    def command(self, *words: str) -> str:
+        """A command line that goes on with this thread."""
+        return shlex.join(["benthic", *words, "--thread", self.thread_id])
+
+    def use_model(self, spec: str | None, base_url: str | None) -> None:
+        spec = _models.choose(spec, base_url)
+        self.model = _models.make_model(spec, base_url)
+        self.settings = self.settings.model_copy(update={"model": spec, "base_url": base_url})
+        if window := self.settings.context_window:
+            self.model.profile = {**(self.model.profile or {}), "max_input_tokens": window}
+
+    def switch_model(self, spec: str, base_url: str | None) -> None:
+        """Change the model, keeping the server unless it is another provider's."""
+        given = _settings.checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})
+        moves = _settings.changes_provider(self.settings.model, spec)
+        self.use_model(spec, given["base_url"] or (None if moves else self.settings.base_url))
+
+    def agent(self) -> Any:
+        """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
+        limits = self.settings.model_dump(include=set(_settings.LIMITS), exclude_none=True)
+        return create_deep_agent(
+            self.model,
+            self.tools,
+            system_prompt=self.project.prompt(),
+            backend=self.project.backend,
+            subagents=self.project.subagents(trusted=self.trusted),
+            shared_middleware=[*self.project.middleware(), Gate(self.policy)],
+            interrupt_on=interrupt_on([*FILE_CHANGES, "execute", *(tool.name for tool in self.tools)]),
+            checkpointer=self.checkpointer,
+            journal=self.journal,
+            budget=Budget(**limits) if limits else None,
+            learning=self.learning,
+        )
+
+    async def state(self) -> Mapping[str, Any]:
+        return dict((await self.agent().aget_state(self.config)).values)
+
+    async def messages(self) -> list[AnyMessage]:
+        return list((await self.state()).get("messages", ()))
+
+    async def unfinished(self) -> bool:
+        """Whether the last turn was paused, interrupted or killed."""
+        return bool((await self.agent().aget_state(self.config)).tasks)
+
+    async def undo(self, to: int | None = None, *, force: bool = False) -> RewindResult:
+        with _threads.claim(self.thread_id):
+            try:
+                return await arewind(self.agent(), self.config, to=to, force=force)
+            except ValueError as error:
+                raise Failure(str(error)) from None
+
+    async def turn(self, text: str | None, front: Front, files: Mapping[str, str] | None = None) -> Outcome:
+        """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
+        with _threads.claim(self.thread_id), self.explaining():
+            return await self._turn(text, front, files or {})
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn an error into a `Failure` that says what to do."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, Failure | Interrupted) or os.environ.get("BENTHIC_DEBUG"):
+                raise
+            raise Failure(
+                _models.explain(error, self.settings.model or "", self.settings.base_url)
+            ) from error
+
+    async def _turn(self, text: str | None, front: Front, files: Mapping[str, str]) -> Outcome:
+        agent, reader = self.agent(), Reader()
+        remembered = self.settings.model_dump(include=_REMEMBERED)
+        _threads.record(self.thread_id, self.project.folder, text or "", remembered)
+        # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
+        given: Any = Command(resume={})
+        if text is not None:
+            named = await asyncio.to_thread(self.project.named_in, text)
+            given = {"messages": from_user(text, {**named, **files})}
+        else:
+            for call in reader.expect(await self.messages()):
+                await front.show(call)
+        pending: list[Action] = []
+        while True:
+            stream = agent.astream(given, self.config, stream_mode=list(reader.MODES), subgraphs=True)
+            async with aclosing(stream):
+                async for part in stream:
+                    for event in reader.read(*part):
+                        await front.show(event)
+            questions, reader.interrupts = reader.interrupts, {}
+            if not questions:
+                break
+            if (answers := await self._answer(questions, front)) is None:
+                pending = [action for each in questions.values() for action in each["action_requests"]]
+                break
+            given = Command(resume=answers)
+        state = (await agent.aget_state(self.config)).values
+        last, reason = next(reversed(state.get("messages", ())), None), state.get("stop_reason")
+        return Outcome(
+            status="paused" if pending else "stopped" if reason else "done",
+            answer=str(last.text) if isinstance(last, AIMessage) and not pending else "",
+            stop_reason=reason,
+            usage=state.get("usage") or {},
+            pending=pending,
+        )
+
+    async def _answer(self, questions: Mapping[str, Any], front: Front) -> dict[str, Any] | None:
+        answers: dict[str, Any] = {}
+        for key, question in questions.items():
+            answers[key] = {"decisions": []}
+            for action in question["action_requests"]:
+                decision: Decision | None = {"type": "approve"}
+                if self.policy.mode == "plan":
+                    decision = {"type": "reject", "message": _PLAN_REFUSAL}
+                elif not self.policy.allows(action["name"], action["args"]):
+                    decision = await front.ask(action)
+                if decision is None:
+                    return None
+                answers[key]["decisions"].append(decision)
+        return answers
+
+
+@asynccontextmanager
+async def open_session(
+    folder: Path,
+    flags: Mapping[str, Any],
+    thread_id: str | None = None,
+    *,
+    model: BaseChatModel | None = None,
+    offline: bool = False,
+    servers: Mapping[str, _mcp.Server] | None = None,
+) -> AsyncIterator[Session]:
+    """A session in `folder`. One that is `offline` has no model, MCP server or learning, and runs no turn."""
+    thread = _threads.find_in(folder, thread_id) if thread_id else None
+    trusted = _trust.is_trusted(folder)
+    settings = _settings.load(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
+    if not trusted and not offline and (ignored := _trust.requests(folder)):
+        warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
+    async with AsyncExitStack() as stack:
+        project = Project.open(folder, settings, stack)
+        policy = Policy(
+            folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.root
+        )
+        saver = await stack.enter_async_context(_threads.checkpointer())
+        journal = Journal(home() / "journal")
+        session = Session(
+            project, settings, policy, thread_id or _threads.new_id(), saver, journal, trusted, model
+        )
+        if not offline:
+            if model is None:
+                session.use_model(settings.model, settings.base_url)
+            if settings.learning:
+                _start_learning(session, stack)
+            wanted = {**_mcp.configured(folder, trusted=trusted), **(servers or {})}
+            session.tools = await _mcp.connect(wanted, folder, stack)
+        yield session
+
+
+def _start_learning(session: Session, stack: AsyncExitStack) -> None:
+    from benthic.cli.memory import finish
+
+    spec, base_url = session.settings.review_model, session.settings.base_url
+    reviewer = _models.make_model(spec, base_url) if spec else None
+    learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
+    session.learning = learning
+    stack.callback(lambda: finish(learning, spec or session.settings.model or "", session.settings.base_url))

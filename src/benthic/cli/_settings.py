@@ -1,0 +1,123 @@
+"""Settings, from the weakest source to the strongest: user, project, thread, environment, flags."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+
+from benthic.cli._common import Failure, home
+from benthic.cli._config_files import read_text
+from benthic.cli._policy import MODES, Mode
+
+PROJECT_FILE = "benthic.toml"
+LIMITS = ("max_model_calls", "max_tokens", "max_cost_usd", "max_seconds")
+_LISTS = ("allow_tools", "allow_commands")
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    model: str | None = None
+    base_url: str | None = None
+    context_window: PositiveInt | None = None
+    mode: Mode = "ask"
+    allow_tools: list[str] = []
+    allow_commands: list[str] = []
+    sandbox: Literal["none", "bubblewrap", "docker"] = "none"
+    sandbox_image: str = "python:3.12-slim"
+    sandbox_network: bool = False
+    learning: bool = True
+    review_model: str | None = None
+    max_model_calls: PositiveInt | None = None
+    max_tokens: PositiveInt | None = None
+    max_cost_usd: _Amount | None = None
+    max_seconds: _Amount | None = None
+
+    @field_validator(*LIMITS, "context_window", mode="before")
+    @classmethod
+    def _is_no_switch(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("it should be a number")
+        return value
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url and not re.match(r"https?://[^\s/]+\S*$", url):
+            raise ValueError("it must start with http:// or https://, as in http://localhost:11434/v1")
+        return url
+
+
+def load(
+    folder: Path, flags: Mapping[str, Any], *, trusted: bool, thread: Mapping[str, Any] | None = None
+) -> Settings:
+    """The settings in force in `folder`. `thread` is what the thread being continued last ran with."""
+    names = {key: f"BENTHIC_{key.upper()}" for key in Settings.model_fields if key not in _LISTS}
+    environment = {key: os.environ[name] for key, name in names.items() if os.environ.get(name)}
+    user, project = _read(home() / "config.toml"), _read(folder / PROJECT_FILE)
+    if not trusted:
+        project = {key: value for key, value in project.items() if _only_tightens(key, value, user)}
+    merged: dict[str, Any] = {}
+    for layer in (
+        user,
+        project,
+        thread or {},
+        checked(environment, names),
+        checked(flags, {key: "--" + key.replace("_", "-") for key in flags}),
+    ):
+        if changes_provider(merged.get("model"), layer.get("model")):
+            merged.update(base_url=None, context_window=None)
+        merged |= {**layer, **{key: merged.get(key, []) + layer.get(key, []) for key in _LISTS}}
+    return Settings(**merged)
+
+
+def needing_trust(folder: Path) -> dict[str, Any]:
+    """The project's settings that are ignored until its folder is trusted."""
+    user, project = _read(home() / "config.toml"), _read(folder / PROJECT_FILE)
+    return {key: value for key, value in project.items() if not _only_tightens(key, value, user)}
+
+
+def _only_tightens(key: str, value: Any, user: Mapping[str, Any]) -> bool:
+    current = getattr(Settings(**user), key)
+    if key == "mode":
+        return list(MODES).index(value) <= list(MODES).index(current)
+    if key in LIMITS:
+        return current is None or value <= current
+    return bool(value == current or value is False)
+
+
+def changes_provider(old: str | None, new: str | None) -> bool:
+    """A server chosen for one provider's model is no place for another's."""
+    return bool(old and new) and str(old).startswith("anthropic:") != str(new).startswith("anthropic:")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(read_text(path) or "")
+    except tomllib.TOMLDecodeError as error:
+        raise Failure(f"{path} isn't valid TOML: {error}", 2) from None
+    for key, value in values.items():
+        if key not in Settings.model_fields:
+            nearest = difflib.get_close_matches(key.lower(), Settings.model_fields, 1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Use: {', '.join(Settings.model_fields)}."
+            if isinstance(value, dict):
+                hint = "Settings go at the top of the file, under no [heading]."
+            raise Failure(f"{path}: there is no setting {key!r}. {hint}", 2)
+    return checked(values, {key: f"{path}: {key}" for key in values})
+
+
+def checked(values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """The values in their right types. An error calls a setting by its name in `names`."""
+    try:
+        return Settings(**values).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = names[str(first["loc"][0])]
+        why = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise Failure(f"{where} can't be {first['input']!r}: {why}.", 2) from None

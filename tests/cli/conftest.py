@@ -1,0 +1,1 @@
+from tests.support.command import benthic, project  # noqa: F401

@@ -1,0 +1,110 @@
+"""`benthic acp`, driven by the official SDK's client."""
+
+import asyncio
+import os
+import sys
+from contextlib import asynccontextmanager
+
+import acp
+import pytest
+from acp import schema
+from langchain_core.messages import AIMessage
+
+from benthic.testing import call
+from tests.support.command import COMMAND, is_running, pid_in, served_by
+from tests.support.providers import HttpError, ModelServer
+from tests.support.services import ROOT
+
+
+class Editor:
+    def __init__(self, *answers):
+        self.answers, self.asked, self.updates = list(answers), [], []
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.asked.append(tool_call)
+        kind = self.answers.pop(0)
+        chosen = [
+            {"outcome": "selected", "option_id": each.option_id} for each in options if each.kind == kind
+        ]
+        return schema.RequestPermissionResponse(outcome=chosen[0] if chosen else {"outcome": "cancelled"})
+
+    def take(self, kind):
+        taken = [update for update in self.updates if update.session_update == kind]
+        self.updates = [update for update in self.updates if update.session_update != kind]
+        return taken
+
+
+@asynccontextmanager
+async def connected(editor, server):
+    arguments = [*COMMAND, "acp", *served_by(server)]
+    spawned = acp.spawn_agent_process(
+        editor, *arguments, env=os.environ, cwd=ROOT, transport_kwargs={"stderr": None}
+    )
+    async with spawned as (agent, _):
+        assert (await agent.initialize(acp.PROTOCOL_VERSION)).agent_capabilities.load_session
+        yield agent
+
+
+def text(words):
+    return [schema.TextContentBlock(text=words)]
+
+
+async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
+    (project / "a.txt").write_text("one\n")
+    plan = call("write_todos", todos=[{"content": "Edit", "status": "in_progress"}])
+    edit = call("edit_file", file_path="/a.txt", old_string="one", new_string="two")
+    script = [
+        AIMessage("On it. ", tool_calls=[plan, edit]),
+        call("execute", command="touch refused"),
+        call("execute", command="echo 1"),
+        call("execute", command="echo 2"),
+        call("sums__add", a=1, b=2),
+        "All done.",
+    ]
+    editor = Editor("allow_once", "reject_once", "allow_always", "allow_once")
+    sums = schema.McpServerStdio(
+        name="sums", command=sys.executable, args=[str(ROOT / "tests/support/mcp_server.py")], env=[]
+    )
+    open_file = schema.TextResourceContents(uri=(project / "a.txt").as_uri(), text="unsaved words")
+    with ModelServer(script) as server:
+        async with connected(editor, server) as agent:
+            id_ = (await agent.new_session(str(project), mcp_servers=[sums])).session_id
+            prompt = [*text("change"), schema.EmbeddedResourceContentBlock(resource=open_file)]
+            assert (await agent.prompt(id_, prompt)).stop_reason == "end_turn"
+        assert [chunk.content.text for chunk in editor.take("agent_message_chunk")] == [
+            *("On ", "it. ", "All ", "done.")
+        ]
+        async with connected(editor, server) as agent:
+            await agent.load_session(str(project), id_)
+    assert [chunk.content.text for chunk in editor.take("user_message_chunk")] == ["change /a.txt"]
+    assert "unsaved words" in server.requests[0].messages[-1].text
+    assert [(e.content, e.status) for e in editor.take("plan")[0].entries] == [("Edit", "in_progress")]
+    started = [update.tool_call_id for update in editor.take("tool_call")]
+    assert [started.index(asked.tool_call_id) for asked in editor.asked] == [0, 1, 2, 4]
+    assert "+two" in editor.asked[0].content[0].content.text
+    ended = [update.status for update in editor.take("tool_call_update") if update.status != "pending"]
+    assert ended == ["completed", "failed", "completed", "completed", "completed"]
+    assert [(path.name, path.read_text()) for path in project.iterdir()] == [("a.txt", "two\n")]
+
+
+async def test_cancel_and_errors_leave_the_session_usable(project):
+    sleep = call("execute", command="echo $$ > pid; exec sleep 120")
+    with ModelServer([sleep, sleep, HttpError(401, "bad key"), "Still here."]) as server:
+        async with connected(Editor("cancel"), server) as agent:
+            id_ = (await agent.new_session(str(project))).session_id
+            assert (await agent.prompt(id_, text("asked"))).stop_reason == "cancelled"
+            await agent.set_session_mode(id_, "everything")
+            turn = asyncio.create_task(agent.prompt(id_, text("sleep")))
+            sleeper = await asyncio.to_thread(pid_in, "pid")
+            await agent.cancel(id_)
+            assert (await turn).stop_reason == "cancelled" and not is_running(sleeper)
+            with pytest.raises(acp.RequestError, match="bad key"):
+                await agent.prompt(id_, text("fail"))
+            with pytest.raises(acp.RequestError, match="no open session"):
+                await agent.prompt("other", text("hi"))
+            with pytest.raises(acp.RequestError, match="absolute path"):
+                await agent.new_session(str(project / "absent"))
+            assert (await agent.prompt(id_, text("hi"))).stop_reason == "end_turn"

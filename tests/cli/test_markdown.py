@@ -1,0 +1,37 @@
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from benthic.cli._common import safe
+from benthic.cli._markdown import Markdown, split_settled
+
+
+def shown(text):
+    console = Console(width=40)
+    return "\n".join("".join(part.text for part in line) for line in console.render_lines(Markdown(text)))
+
+
+def test_a_block_settles_only_when_the_next_has_begun():
+    assert split_settled("One\n\nTwo") == ("", "One\n\nTwo")
+    assert split_settled("One\n\nTwo\n") == ("One\n", "Two\n")
+    for unfinished in ("```\na\n\nb\n", "1. a\n\n2. b\n", "| a |\n|---|\n| b |\n"):
+        assert split_settled(unfinished) == ("", unfinished)
+
+
+def test_no_text_is_lost():
+    long = "x" * 100
+    text = shown(
+        f"<div>kept</div>\n\n[a](http://b.example/c)\n\n```py\n{long}\n```\n\n| a |\n|---|\n| {long} |"
+    )
+    assert "<div>kept</div>" in text and "http://b.example/c" in text
+    assert text.count("x") == 201
+
+
+@given(
+    st.lists(
+        st.sampled_from(["\x1b", "&#x202e;", "&#13;", "%1b", "<http://a/", ">", "[", "](", ")", "`", "\n"])
+    )
+)
+def test_nothing_that_a_terminal_obeys_gets_through(pieces):
+    text = shown("".join(pieces))
+    assert safe(text) == text

@@ -1,0 +1,75 @@
+"""`benthic threads` and `benthic rewind`."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from benthic.testing import call
+from tests.support.command import served_by
+from tests.support.providers import ModelServer
+
+
+@pytest.fixture
+def thread(benthic, project):
+    """A thread "job" of two turns, each of which changed /a.txt."""
+    (project / "a.txt").write_bytes(b"one\r\n")
+    first = call("edit_file", file_path="/a.txt", old_string="one", new_string="two")
+    second = call("edit_file", file_path="/a.txt", old_string="two", new_string="```three")
+    with ModelServer([first, "It is [red]two.", second, "It is three.", "Again."]) as server:
+        for task in ("改成 two\x1b[2J", "make it three"):
+            assert benthic("run", task, "-t", "job", "--yes", *served_by(server)).status == 0
+        yield server
+
+
+def test_threads_are_listed_shown_and_exported(benthic, thread, project, monkeypatch):
+    assert benthic("threads").out == "job\tjust now\t改成 two\\x1b[2J\n"
+    shown = benthic("threads", "show", "job").out
+    assert "[2] > make it three" in shown and "It is [red]two." in shown and "\x1b" not in shown
+
+    markdown = benthic("threads", "export", "job").out
+    assert "## User\n\nmake it three" in markdown and "````json" in markdown
+    assert benthic("threads", "export", "job", "-o", "job.json").status == 0
+    exported = json.loads((project / "job.json").read_text())
+    assert [message["type"] for message in exported["messages"]] == ["human", "ai", "tool", "ai"] * 2
+    assert benthic("threads", "export", "job", "-o", "a.txt").status == 1
+    assert (project / "a.txt").read_bytes() == b"```three\r\n"
+
+    monkeypatch.chdir(project.parent)
+    assert benthic("threads").out == ""
+    assert json.loads(benthic("threads", "list", "--all", "--json").out)[0]["folder"] == str(project)
+
+
+def test_a_deleted_thread_starts_afresh(benthic, thread):
+    missing = benthic("threads", "delete", "job", "jab")
+    assert missing.status == 1 and "Did you mean 'job'?" in missing.err and benthic("threads").out
+    assert benthic("threads", "delete", "job").status == 0
+    assert benthic("threads").out == ""
+    benthic("run", "hello", "-t", "job", *served_by(thread))
+    assert len(thread.requests[-1].messages) == 2
+
+
+def test_rewind_undoes_turn_by_turn_in_the_threads_own_folder(benthic, thread, project, monkeypatch):
+    assert "/a.txt" in benthic("rewind").out
+    assert (project / "a.txt").read_bytes() == b"two\r\n"
+    monkeypatch.chdir(project.parent)
+    assert benthic("rewind", "--thread", "job").status == 0
+    assert (project / "a.txt").read_bytes() == b"one\r\n"
+    nothing = benthic("rewind", "--thread", "job")
+    assert nothing.status == 1 and "BENTHIC_DEBUG" not in nothing.err
+
+
+@pytest.mark.parametrize(("flags", "content"), [([], b"mine"), (["--force"], b"one\r\n")])
+def test_rewind_leaves_a_persons_change_unless_forced(benthic, thread, project, flags, content):
+    (project / "a.txt").write_bytes(b"mine")
+    assert "/a.txt" in benthic("rewind", "--to", "1", *flags).out
+    assert (project / "a.txt").read_bytes() == content
+
+
+def test_a_newer_or_damaged_index_is_refused_by_name(benthic, benthic_home):
+    with closing(sqlite3.connect(benthic_home / "threads.sqlite")) as index:
+        index.execute("PRAGMA user_version = 99")
+    assert "newer Benthic" in benthic("threads").err
+    (benthic_home / "threads.sqlite").write_text("not a database" * 20)
+    assert "threads.sqlite: file is not a database" in benthic("threads").err

@@ -51,7 +51,7 @@ def test_aliases_are_not_expanded():
         ("---\n- a\n---\n", "key: value"),
         ("---\na: [b\n---\n", "no closing ']'"),
         pytest.param("---\na: " + "x" * 1_000_000 + "\n---\n", "over the limit", id="size"),
-        pytest.param("---\na: " + "[" * 500_000 + "\n---\n", "levels deep", id="depth"),
+        pytest.param("---\na: " + "[" * 50 + "]" * 50 + "\n---\n", "levels deep", id="depth"),
     ],
 )
 def test_refusals_name_their_cause(text, cause):

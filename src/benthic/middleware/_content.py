@@ -18,16 +18,21 @@ def media_kind(block: object) -> str | None:
 
 
 def has_media(message: BaseMessage) -> bool:
-    return not isinstance(message.content, str) and any(map(media_kind, message.content))
+    """Whether a user's message or a tool's result holds any."""
+    content = message.content
+    return message.type != "ai" and not isinstance(content, str) and any(map(media_kind, content))
 
 
-def media_places(messages: Sequence[AnyMessage]) -> list[int]:
-    """Where the user's messages and the tool results that hold media are."""
-    return [
-        place
-        for place, message in enumerate(messages)
-        if message.type != "ai" and not isinstance(message.content, str) and has_media(message)
-    ]
+class Places(list[int]):
+    """A reader for `follow`: where the messages that pass a test are."""
+
+    def __init__(self, test: Callable[[AnyMessage], bool]) -> None:
+        self._test, self._count = test, 0
+
+    def add(self, message: AnyMessage) -> None:
+        if self._test(message):
+            self.append(self._count)
+        self._count += 1
 
 
 def with_media(message: M, change: Callable[[Block], Block]) -> M:

@@ -10,13 +10,15 @@ from benthic._io import IO
 from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request
 from benthic.middleware._content import (
     Block,
+    Places,
     api_of,
+    has_media,
     media_after_results,
     media_kind,
-    media_places,
     text_block,
     with_media,
 )
+from benthic.middleware._reading import follow
 
 __all__ = ["UnsupportedContentMiddleware"]
 
@@ -33,7 +35,7 @@ class UnsupportedContentMiddleware(Middleware):
     """
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        places = media_places(request.messages)
+        places = follow(self, request.messages, lambda: Places(has_media))
         if not places:
             return await handler(request)
         api = api_of(request.model)

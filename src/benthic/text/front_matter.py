@@ -50,7 +50,7 @@ def _fields(header: str, depth: int) -> dict[str, Any]:
 
 def _value(key: str, lines: list[str], depth: int) -> Any:
     first, rest = lines[0], textwrap.dedent("\n".join(lines[1:]))
-    parsed = _yaml(f"value: {first}\n{textwrap.indent(rest, '  ')}")
+    parsed = _yaml(f"value: {first}\n{textwrap.indent(rest, '  ')}\n")
     if isinstance(parsed, dict):
         return parsed["value"]
     if not first and _KEY.match(rest) and depth < _MAX_DEPTH:

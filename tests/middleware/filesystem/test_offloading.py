@@ -75,8 +75,35 @@ class Full(StateBackend):
         return WriteResult(error="no space left")
 
 
+class Down(StateBackend):
+    def write(self, file_path, content, **options):
+        raise LookupError("the store is down")
+
+
+def test_a_catch_all_rule_leaves_an_offloaded_result_readable_and_nothing_beside_it(run):
+    files = FilesystemMiddleware(permissions=[FilesystemPermission(["read", "write"], ["/**"], "deny")])
+    driver = Driver(run, files, tools=[dump])
+    path = saved_path(driver.turn(call("dump"), files={"/large_tool_results/notes": {"content": "x"}})[0])
+    assert driver.text(call("read_file", file_path=path, limit=1)).endswith("row 0")
+    assert driver.text(call("grep", pattern="row 0", path=path)) == path
+    others = [
+        call("ls", path="/large_tool_results"),
+        call("read_file", file_path="/large_tool_results/notes"),
+    ]
+    assert all("permission denied" in result.content for result in driver.turn(others))
+
+
 @pytest.mark.parametrize(
-    "settings", [{"backend": Full()}, {"permissions": [FilesystemPermission(["read"], ["/**"], "deny")]}]
+    "settings",
+    [
+        {"backend": Full()},
+        {"backend": Down()},
+        {
+            "permissions": [
+                FilesystemPermission(["read"], ["/{large_tool_results,conversation_history}/"], "deny")
+            ]
+        },
+    ],
 )
 def test_what_cannot_be_stored_and_read_back_stays_whole(run, caplog, settings):
     driver = Driver(run, FilesystemMiddleware(**settings), tools=[dump])

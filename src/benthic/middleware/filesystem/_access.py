@@ -12,7 +12,7 @@ from benthic.middleware._tools import Arguments
 from benthic.text.paths import PathError, normalize
 
 from ._arguments import Delete, Edit, Glob, Grep, Ls, OnFile, Read
-from ._permissions import FilesystemOperation, Judge, Mode, Rules, strictest
+from ._permissions import FilesystemOperation, Mode, Rules, strictest
 from ._results import Refusal
 
 Found = TypeVar("Found", FileInfo, GrepMatch)
@@ -36,12 +36,12 @@ class Access:
         modes: list[Mode] = []
         for operation in _operations(call):
             if self.rules.restrict(operation):
-                judge = await self.rules.judge(io, self.workspace, operation)
-                modes.append(await self._mode(judge, call, operation))
+                modes.append(await self._mode(io, call, operation))
         return strictest(modes) == "interrupt"
 
-    async def _mode(self, judge: Judge, call: Arguments, operation: FilesystemOperation) -> Mode:
-        path = clean(call.file_path if isinstance(call, OnFile) else getattr(call, "path", None) or "/")
+    async def _mode(self, io: IO, call: Arguments, operation: FilesystemOperation) -> Mode:
+        path = _target(call)
+        judge = await self.rules.judge(io, self.workspace, operation, path)
         names = await judge.names(path)
         mode = judge.mode(names)
         denied = f"permission denied for {operation} on {path}"
@@ -52,7 +52,7 @@ class Access:
                 raise Refusal(denied)
             return "interrupt" if asks else "allow"
         if isinstance(call, Delete):
-            is_file = await self.workspace.version(judge.io, path) is not None
+            is_file = await self.workspace.version(io, path) is not None
             inside = [] if is_file else judge.inside(names)
             mode = strictest([mode, *(pattern.mode for pattern in inside)])
             matching = [pattern for pattern in judge.patterns if any(map(pattern.matches, names))]
@@ -62,20 +62,24 @@ class Access:
             raise Refusal(denied)
         return mode
 
-    async def visible(self, io: IO, found: Sequence[Found], *, follow: bool = False) -> list[Found]:
-        """The entries or matches that the model may see. `follow` is for those that show content."""
+    async def visible(self, io: IO, call: Ls | Glob | Grep, found: Sequence[Found]) -> list[Found]:
+        """The entries or matches that the model may see."""
         if not self.rules.restrict("read"):
             return list(found)
-        judge = await self.rules.judge(io, self.workspace, "read")
-        modes = await judge.modes((each["path"] for each in found), follow=follow)
+        judge = await self.rules.judge(io, self.workspace, "read", _target(call))
+        modes = await judge.modes((each["path"] for each in found), follow=isinstance(call, Grep))
         shown = ("allow", "interrupt") if APPROVED.get() else ("allow",)
         return [each for each in found if modes[each["path"]] in shown]
 
     async def denies_reading(self, io: IO, path: str) -> bool:
         if not self.rules.restrict("read"):
             return False
-        judge = await self.rules.judge(io, self.workspace, "read")
+        judge = await self.rules.judge(io, self.workspace, "read", path)
         return judge.mode(await judge.names(path)) == "deny"
+
+
+def _target(call: Arguments) -> str:
+    return clean(call.file_path if isinstance(call, OnFile) else getattr(call, "path", None) or "/")
 
 
 def _operations(call: Arguments) -> tuple[FilesystemOperation, ...]:

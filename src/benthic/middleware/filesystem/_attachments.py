@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage, BaseMessage
+from langgraph.errors import GraphBubbleUp
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
@@ -46,7 +47,9 @@ class Blobs:
                 if stored.error:
                     raise OSError(stored.error)
                 digests[encoded] = digest
-            except (OSError, RuntimeError, ValueError) as error:
+            except GraphBubbleUp:
+                raise
+            except Exception as error:  # whatever the store raises, the bytes must not be lost with it
                 logger.warning("An attachment stays in the conversation: it can't go to blobs/ (%s).", error)
 
         def refer(block: Block) -> Block:

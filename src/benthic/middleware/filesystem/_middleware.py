@@ -9,7 +9,6 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
-from pydantic import ValidationError
 
 from benthic._io import IO
 from benthic.backends._state_files import FilesState
@@ -28,19 +27,18 @@ from benthic.middleware._base import (
     with_system,
     with_update,
 )
-from benthic.middleware._content import api_of, has_media, media_after_results, media_places
+from benthic.middleware._content import Places, api_of, has_media, media_after_results
 from benthic.middleware._order import in_call_order
-from benthic.middleware._review import APPROVED, DECISIONS, ask
-from benthic.middleware._tools import Arguments, Context, make_tool
+from benthic.middleware._reading import follow
+from benthic.middleware._tools import make_tool
 
 from ._access import Access
 from ._arguments import ARGUMENTS, READ_ONLY, FsToolName, Overwrite, descriptions
 from ._attachments import Blobs, without_new_files
-from ._offload import Offloader
+from ._calls import Calls
+from ._offload import Offloader, as_sent
 from ._permissions import FilesystemPermission, Rules
-from ._preview import preview
-from ._results import Refusal
-from ._tools import FileTools, Settings
+from ._tools import Settings
 
 
 def supports_execution(backend: BackendProtocol) -> bool:
@@ -97,7 +95,7 @@ class FilesystemMiddleware(Middleware):
                 "`_permissions` is deprecated: use `permissions`.", DeprecationWarning, stacklevel=2
             )
         self._names = _tool_names(tools)
-        self._given_backend = backend
+        self.backend = StateBackend() if backend is None else backend
         self._custom_system_prompt = system_prompt
         self._custom_tool_descriptions = dict(custom_tool_descriptions or {})
         self._settings = Settings(
@@ -108,24 +106,21 @@ class FilesystemMiddleware(Middleware):
         self._permissions = list(permissions or _permissions or ())
         self._asks = any(rule.mode == "interrupt" for rule in self._permissions)
         self._alone = True
-        self._use(backend, {})
+        self._mount({})
         self._warn_of_shell()
 
-    def _use(self, backend: BackendProtocol | None, mounts: Mapping[str, BackendProtocol]) -> None:
-        self.backend = StateBackend() if backend is None else backend
+    def _mount(self, mounts: Mapping[str, BackendProtocol]) -> None:
         self._workspace = Workspace(self.backend, mounts)
-        self._access = Access(self._workspace, Rules(self._permissions))
-        self._offloader = Offloader(
-            self._workspace, self._access, self._settings.tokens, self._message_tokens
-        )
+        access = Access(self._workspace, Rules(self._permissions))
+        self._calls = Calls(self._names, self._workspace, access, self._settings)
+        self._offloader = Offloader(self._workspace, access, self._settings.tokens, self._message_tokens)
         self._blobs = Blobs(self._workspace)
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         joined = copy.copy(self)
         vars(joined).pop("tools", None)
         joined._alone = False
-        backend = backend if self._given_backend is None else self._given_backend
-        joined._use(backend, {path: other for path, other in mounts.items() if other is not backend})
+        joined._mount({path: other for path, other in mounts.items() if other is not self.backend})
         return joined
 
     def _warn_of_shell(self) -> None:
@@ -148,59 +143,17 @@ class FilesystemMiddleware(Middleware):
                 name,
                 self._custom_tool_descriptions.get(name) or told[name],
                 ARGUMENTS[name],
-                partial(self._call, name),
+                partial(self._calls.run, name),
                 idempotent=name in READ_ONLY,
             )
             for name in self._names
         ]
 
-    async def _call(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
-        try:
-            if self._permissions and await self._access.needs_approval(io, call) and not APPROVED.get():
-                return await self._ask(name, io, context, call)
-            state = context.state if isinstance(context.state, Mapping) else {}
-            tools = FileTools(io, self._workspace, self._access, self._settings, state)
-            reply = await getattr(tools, name)(call)
-        except Refusal as refusal:
-            reply = refusal.reply()
-        return ToolMessage(**vars(reply), name=name, tool_call_id=context.tool_call_id)
-
-    async def _ask(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
-        """Ask from inside the tool, since no approval middleware has."""
-        args = call.model_dump(exclude_defaults=True)
-        diff = await preview(io, self._workspace, call)
-        description = f"Tool execution requires approval\n\nTool: {name}\n" + (diff or f"Args: {args}")
-        request = {"name": name, "args": args, "description": description, **({"diff": diff} if diff else {})}
-        decision: Mapping[str, Any] = ask([request], DECISIONS, tools=self._names)[0]
-        if decision["type"] == "reject":
-            said = decision.get("message") or ""
-            raise Refusal(f"The user rejected this `{name}` call, so it was not run. {said}".rstrip())
-        if decision["type"] == "respond":
-            return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
-        if decision["type"] == "edit":
-            name, args = decision["edited_action"]["name"], decision["edited_action"]["args"]
-        token = APPROVED.set(True)
-        try:
-            return await self._call(name, io, context, _parsed(name, args))
-        finally:
-            APPROVED.reset(token)
-
     async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
-        """Whether an interrupt rule applies. A call that the tool will refuse needs none."""
-        if not self._asks or tool_call["name"] not in self._names:
-            return False
-        try:
-            return await self._access.needs_approval(io, _parsed(tool_call["name"], tool_call["args"]))
-        except Refusal:
-            return False
+        return self._asks and await self._calls.needs_approval(io, tool_call)
 
     async def _preview(self, io: IO, tool_call: ToolCall) -> str | None:
-        if tool_call["name"] not in self._names:
-            return None
-        try:
-            return await preview(io, self._workspace, _parsed(tool_call["name"], tool_call["args"]))
-        except Refusal:
-            return None
+        return await self._calls.preview(io, tool_call)
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         async with in_call_order(io, request):
@@ -232,14 +185,7 @@ class FilesystemMiddleware(Middleware):
         has_shell = "execute" in self._names and "execute" not in hidden
         request = with_system(request, self._custom_system_prompt)
         request = with_system(request, self._workspace.shell_note() if has_shell else None)
-        messages, changed = await self._offloader.history(io, request.messages)
-        for place in media_places(messages):
-            message = request.messages[place]
-            if self._offload_binary_content and message.type == "human":
-                message = changed.get(place, message)
-                if (stored := await self._blobs.store(io, message)) is not message:
-                    changed[place] = stored
-            messages[place] = await self._blobs.restore(io, messages[place])
+        messages, changed = await self._prepared(io, request.messages)
         try:
             response = await self._send(request.override(tools=tools, messages=messages), handler)
         except ModelInvalidRequestError:
@@ -250,6 +196,23 @@ class FilesystemMiddleware(Middleware):
             response = await self._send(request.override(tools=tools, messages=messages), handler)
             changed |= notes
         return with_update(response, _replacing(request, changed))
+
+    async def _prepared(
+        self, io: IO, history: list[AnyMessage]
+    ) -> tuple[list[AnyMessage], dict[int, AnyMessage]]:
+        """The messages as the model should see them, and by place those to store again."""
+        messages, changed = list(history), {}
+        for place in follow(self._offloader, history, lambda: Places(self._offloader.is_huge)):
+            if (saved := await self._offloader.saved(io, history[place])) is not history[place]:
+                changed[place] = saved
+            messages[place] = as_sent(saved)
+        for place in follow(self._blobs, history, lambda: Places(has_media)):
+            whole = changed.get(place, history[place])
+            wanted = self._offload_binary_content and whole.type == "human"
+            if wanted and (stored := await self._blobs.store(io, whole)) is not whole:
+                changed[place] = stored
+            messages[place] = await self._blobs.restore(io, messages[place])
+        return messages, changed
 
     async def _send(self, request: Request, handler: ModelHandler) -> Response:
         # In a deep agent, UnsupportedContentMiddleware does this later, once the model is settled.
@@ -282,10 +245,3 @@ def _tool_names(tools: Sequence[str] | None) -> list[str]:
 def _is_ours(tool: Any) -> bool:
     """False for a tool of the user's that has the name of a file tool."""
     return getattr(tool, "args_schema", None) is ARGUMENTS.get(tool.name)
-
-
-def _parsed(name: str, args: Mapping[str, Any]) -> Arguments:
-    try:
-        return ARGUMENTS[name].model_validate(args)
-    except ValidationError as error:
-        raise Refusal(f"Invalid arguments for {name}: {error}") from None

@@ -3,11 +3,11 @@
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AnyMessage, BaseMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
@@ -22,7 +22,6 @@ _SAVED_TO = "lc_evicted_to"
 _HOW = "Page through it with read_file (offset, limit), or search it with grep. A preview:"
 _END_LINES = 5
 _LINE_WIDTH = 1000
-_REMEMBERED = 4096
 
 
 @dataclass
@@ -31,8 +30,6 @@ class Offloader:
     access: Access
     result_tokens: int | None
     message_tokens: int | None
-    # Long messages that were counted and found to fit, by id and length.
-    _fitting: set[tuple[str, int]] = field(default_factory=set)
 
     async def result(self, io: IO, message: ToolMessage) -> ToolMessage:
         """A new tool result as the thread should keep it."""
@@ -41,49 +38,33 @@ class Offloader:
             return message
         name = re.sub(r"[^\w-]", "_", message.tool_call_id, flags=re.ASCII)[:64] or _digest(text)
         # Some servers give every call the same id.
-        path = await self._save(io, "large_tool_results", [name, f"{name}_{_digest(text)}"], text)
+        path = await self._save(io, "large_tool_results", [name, _digest(text)], text)
         if path is None:
             return message
         if message.name == "execute" and isinstance(message.artifact, dict):
             message = message.model_copy(update={"artifact": {**message.artifact, "output_file": path}})
         return _shortened(message, f"Tool result too large, so it was saved at this path: {path}")
 
-    async def history(
-        self, io: IO, messages: Sequence[AnyMessage]
-    ) -> tuple[list[AnyMessage], dict[int, AnyMessage]]:
-        """The messages as the model should see them, and by place those to store again with a path."""
-        shown, marked = list(messages), {}
-        limit = self.message_tokens or 0
-        for place, message in enumerate(messages):
-            content, path = message.content, message.additional_kwargs.get(_SAVED_TO)
-            if path is None and (
-                2 * len(content) <= limit if isinstance(content, str) else message.type != "human"
-            ):
-                continue
-            if path is None and limit and self._is_huge(message, limit):
-                text = _text(message)
-                if path := await self._save(io, "conversation_history", [f"{_digest(text)}.md"], text):
-                    kwargs = {**message.additional_kwargs, _SAVED_TO: path}
-                    marked[place] = message = message.model_copy(update={"additional_kwargs": kwargs})
-            if path is not None:
-                shown[place] = _shortened(message, f"Message content too large, so it was saved at: {path}")
-        return shown, marked
-
-    def _is_huge(self, message: AnyMessage, limit: int) -> bool:
-        if message.type != "human":
-            if not self.result_tokens or message.type == "system":
-                return False
-            limit = max(limit, 2 * self.result_tokens)  # well above a page of read_file
-        text = _text(message)
-        if 2 * len(text) <= limit or (message.id, len(text)) in self._fitting:
-            return False
-        if exceeds(text, limit):
+    def is_huge(self, message: AnyMessage) -> bool:
+        """Whether a message of the history is to be sent as a preview."""
+        if _SAVED_TO in message.additional_kwargs:
             return True
-        if message.id is not None:
-            if len(self._fitting) >= _REMEMBERED:
-                self._fitting.clear()
-            self._fitting.add((message.id, len(text)))
-        return False
+        if message.type == "human":
+            return exceeds(_text(message), self.message_tokens)
+        if not (self.message_tokens and self.result_tokens) or message.type == "system":
+            return False
+        # A reply's blocks may be signed, and a page of read_file must stay whole.
+        limit = max(self.message_tokens, 2 * self.result_tokens)
+        return isinstance(message.content, str) and exceeds(message.content, limit)
+
+    async def saved(self, io: IO, message: M) -> M:
+        """A huge message, still whole, that names a file with its text."""
+        if _SAVED_TO in message.additional_kwargs:
+            return message
+        text = _text(message)
+        path = await self._save(io, "conversation_history", [f"{_digest(text)}.md"], text)
+        kwargs = {**message.additional_kwargs, _SAVED_TO: path}
+        return message if path is None else message.model_copy(update={"additional_kwargs": kwargs})
 
     async def _save(self, io: IO, folder: str, names: list[str], text: str) -> str | None:
         """Store `text` under the first name that is free. None if the agent couldn't read it back."""
@@ -94,14 +75,22 @@ class Offloader:
                 path = self.workspace.artifact(folder, name)
                 if await self.access.denies_reading(io, path):
                     problem = "the permissions deny reading it"
-                    break
+                    continue
                 problem = (await self.workspace.write(io, path, text)).error
                 if not problem or await self.workspace.read_text(io, path) == text:
                     return path
-        except (OSError, RuntimeError) as error:
+        except GraphBubbleUp:
+            raise
+        except Exception as error:  # whatever the store raises, the text must not be lost with it
             problem = error
         logger.warning("A large text stays in the conversation: it can't go to %s/ (%s).", folder, problem)
         return None
+
+
+def as_sent(message: M) -> M:
+    """The message, or a preview if its text was saved."""
+    path = message.additional_kwargs.get(_SAVED_TO)
+    return _shortened(message, f"Message content too large, so it was saved at: {path}") if path else message
 
 
 def _text(message: BaseMessage) -> str:

@@ -1,6 +1,7 @@
 """Rules for what the file tools may read and write."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from benthic.text.paths import canonical, within
 
 FilesystemOperation = Literal["read", "write"]
 Mode = Literal["allow", "interrupt", "deny"]  # from the most lenient
+
+_OFFLOADED = re.compile(r"/(large_tool_results|conversation_history)/((?:session_)?[0-9a-f]{8,}(?:\.md)?)\Z")
 
 
 @dataclass
@@ -52,6 +55,15 @@ def strictest(modes: Iterable[Mode]) -> Mode:
 
 def _spelling(path: str) -> str:
     return posixpath.normpath("/" + canonical(path).lstrip("/"))
+
+
+def _is_offloaded(workspace: Workspace, path: str) -> bool:
+    """Whether this is text that was moved out of a prompt, under a name that can only be known from there.
+
+    A rule such as "deny /**" isn't meant to take from the model what it has been shown.
+    """
+    found = _OFFLOADED.search(path)
+    return found is not None and workspace.artifact(*found.groups()) == path
 
 
 class Pattern:
@@ -113,9 +125,11 @@ class Rules:
             for glob in bracex.expand(path, keep_escapes=True, limit=MAX_ALTERNATIVES)
         ]
 
-    async def judge(self, io: IO, workspace: Workspace, operation: FilesystemOperation) -> "Judge":
-        """The rules for one operation, with the links that their own paths go through as they are now."""
+    async def judge(self, io: IO, workspace: Workspace, operation: FilesystemOperation, path: str) -> "Judge":
+        """The rules for a call on `path`, with the links that their own paths go through as they are now."""
         patterns = [pattern for pattern in self._patterns if operation in pattern.operations]
+        if operation == "read" and _is_offloaded(workspace, path):
+            patterns = [pattern for pattern in patterns if pattern.anchor != "/"]
         anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
         links = [
             (real, anchor)

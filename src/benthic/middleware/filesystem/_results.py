@@ -22,7 +22,7 @@ STOPPED_EARLY = (
 
 _CUT = "... [results truncated, try being more specific with your parameters]"
 _CUT_PAGE = "[Output was truncated due to size limits. Go on from where the header says.]"
-_MAX_MEDIA_BYTES = 20 * 1024 * 1024
+MAX_MEDIA_BYTES = 20 * 1024 * 1024
 _MAX_OTHER_BYTES = 256 * 1024  # archives and programs would fill the thread, and no model reads them
 _VIEWABLE = re.compile(r"image/|audio/|video/|application/(pdf|msword|vnd\.(ms-|openxml))")
 _REGEX_SIGNS = re.compile(r"\||\.[*+]|\\[.wWsSdDb(\[]|^\^|\$$")
@@ -126,7 +126,7 @@ def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None
 def media(path: str, encoded: str) -> Reply:
     """A binary file as a content block."""
     mime, size = _mime_type(path, encoded), len(encoded) * 3 // 4
-    if size > (limit := _MAX_MEDIA_BYTES if _VIEWABLE.match(mime) else _MAX_OTHER_BYTES):
+    if size > (limit := MAX_MEDIA_BYTES if _VIEWABLE.match(mime) else _MAX_OTHER_BYTES):
         raise Refusal(f"'{path}' is binary ({mime}) and has {size:,} bytes; the limit is {limit:,}")
     kind = family if (family := mime.partition("/")[0]) in ("image", "audio", "video") else "file"
     about = {"read_file_path": path, "read_file_media_type": mime}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benthic._io import IO
+from benthic.backends._intent import accepted
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import ExecuteArtifact
 from benthic.middleware._ledger import seconds_left
@@ -38,7 +39,7 @@ class FileTools:
         listing = await self.workspace.ls(self.io, clean(call.path))
         if listing.error:
             raise Refusal(listing.error)
-        entries = await self.access.visible(self.io, listing.entries or [])
+        entries = await self.access.visible(self.io, call, listing.entries or [])
         return Reply(_results.path_list([entry["path"] for entry in entries], self.settings.tokens))
 
     async def read_file(self, call: Read) -> Reply:
@@ -128,7 +129,7 @@ class FileTools:
         found = await self.workspace.glob(self.io, call.pattern, clean(call.path) if call.path else None)
         if found.error:
             raise Refusal(found.error)
-        matches = await self.access.visible(self.io, found.matches or [])
+        matches = await self.access.visible(self.io, call, found.matches or [])
         text = _results.path_list([match["path"] for match in matches], self.settings.tokens)
         if found.truncation_reason == "unreadable":
             text += "\n\nNote: some folders could not be read, so the paths above are valid but incomplete."
@@ -151,7 +152,7 @@ class FileTools:
             context_lines=call.context_lines,
             include_ignored=call.include_ignored,
         )
-        matches = await self.access.visible(self.io, found.matches or [], follow=True)
+        matches = await self.access.visible(self.io, call, found.matches or [])
         mode = "content" if call.context_lines else call.output_mode
         text = _results.cut(_results.match_list(matches[:most], mode), self.settings.tokens)
         if found.error:
@@ -177,9 +178,18 @@ class FileTools:
                 "Execution not available. This agent's backend does not support command execution "
                 "(SandboxBackendProtocol)."
             )
-        if (left := seconds_left()) is not None and left < (timeout or most):
+        shell = getattr(self.workspace.backend, "default", self.workspace.backend)
+        if timeout is not None and hasattr(shell, "execute") and not accepted(shell.execute, timeout=timeout):
+            raise Refusal("This backend does not support per-command timeout overrides. Leave out timeout.")
+        left = seconds_left()
+        if left is not None and left < (timeout or getattr(shell, "_default_timeout", None) or most):
             timeout = max(1, math.ceil(left))
-        done = await self.workspace.execute(self.io, call.command, timeout)
+        try:
+            done = await self.workspace.execute(self.io, call.command, timeout)
+        except NotImplementedError as error:
+            raise Refusal(f"Execution not available. {error}") from None
+        except ValueError as error:
+            raise Refusal(f"Invalid parameter. {error}") from None
         lines = [done.output]
         artifact = ExecuteArtifact(truncated=done.truncated)
         if done.exit_code is not None:

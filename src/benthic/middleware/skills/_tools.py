@@ -13,6 +13,7 @@ from langgraph.runtime import Runtime
 from typing_extensions import TypeVar
 
 from benthic._io import IO
+from benthic.middleware._reading import follow
 
 from ._loading import SkillMetadata, tool_names
 
@@ -71,27 +72,35 @@ async def resolve(
     return tools
 
 
+class InView:
+    """A reader for `follow`: the paths that a conversation has read or pinned, in order."""
+
+    def __init__(self) -> None:
+        self.paths: dict[str, None] = {}
+        self._reads: dict[str | None, str] = {}
+
+    def add(self, message: AnyMessage) -> None:
+        path = None
+        if message.type == "ai":
+            reads = (call for call in message.tool_calls if call["name"] == "read_file")
+            self._reads = {call["id"]: str(call["args"].get("file_path")) for call in reads}
+        elif message.type == "tool" and message.status != "error":
+            path = self._reads.get(message.tool_call_id)
+        elif message.additional_kwargs.get("lc_source") == "pinned_skill":
+            path = message.additional_kwargs["skill"]["path"]
+        if path:
+            self.paths[_absolute(path)] = None
+
+
 def included_names(skills: Sequence[SkillMetadata], messages: Sequence[AnyMessage]) -> list[str]:
     """What `include_tools` names in the skills that `messages` read or pin, in the order of reading."""
     includes = {
-        _absolute(skill["path"]): names
+        _absolute(skill["path"]): tool_names(names)
         for skill in skills
         if (names := (skill.get("metadata") or {}).get("include_tools"))
     }
-    if not includes:
-        return []
-    reads: dict[str | None, str] = {}
-    in_view: list[str] = []
-    for message in messages:
-        if message.type == "ai":
-            for call in message.tool_calls:
-                reads[call["id"]] = str(call["args"].get("file_path")) if call["name"] == "read_file" else ""
-        elif message.type == "tool" and message.status != "error":
-            in_view.append(reads.get(message.tool_call_id, ""))
-        elif message.additional_kwargs.get("lc_source") == "pinned_skill":
-            in_view.append(message.additional_kwargs["skill"]["path"])
-    named = (tool_names(includes.get(_absolute(path), "")) for path in dict.fromkeys(in_view))
-    return list(dict.fromkeys(name for names in named for name in names))
+    paths = follow(InView, messages, InView).paths if includes else {}
+    return list(dict.fromkeys(name for path in paths for name in includes.get(path, ())))
 
 
 def undeferred(tool: BaseTool) -> BaseTool:

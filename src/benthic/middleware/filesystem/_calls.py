@@ -1,0 +1,82 @@
+"""A call's way to its tool: past the permissions and, if they say so, a person."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolCall, ToolMessage
+from pydantic import ValidationError
+
+from benthic._io import IO
+from benthic.backends._workspace import Workspace
+from benthic.middleware._review import APPROVED, DECISIONS, ask
+from benthic.middleware._tools import Arguments, Context
+
+from ._access import Access
+from ._arguments import ARGUMENTS
+from ._preview import preview
+from ._results import Refusal
+from ._tools import FileTools, Settings
+
+
+@dataclass
+class Calls:
+    names: list[str]
+    workspace: Workspace
+    access: Access
+    settings: Settings
+
+    async def run(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+        try:
+            if await self.access.needs_approval(io, call) and not APPROVED.get():
+                return await self._ask(name, io, context, call)
+            state = context.state if isinstance(context.state, Mapping) else {}
+            tools = FileTools(io, self.workspace, self.access, self.settings, state)
+            reply = await getattr(tools, name)(call)
+        except Refusal as refusal:
+            reply = refusal.reply()
+        return ToolMessage(**vars(reply), name=name, tool_call_id=context.tool_call_id)
+
+    async def _ask(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+        """Ask from inside the tool, since no approval middleware has."""
+        args = call.model_dump(exclude_defaults=True)
+        diff = await preview(io, self.workspace, call)
+        description = f"Tool execution requires approval\n\nTool: {name}\n" + (diff or f"Args: {args}")
+        request = {"name": name, "args": args, "description": description, **({"diff": diff} if diff else {})}
+        decision: Mapping[str, Any] = ask([request], DECISIONS, tools=self.names)[0]
+        if decision["type"] == "reject":
+            said = decision.get("message") or ""
+            raise Refusal(f"The user rejected this `{name}` call, so it was not run. {said}".rstrip())
+        if decision["type"] == "respond":
+            return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
+        if decision["type"] == "edit":
+            name, args = decision["edited_action"]["name"], decision["edited_action"]["args"]
+        token = APPROVED.set(True)
+        try:
+            return await self.run(name, io, context, _parsed(name, args))
+        finally:
+            APPROVED.reset(token)
+
+    async def needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
+        """Whether an interrupt rule applies. A call that the tool will refuse needs none."""
+        if tool_call["name"] not in self.names:
+            return False
+        try:
+            return await self.access.needs_approval(io, _parsed(tool_call["name"], tool_call["args"]))
+        except Refusal:
+            return False
+
+    async def preview(self, io: IO, tool_call: ToolCall) -> str | None:
+        if tool_call["name"] not in self.names:
+            return None
+        try:
+            return await preview(io, self.workspace, _parsed(tool_call["name"], tool_call["args"]))
+        except Refusal:
+            return None
+
+
+def _parsed(name: str, args: Mapping[str, Any]) -> Arguments:
+    try:
+        return ARGUMENTS[name].model_validate(args)
+    except ValidationError as error:
+        raise Refusal(f"Invalid arguments for {name}: {error}") from None

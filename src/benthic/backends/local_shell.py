@@ -1,0 +1,52 @@
+"""A folder on this machine, and this machine's shell."""
+
+import os
+import uuid
+from functools import partial
+from pathlib import Path
+
+from benthic.backends._process import cancellable, positive, run, run_command
+from benthic.backends.filesystem import FilesystemBackend
+from benthic.backends.protocol import ExecuteResponse, SandboxBackendProtocol
+
+DEFAULT_EXECUTE_TIMEOUT = 120
+
+
+class LocalShellBackend(FilesystemBackend, SandboxBackendProtocol):
+    """Files under `root_dir`, and commands that start there with all of your user's rights.
+
+    Nothing confines a command: for code that you don't trust, use a sandbox. Commands get only the
+    variables in `env`, on top of this process's own if `inherit_env`.
+    """
+
+    def __init__(
+        self,
+        root_dir: str | Path | None = None,
+        *,
+        virtual_mode: bool = True,
+        timeout: int = DEFAULT_EXECUTE_TIMEOUT,
+        max_output_bytes: int = 100_000,
+        env: dict[str, str] | None = None,
+        inherit_env: bool = False,
+    ) -> None:
+        positive("timeout", timeout)
+        super().__init__(root_dir, virtual_mode)
+        self.shell_root = str(self.cwd) if virtual_mode else "/"
+        self._default_timeout = timeout
+        self._max_output_bytes = max(0, max_output_bytes)
+        self._env = {**(os.environ if inherit_env else {}), **(env or {})}
+        self._id = f"local-{uuid.uuid4().hex[:8]}"
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """Run `command` with `/bin/sh` and no input. A time-out ends all that it started: exit code 124."""
+        seconds = self._default_timeout if timeout is None else timeout
+        start = partial(run, timeout=seconds, limit=self._max_output_bytes, cwd=self.cwd, env=self._env)
+        return run_command(command, seconds, start)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        options = {} if timeout is None else {"timeout": timeout}
+        return await cancellable(partial(self.execute, command, **options))

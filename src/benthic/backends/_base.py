@@ -187,7 +187,7 @@ class BaseBackend(AsyncTwins, Searchable):
         responses = [FileUploadResponse(path) for path, _ in files]
         for response, (path, data) in zip(responses, files, strict=True):
             try:
-                self._store(path, data)
+                self._overwrite(path, data)
             except FAILURES as error:
                 response.error = _results.code(error)
         return responses
@@ -200,6 +200,14 @@ class BaseBackend(AsyncTwins, Searchable):
             except FAILURES as error:
                 response.error = _results.code(error)
         return responses
+
+    @property
+    def _shared_place(self) -> object:
+        """Equal for backends that would hold the same files by default. A composite calls `_apart` on them."""
+        return None
+
+    def _apart(self, route: str, first: bool) -> "BaseBackend":
+        return self
 
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:
         """A window of the file, with its version. A place that can page overrides this for large files."""
@@ -214,7 +222,7 @@ class BaseBackend(AsyncTwins, Searchable):
             if self._kind_at(path):
                 self._delete(path)
         elif not saved.is_dir:
-            self._store(path, saved.content)
+            self._overwrite(path, saved.content)
 
     def _delete(self, path: str) -> None:
         if path == self._normalize(""):
@@ -224,7 +232,7 @@ class BaseBackend(AsyncTwins, Searchable):
                 raise FileNotFoundError
             self._remove(path, kind)
 
-    def _store(self, path: str, data: bytes) -> None:
+    def _overwrite(self, path: str, data: bytes) -> None:
         self._change(path, lambda _path, _old: bytes(data))
 
     def _change(self, given: str, change: Callable[[str, Blob | None], bytes]) -> str:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 from benthic._io import ASYNC, SYNC, drive
 from benthic.backends._adapter import Adapter
+from benthic.backends._base import BaseBackend
 from benthic.backends._intent import accepted, given, intent_for
 from benthic.backends._router import Route, Router
 from benthic.backends._runtime import resolve
@@ -54,11 +55,14 @@ class CompositeBackend(AsyncTwins):
         backends = {"": resolve(self.default)} | {
             normalize(at): resolve(one) for at, one in self.routes.items()
         }
-        # With their prefixes stripped, stores that have no namespace of their own would share files.
-        sharing = [
-            at for at, backend in backends.items() if getattr(backend, "_shares_namespace", False) is True
-        ]
-        backends |= {at: backends[at]._apart(at) for at in sharing[1:]}
+        # With their prefixes stripped, two routes to one place would show the same files.
+        sharing: dict[object, list[str]] = {}
+        for at, backend in backends.items():
+            if isinstance(backend, BaseBackend) and backend._shared_place:
+                sharing.setdefault(backend._shared_place, []).append(at)
+        for group in sharing.values():
+            if len(group) > 1:
+                backends |= {at: backends[at]._apart(at, first=at == group[0]) for at in group}
         return Router(Adapter(backends.pop("")), [Route(at, Adapter(one)) for at, one in backends.items()])
 
     def ls(self, path: str) -> LsResult:

@@ -268,7 +268,7 @@ class FilesystemBackend(BaseBackend):
             self._make_folders(self._real(path))
             self._made.discard(self._real(path))
         else:
-            self._store(path, saved.content)
+            self._overwrite(path, saved.content)
         if saved.mode is not None:
             os.chmod(self._real(path), saved.mode)
 

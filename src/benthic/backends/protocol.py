@@ -6,15 +6,21 @@ Paths are absolute and use `/`. A failure is a result with `error` set, never an
 import asyncio
 from abc import ABC
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired
+from typing import Any, Final, Literal, NotRequired
 
 from typing_extensions import TypedDict
+
+from benthic.backends._intent import accepted, given
 
 DEFAULT_GREP_TIMEOUT = 15
 ASYNC_GREP_TIMEOUT = 35
 ASYNC_GLOB_TIMEOUT = 30
 
 FileOperationError = Literal["file_not_found", "permission_denied", "is_directory", "invalid_path"]
+FILE_NOT_FOUND: Final = "file_not_found"
+PERMISSION_DENIED: Final = "permission_denied"
+IS_DIRECTORY: Final = "is_directory"
+INVALID_PATH: Final = "invalid_path"
 
 
 class FileInfo(TypedDict):
@@ -81,6 +87,29 @@ class ReadResult:
     no_lines_requested: bool = False
     version: str | None = _extra()
     note: str | None = _extra()
+
+    def __post_init__(self) -> None:
+        """A window that contradicts itself would make the model skip lines without knowing."""
+        start, end = self.start_line, self.end_line
+        paging = {"next_offset": self.next_offset, "total_lines": self.total_lines}
+        if (start is None) != (end is None):
+            raise ValueError("ReadResult.start_line and end_line must be set together.")
+        if self.no_lines_requested and {self.error, start, *paging.values()} != {None}:
+            raise ValueError(
+                "ReadResult.no_lines_requested cannot be combined with error or pagination fields."
+            )
+        if start is None or end is None:
+            for name, value in paging.items():
+                if value is not None:
+                    raise ValueError(f"ReadResult.{name} requires start_line and end_line.")
+        elif not 1 <= start <= end:
+            raise ValueError(f"ReadResult must satisfy 1 <= start_line <= end_line, got {start} and {end}.")
+        elif self.total_lines is not None and self.total_lines < end:
+            raise ValueError(
+                f"ReadResult.total_lines ({self.total_lines}) cannot be less than end_line ({end})."
+            )
+        elif self.next_offset not in (None, end):
+            raise ValueError(f"ReadResult.next_offset ({self.next_offset}) must equal end_line ({end}).")
 
 
 @dataclass
@@ -205,8 +234,11 @@ class BackendProtocol(ABC):  # noqa: B024 - a backend may leave out what it can'
     async def agrep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
-        options = {} if max_count is None else {"max_count": max_count}
-        return await asyncio.to_thread(self.grep, pattern, path, glob, **options)
+        options = accepted(self.grep, **given(max_count=max_count))
+        result = await asyncio.to_thread(self.grep, pattern, path, glob, **options)
+        if max_count is not None and result.matches and len(result.matches) > max_count:
+            return GrepResult(result.error, result.matches[:max_count], truncated=True)
+        return result
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
         return await asyncio.to_thread(self.glob, pattern, path)
@@ -241,5 +273,5 @@ class SandboxBackendProtocol(BackendProtocol):
         raise NotImplementedError
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        options = {} if timeout is None else {"timeout": timeout}
+        options = {} if timeout is None else accepted(self.execute, timeout=timeout)
         return await asyncio.to_thread(self.execute, command, **options)

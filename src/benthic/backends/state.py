@@ -1,5 +1,6 @@
 """Files in the graph's state."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,8 @@ class StateBackend(BaseBackend):
     `runtime` is ignored; it lets `lambda rt: StateBackend(rt)` work.
     """
 
+    _route = ""
+
     def __init__(
         self,
         runtime: object = None,
@@ -39,35 +42,45 @@ class StateBackend(BaseBackend):
 
     def _get(self, path: str) -> Blob | None:
         with _files() as files:
-            for key in _records.keys_for(path):
-                if (record := files.get(key)) is not None:
-                    return Blob(_records.to_bytes(record), (key, record))
-        return None
+            found = self._record(files, path)
+        return None if found is None else Blob(_records.to_bytes(found[1]), found)
 
     def _put(self, path: str, data: bytes, old: Blob | None) -> None:
-        key, record = old.tag if old else (path, None)
+        key, record = old.tag if old else (self._route + path, None)
         with _files() as files:
             files.put({key: _records.from_bytes(data, record)})
 
     def _remove(self, path: str, kind: Kind) -> None:
-        exact = _records.keys_for(path)
-        under = _records.keys_for(path + "/")
+        under = _records.keys_for(f"{self._route}{path}/")
         with _files() as files:
-            files.put({key: None for key in files.all() if key in exact or key.startswith(under)})
+            files.put({key: None for key in files.all() if (key + "/").startswith(under)})
 
     def _scan(self, folder: str) -> Iterable[FileInfo]:
-        under = _records.keys_for(folder)
+        under = _records.keys_for(self._route + folder)
         with _files() as files:
             found = {_records.path_of(key) for key in files.all() if key.startswith(under)}
-        return [{"path": path} for path in found]
+        return [{"path": path[len(self._route) :]} for path in found]
 
     def _describe(self, files: list[FileInfo]) -> list[FileInfo]:
         with _files() as held:
-            records = ((f["path"], held.get(f["path"]), held.get(f["path"][1:])) for f in files)
-            described = (
-                _records.describe(path, bare if record is None else record) for path, record, bare in records
-            )
-            return [info for info in described if info]
+            found = {info["path"]: self._record(held, info["path"]) for info in files}
+        return [info for path, pair in found.items() if pair and (info := _records.describe(path, pair[1]))]
+
+    def _record(self, files: StepFiles, path: str) -> tuple[str, Any] | None:
+        for key in _records.keys_for(self._route + path):
+            if (record := files.get(key)) is not None:
+                return key, record
+        return None
+
+    @property
+    def _shared_place(self) -> object:
+        return "state"
+
+    def _apart(self, route: str, first: bool) -> "StateBackend":
+        """Its keys keep the route's prefix."""
+        apart = copy.copy(self)
+        apart._route = route.rstrip("/")
+        return apart
 
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
         """The step's lock makes every change atomic, so `_put` has nothing to check."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from benthic.cli import _memory_views as views
-from benthic.cli._common import Failure, fail, memory_folder, safe
+from benthic.cli._common import fail, memory_folder, safe
 
 if TYPE_CHECKING:
     from benthic.memory import Learning, UserMemory
@@ -262,8 +262,6 @@ def _learning(context: typer.Context, **options: Any) -> Iterator["Learning"]:
     try:
         with Learning(where or memory_folder(), **options) as learning:
             yield learning
-    except Failure:
-        raise
     except Exception as error:  # a refusal, or whatever a database or an engine raises
         fail(str(error) or type(error).__name__)
 

@@ -7,6 +7,8 @@ from benthic.memory._writer import ARCHIVE
 from benthic.memory.index import Hit, IndexedMessage, SessionIndex
 from benthic.middleware._tools import Arguments
 
+_NEIGHBOUR = 240  # characters
+
 
 class SearchCall(Arguments):
     query: str | None = None
@@ -20,14 +22,8 @@ class SearchCall(Arguments):
             found = index.around(user, self.thread_id, self.around_message_id, limit, limit)
             return _window(found, self.around_message_id) or "That thread has no such message."
         if self.query and self.query.strip():
-            hits = index.search(user, self.query, limit + 1)
-            # The question that led to this search is indexed already, and would be its own best match.
-            hits = [
-                hit
-                for hit in hits
-                if not (hit.thread_id == asked_in and hit.role == "user" and not hit.after)
-            ]
-            return hits_as_text(hits[:limit]) or "No past message matches."
+            hits = _worth_showing(index.search(user, self.query, 3 * limit), asked_in)[:limit]
+            return "\n\n".join(_hit(*ranked) for ranked in enumerate(hits, 1)) or "No past message matches."
         if self.thread_id:
             return _window(index.read(user, self.thread_id, limit=2 * limit)) or "There is no such thread."
         lines = [
@@ -37,17 +33,24 @@ class SearchCall(Arguments):
         return "\n".join(lines) or "There are no past conversations."
 
 
-def hits_as_text(hits: Sequence[Hit]) -> str:
-    blocks = []
-    for rank, hit in enumerate(hits, 1):
-        head = f"{rank}. {hit.at:%Y-%m-%d %H:%M} UTC, thread_id={hit.thread_id} message_id={hit.message_id}"
-        if hit.thread_id == ARCHIVE:
-            lines = [f"> archived memory: {hit.excerpt}"]
-        else:
-            before, after = ([f"  {_said(m, 200)}" for m in side] for side in (hit.before, hit.after))
-            lines = [*before, f"> {hit.name or hit.role}: {hit.excerpt}", *after]
-        blocks.append("\n".join([head, *lines]))
-    return "\n\n".join(blocks)
+def _worth_showing(hits: Sequence[Hit], asked_in: str) -> list[Hit]:
+    """Leave out the question that led to this search, and hits that stand whole beside a better one."""
+    kept, shown = [], set[tuple[str, int]]()
+    for hit in hits:
+        is_question = hit.thread_id == asked_in and hit.role == "user" and not hit.after
+        if not is_question and (hit.thread_id, hit.position) not in shown:
+            kept.append(hit)
+            beside = () if hit.thread_id == ARCHIVE else (*hit.before, *hit.after)
+            shown |= {(m.thread_id, m.position) for m in beside if len(m.text) <= _NEIGHBOUR}
+    return kept
+
+
+def _hit(rank: int, hit: Hit) -> str:
+    head = f"{rank}. {hit.at:%Y-%m-%d %H:%M} UTC, thread_id={hit.thread_id} message_id={hit.message_id}"
+    if hit.thread_id == ARCHIVE:
+        return f"{head}\n> archived memory: {hit.excerpt}"
+    before, after = ([f"  {_said(m, _NEIGHBOUR)}" for m in side] for side in (hit.before, hit.after))
+    return "\n".join([head, *before, f"> {hit.name or hit.role}: {hit.excerpt}", *after])
 
 
 def _window(messages: Sequence[IndexedMessage], centre: str | None = None) -> str:

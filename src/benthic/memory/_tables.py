@@ -138,9 +138,9 @@ class Rows:
     def _change(self, *row: Any) -> Change:
         number, subject, source, status, at, thread_id, undoes, items = row
         before, after, archived = json.loads(items)
+        old, new, when = _items(before), _items(after), _time(at)
         return Change(
-            *(number, self.user, subject, _items(before), _items(after)),
-            *(source, status, _time(at), thread_id, undoes, tuple(archived)),
+            number, self.user, subject, old, new, source, status, when, thread_id, undoes, (*archived,)
         )
 
 

@@ -34,7 +34,7 @@ def for_review(messages: Sequence[BaseMessage]) -> list[Record]:
     records = []
     for message in messages:
         if from_user(message):
-            role, text = "user", message.text
+            role, text = "user", str(message.text)
         elif isinstance(message, AIMessage):
             calls = [
                 f"{c['name']}({json.dumps(c['args'], ensure_ascii=False, default=str)})"

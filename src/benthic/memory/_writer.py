@@ -8,7 +8,7 @@ from typing import NamedTuple
 from langchain_core.messages import AIMessage
 
 from benthic.memory._database import Database
-from benthic.memory._entries import overflow
+from benthic.memory._entries import joined, overflow
 from benthic.memory._records import SKILLS, TARGETS, Change, Entry, Items, Refused, Source
 from benthic.memory._screen import screen
 from benthic.memory._tables import Rows, writing
@@ -102,8 +102,11 @@ class Writer:
 
     def _bounded(self, rows: Rows, change: Change) -> Change:
         """The change, taking out what no longer fits. That is archived in the same transaction."""
-        kept = {key: entry for key, entry in rows.items(change.subject).items() if key not in change.before}
-        leaving = overflow({**kept, **change.after}, self.limits[change.subject], change.after)
+        current, limit = rows.items(change.subject), self.limits[change.subject]
+        if self.source == "person":  # whose command may not know that the application allows more
+            limit = max(limit, len(joined(current.values())))
+        kept = {key: entry for key, entry in current.items() if key not in change.before}
+        leaving = overflow({**kept, **change.after}, limit, change.after)
         merged = change.before if change.source == "consolidation" else {}
         for key, entry in {**leaving, **merged}.items():
             self.index.add(self.user, ARCHIVE, [AIMessage(entry.text, id=key)], at=entry.at)
@@ -142,16 +145,15 @@ def rebased(current: Items, subject: str, before: Items, after: Items) -> dict[s
     result = dict(current)
     for key in {**before, **after}:
         found, old, new = (side[key].text if key in side else None for side in (current, before, after))
-        if found == new or (subject in TARGETS and old is None and found is not None):
-            continue
-        if found != old:
-            if subject not in TARGETS and found and old and new and (both := merge(old, found, new)):
-                result[key] = replace(after[key], text=both)
-                continue
+        if found is not None and (found == new or (subject in TARGETS and old is None)):
+            continue  # it is there already
+        if found == old:
+            result.pop(key, None)
+            result |= {key: after[key]} if key in after else {}
+        elif subject not in TARGETS and found and old and new and (both := merge(old, found, new)):
+            result[key] = replace(after[key], text=both)
+        else:
             raise Refused(f"{repr(old) if subject in TARGETS else f'{subject}/{key}'} has changed since.")
-        result.pop(key, None)
-        if key in after:
-            result[key] = after[key]
     if subject not in TARGETS and result and "SKILL.md" not in result:
         raise Refused(f"{subject} would be left with files but no SKILL.md.")
     return result

@@ -21,7 +21,9 @@ def marked(text, ttl="5m"):
 
 
 def agent_for(server, api="anthropic", system="Be brief.", tools=(look,), **options):
-    return create_agent(server.client(api), tools, system_prompt=system, middleware=[PromptCachingMiddleware(**options)])
+    return create_agent(
+        server.client(api), tools, system_prompt=system, middleware=[PromptCachingMiddleware(**options)]
+    )
 
 
 @pytest.mark.parametrize("width", [1, 30])

@@ -29,7 +29,9 @@ def test_a_call_without_a_result_gets_one_in_every_request_and_none_in_the_threa
 
     model = ScriptedModel([call("look"), "Done."])
     agent = create_agent(model, [look], middleware=[PatchToolCallsMiddleware()])
-    result = run(agent, {"messages": [HumanMessage("go"), asks("a", "b"), answers("b"), HumanMessage("stop")]})
+    result = run(
+        agent, {"messages": [HumanMessage("go"), asks("a", "b"), answers("b"), HumanMessage("stop")]}
+    )
     first, second = model.requests
     assert [message.type for message in first] == ["human", "ai", "tool", "tool", "human"]
     assert (first[2].tool_call_id, first[2].status) == ("a", "error")
@@ -51,7 +53,13 @@ def test_a_result_without_a_call_is_kept_as_text():
 
 def test_an_id_that_comes_again_is_paired_each_time():
     messages = repaired([asks("0"), HumanMessage("no"), asks("0"), answers("0")])
-    assert [getattr(message, "status", None) for message in messages] == [None, "error", None, None, "success"]
+    assert [getattr(message, "status", None) for message in messages] == [
+        None,
+        "error",
+        None,
+        None,
+        "success",
+    ]
 
 
 def test_a_sound_history_is_passed_on_untouched():

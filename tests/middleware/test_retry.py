@@ -78,7 +78,9 @@ def test_retry_after_is_honoured(headers, least, most, waits):
     with ModelServer([HttpError(429, headers=headers()), "Fine."]) as server:
         events = list(agent_for(server).stream({"messages": "go"}, stream_mode="custom"))
     assert least <= waits[0] <= most
-    assert [(event["type"], event["attempt"], event["seconds"]) for event in events] == [("retry", 2, waits[0])]
+    assert [(event["type"], event["attempt"], event["seconds"]) for event in events] == [
+        ("retry", 2, waits[0])
+    ]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +129,9 @@ def test_a_fault_in_the_program_is_not_retried():
     ],
 )
 def test_overflows_are_known_by_their_words(status, words, expected):
-    with ModelServer([HttpError(status, words)]) as server, pytest.raises(Exception, match=str(status)) as raised:
+    with (
+        ModelServer([HttpError(status, words)]) as server,
+        pytest.raises(Exception, match=str(status)) as raised,
+    ):
         server.client("openai", max_retries=0).invoke("go")
     assert is_overflow(raised.value) is expected

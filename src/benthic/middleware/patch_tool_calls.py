@@ -57,7 +57,7 @@ class _Pairing:
 
 def _stand_in(call_id: str, name: str | None) -> ToolMessage:
     text = (
-        f"Tool call {name} with id {call_id} did not complete: it was cancelled or interrupted, and may or "
-        "may not have taken effect."
+        f"Tool call {name} with id {call_id} did not complete: it was cancelled or interrupted, and its "
+        "outcome is unknown."
     )
     return ToolMessage(text, name=name, tool_call_id=call_id, status="error", id=f"missing-{call_id}")

@@ -60,25 +60,14 @@ class Context:
     def new_view(self) -> View:
         summary = self.event["summary_message"] if self.event else None
         shelf = self.archive.result_path if self.saves_tokens else None
-        return View(summary, self.unsummarized, self.trims, self.size, shelf)
+        changed = max(record.get("created_at_index", 0) for record in (self.event or Trims(), self.trims))
+        summarized = self.event["cutoff_index"] if self.event else 0
+        return View(summary, self.unsummarized, self.trims, max(changed - summarized, 0), self.size, shelf)
 
     def refresh(self) -> None:
         self.view = self.new_view()
         for message in self.unsummarized:
             self.view.add(message)
-
-    def reported_tokens(self) -> int:
-        """The provider's count at the last reply, with what came after; 0 if the view has changed since."""
-        changed = max(
-            (self.event or Trims()).get("created_at_index", 0), self.trims.get("created_at_index", 0)
-        )
-        unchanged = min(self._stored_count - changed, len(self.view.sources))
-        for back in range(1, unchanged + 1):
-            if isinstance(reply := self.view.sources[-back], AIMessage):
-                if not reply.usage_metadata or "model_provider" not in reply.response_metadata:
-                    return 0
-                return reply.usage_metadata["input_tokens"] + sum(self.view.sizes[-back:])
-        return 0
 
     @property
     def _stored_count(self) -> int:
@@ -100,7 +89,7 @@ class Context:
             self._trim({"shelved": [*self.trims.get("shelved", [])[-1:], key_of(batch[-1])]})
 
     async def clip(self, room: int, *, only_huge: bool) -> None:
-        """Cut the largest messages to a preview until the view fits in `room`, or just those that never could."""
+        """Cut the largest messages to a preview until the view fits; or `only_huge` ones, past `room`."""
         view, tokens = self.view, min(_PREVIEW_TOKENS, room // 4)
         excess, clips = view.tokens - room, {}
         for index in sorted(range(view.first, len(view.sizes)), key=lambda index: -view.sizes[index]):

@@ -40,6 +40,7 @@ class SummarizationDefaults(TypedDict):
 FULL = 0.85
 TRIGGER: ContextSize = ("fraction", FULL)
 KEEP: ContextSize = ("fraction", 0.1)
+KEEP_MESSAGES: ContextSize = ("messages", 20)
 # What a fraction stands for when the model's window isn't known.
 TOKENS_WITHOUT_WINDOW = 170_000
 KEEP_WITHOUT_WINDOW: ContextSize = ("messages", 6)

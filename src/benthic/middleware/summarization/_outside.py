@@ -49,7 +49,7 @@ async def acontext_usage(agent: Any, config: RunnableConfig, *, context: Any = N
 
 
 def compact(agent: Any, config: RunnableConfig, *, context: Any = None) -> Compaction | None:
-    """Summarize all but the end of a thread now. None if it is too short; if the summary fails, nothing changes."""
+    """Summarize all but the end of a thread, or give None if it is too short. A failure changes nothing."""
     return drive(_compact(SYNC, agent, config, context))
 
 
@@ -66,7 +66,7 @@ async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -
         context.refresh()
 
     await _in_graph(io, agent, config, run_context, state, look)
-    view, tokens = context.view, middleware._tokens(context, request)
+    view, tokens = context.view, middleware._prepare(context, request)[1]
     kinds = Counter({"summary": sum(view.sizes[: view.first])})
     for message, size in zip(view.shown[view.first :], view.sizes[view.first :], strict=True):
         kinds[_KINDS.get(message.type, "user")] += size
@@ -88,10 +88,10 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
 
     async def work() -> None:
         context.refresh()
-        before, room = middleware._tokens(context, request), middleware._room(request)
+        before, room = middleware._prepare(context, request)[1], middleware._room(request)
         if count := await context.compact(room, min(room // 2, context.view.tokens // 4), optional=True):
             path = context.event["file_path"] if context.event else None
-            done.append(Compaction(count, before, middleware._tokens(context, request), path))
+            done.append(Compaction(count, before, middleware._prepare(context, request)[1], path))
 
     files = await _in_graph(io, agent, config, run_context, snapshot.values, work)
     if not done:

@@ -1,8 +1,8 @@
 """What the model is told."""
 
 DEFAULT_SUMMARY_PROMPT = """\
-Below is the earlier part of an agent's conversation. It is about to leave the agent's view, and your summary \
-will take its place. Write what the agent needs in order to carry on:
+Below is the earlier part of an agent's conversation. It is about to leave the agent's view, and your \
+summary will take its place. Write what the agent needs in order to carry on:
 
 - the user's goals, constraints and corrections, in their own words where the wording matters
 - what was done and found, and what was tried and failed

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
@@ -15,9 +14,6 @@ MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file", "documen
 _MEDIA_TOKENS = 1500  # a large image; the provider's own count corrects this at the next step
 _FRAME_TOKENS = 4
 _OUR_TAGS = re.compile(r"<(?=/?(?:message|messages|tool_call)[ >])")
-
-# System prompts come again at every step.
-prompt_tokens = lru_cache(maxsize=64)(count_tokens)
 
 
 def as_json(value: object) -> str:
@@ -95,6 +91,17 @@ def map_arguments(message: AIMessage, change: Callable[[str, str], str]) -> AIMe
 
     calls = [{**call, "args": visit(call["name"], call["args"])} for call in message.tool_calls]
     return message.model_copy(update={"tool_calls": calls})
+
+
+def without_thinking(message: AnyMessage) -> AnyMessage:
+    """Anthropic signs a thinking block for the messages before it, and refuses it once those have changed."""
+    if not isinstance(message, AIMessage) or isinstance(message.content, str):
+        return message
+    signed = {"thinking", "redacted_thinking"}
+    if message.response_metadata.get("model_provider") == "anthropic":
+        signed.add("reasoning")
+    rest = [block for block in message.content if isinstance(block, str) or block.get("type") not in signed]
+    return message if len(rest) == len(message.content) else message.model_copy(update={"content": rest})
 
 
 def clip(message: AnyMessage, tokens: int, gap: str) -> AnyMessage:

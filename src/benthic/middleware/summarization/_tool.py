@@ -24,7 +24,7 @@ _NAME = "compact_conversation"
 
 
 class SummarizationToolMiddleware(Middleware):
-    """Adds `compact_conversation`, which works once the conversation is halfway to `summarization`'s trigger."""
+    """Adds `compact_conversation`, which works from halfway to `summarization`'s trigger."""
 
     state_schema = SummarizationState
 
@@ -72,7 +72,7 @@ class SummarizationToolMiddleware(Middleware):
         )
         context = summarization._context(io, request)
         context.refresh()
-        tokens, room = summarization._tokens(context, request), summarization._room(request)
+        tokens, room = summarization._prepare(context, request)[1], summarization._room(request)
         if not context.limits.reached(tokens * 2, len(context.view.shown) * 2, context.window):
             return 0
         count = await context.compact(room, room // 2, optional=True)

@@ -14,7 +14,7 @@ from benthic.middleware._cache_points import CACHE_POINT
 
 from . import _prompts as prompts
 from ._state import Trims
-from ._text import as_json, clip, digest
+from ._text import as_json, clip, digest, without_thinking
 
 BULKY = 150  # tokens; a smaller result isn't worth a pointer
 # A result is old once this many tokens and this many replies have come after it.
@@ -38,22 +38,27 @@ def key_of(message: AnyMessage) -> str:
 
 
 class View:
-    """`shown[i]`, of `sizes[i]` tokens, stands for `sources[i]`. With a summary, that is the first of each."""
+    """`shown[i]`, of `sizes[i]` tokens, stands for `sources[i]`. A summary comes first in each."""
 
     def __init__(
         self,
         summary: HumanMessage | None,
         messages: Sequence[AnyMessage],
         trims: Trims,
+        earlier: int,
         size: Callable[[AnyMessage], int],
         shelf: Callable[[str], str] | None,
     ) -> None:
-        """Start a view, to which `messages` will be added. `shelf(text)` is an old result's path, if they move."""
+        """Start a view, to which `messages` will be added. The first `earlier` came before its last change.
+
+        `shelf(text)` gives the path to which an old result moves. With None, no result gets a pointer.
+        """
         self.sources: list[AnyMessage] = []
         self.shown: list[AnyMessage] = []
         self.sizes: list[int] = []
         self.tokens = 0
         self.first = int(summary is not None)
+        self.changed_at = self.first + earlier
         self._size, self._shelf = size, shelf
         self._clipped = trims.get("clipped", {})
         self._batch_ends = trims.get("shelved", [])
@@ -75,6 +80,7 @@ class View:
             where = prompts.CLIPPED_TO.format(path=cut["path"]) if cut["path"] else prompts.CLIPPED_UNSAVED
             shown = clip(message, cut["tokens"], prompts.CLIPPED.format(where=where))
         if isinstance(message, AIMessage):
+            shown = without_thinking(shown) if len(self.sources) < self.changed_at else shown
             self._replies += 1
             self._calls = {call["id"]: call for call in message.tool_calls}
         elif isinstance(message, ToolMessage) and self._shelf is not None:
@@ -103,7 +109,7 @@ class View:
         self._fetches[text] += 1
         movable = shown is result and result.id and self._fetches[text] < NEEDED and not _always_needed(call)
         if movable and self._shelving:
-            facts = {CACHE_POINT: True} if result.id in self._batch_ends else {}
+            facts = result.response_metadata | ({CACHE_POINT: True} if result.id in self._batch_ends else {})
             pointer = prompts.SHELVED.format(path=shelf(text))
             return result.model_copy(update={"content": pointer, "response_metadata": facts})
         if shown is result:
@@ -113,6 +119,15 @@ class View:
         if movable:
             self._recent.append(_Result(len(self.sources), self.tokens + size, self._replies))
         return shown
+
+    def reported_tokens(self) -> int:
+        """The provider's count at the last reply, with what came after; 0 if the view has changed since."""
+        for index in reversed(range(self.changed_at, len(self.sources))):
+            if isinstance(reply := self.sources[index], AIMessage):
+                if not reply.usage_metadata or "model_provider" not in reply.response_metadata:
+                    return 0
+                return reply.usage_metadata["input_tokens"] + sum(self.sizes[index:])
+        return 0
 
     def due_batch(self) -> list[AnyMessage]:
         """The bulky results up to the last old one, once moving them pays.

@@ -1,6 +1,5 @@
 """An empty backend of each core kind, and a backend as a user would write it."""
 
-import asyncio
 import fnmatch
 import tempfile
 import threading
@@ -9,13 +8,11 @@ from contextlib import contextmanager
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.graph import StateGraph
-from langgraph.store.base import BaseStore
-from langgraph.store.memory import InMemoryStore
-from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend, StoreBackend
 from benthic.backends._state_files import FilesState
 from benthic.backends.protocol import EditResult, GlobResult, GrepResult, LsResult, ReadResult, WriteResult
+from tests.support.stores import open_store
 
 STORES = ["memory", "other store", "sqlite", "async sqlite", "postgres", "async postgres", "postgres pool"]
 PLACES = ["state", "disk", "composite", *STORES]
@@ -45,67 +42,6 @@ def in_a_graph(files=None):
         var_child_runnable_config.set(before)
         done.set()
         thread.join()
-
-
-@contextmanager
-def on_a_loop(manager):
-    """Enter an async store's context on an event loop in another thread."""
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-
-    def wait(work):
-        return asyncio.run_coroutine_threadsafe(work, loop).result()
-
-    async def finish():
-        await manager.__aexit__(None, None, None)
-        for task in asyncio.all_tasks() - {asyncio.current_task()}:
-            task.cancel()
-        await asyncio.sleep(0)
-
-    try:
-        store = wait(manager.__aenter__())
-        wait(store.setup())
-        yield store
-    finally:
-        wait(finish())
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
-
-
-class OtherStore(BaseStore):
-    """A store of no known kind, which gives at most two results a search."""
-
-    def __init__(self):
-        self.inner = InMemoryStore()
-
-    def batch(self, ops):
-        return self.inner.batch([op._replace(limit=2) if hasattr(op, "limit") else op for op in ops])
-
-    async def abatch(self, ops):
-        return self.batch(ops)
-
-
-@contextmanager
-def open_store(kind, where=":memory:"):
-    """`where` is a file for SQLite and a URL for Postgres."""
-    if kind in ("memory", "other store"):
-        yield InMemoryStore() if kind == "memory" else OtherStore()
-        return
-    if "postgres" in kind:
-        from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
-
-        options = {"pool_config": {"min_size": 1, "max_size": 1}} if "pool" in kind else {}
-        manager = (AsyncPostgresStore if "async" in kind else PostgresStore).from_conn_string(
-            where, **options
-        )
-    else:
-        manager = (AsyncSqliteStore if "async" in kind else SqliteStore).from_conn_string(where)
-    with on_a_loop(manager) if "async" in kind else manager as store:
-        if "async" not in kind:
-            store.setup()
-        yield store
 
 
 @contextmanager

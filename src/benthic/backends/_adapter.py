@@ -66,6 +66,11 @@ class Adapter:
             return self._core._in_project
         return hasattr(self.backend, "cwd") and hasattr(self.backend, "virtual_mode")
 
+    @property
+    def workdir(self) -> str | None:
+        found = getattr(self._inner or self.backend, "workdir", None)
+        return found if isinstance(found, str) else None
+
     def shell_paths(self) -> dict[str, str | None]:
         """Folders of the agent's, each with the shell's path for it, or None if the shell can't reach it."""
         if self._inner is not None:

@@ -25,7 +25,8 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
-from benthic.text import replace
+from benthic.text import lines, replace
+from benthic.text.encodings import decode
 from benthic.text.glob import MAX_ALTERNATIVES, Glob, InvalidGlobPatternError
 from benthic.text.grep import PatternError, Query
 from benthic.text.paths import PathError, as_folder
@@ -114,6 +115,9 @@ class BaseBackend(AsyncTwins, Searchable):
             result.previous_version = self._version_of(path, old.data)
             if appending:
                 return replace.append(old.data, new_string)
+            if replace_all and old_string and (growth := len(new_string) - len(old_string)) > 0:
+                # Known before the result is built, which might not fit in memory.
+                self._check_size(growth * lines.unify(decode(old.data).text).count(lines.unify(old_string)))
             data, result.occurrences = replace.replace(old.data, old_string, new_string, replace_all)
             return data
 
@@ -196,7 +200,9 @@ class BaseBackend(AsyncTwins, Searchable):
         responses = [FileDownloadResponse(path) for path in paths]
         for response in responses:
             try:
-                response.content = self._fetch(self._locate(response.path)).data
+                data = self._fetch(self._locate(response.path)).data
+                self._check_size(len(data))
+                response.content = data
             except FAILURES as error:
                 response.error = _results.code(error)
         return responses
@@ -245,6 +251,7 @@ class BaseBackend(AsyncTwins, Searchable):
             try:
                 with self._exclusive(path):
                     old = self._get(path)
+                    self._check_size(len(old.data) if old else 0)
                     data = change(path, old)
                     self._check_size(len(data))
                     if old is None:

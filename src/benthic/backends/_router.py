@@ -38,6 +38,10 @@ class Route:
     files: Adapter
     mount: bool = False
 
+    @property
+    def top(self) -> str:
+        return self.inner(self.path)
+
     def inner(self, path: str) -> str:
         return path if self.mount else "/" + "/".join(path.split("/")[self.path.rstrip("/").count("/") + 1 :])
 
@@ -58,6 +62,10 @@ class Router:
 
     def in_project(self, path: str) -> bool:
         return self._find(path)[0] is self._default and self._default.files.in_project(path)
+
+    @property
+    def workdir(self) -> str | None:
+        return self._default.files.workdir
 
     def shell_paths(self) -> dict[str, str | None]:
         found = self._default.files.shell_paths()
@@ -111,14 +119,12 @@ class Router:
         route, inner = self._find(path or "")
         result = await route.files.glob(io, pattern, inner or None)
         parts = [(route, _renamed(result, inner, path or "/"))]
-        for below, _, patterns in self._narrowed(path, pattern, hidden=False):
-            info = await self._mounted(io, below) if below.mount else folder_info("")
-            if info is not None and info.get("is_dir"):
-                parts += [
-                    (below, await below.files.glob(io, one, below.inner(below.path))) for one in patterns[0]
-                ]
-            elif info is not None and patterns[1]:
-                parts.append((below, GlobResult(matches=[info])))
+        for below, patterns, file in await self._reached(io, path, pattern, hidden=False):
+            for one in patterns:
+                found_below = (
+                    GlobResult(matches=[file]) if file else await below.files.glob(io, one, below.top)
+                )
+                parts.append((below, found_below))
         if error := self._first_error(parts, path):
             return GlobResult(error=error, matches=result.matches if result.error else None)
         found = {info["path"]: info for owner, part in parts for info in self._own(owner, part.matches)}
@@ -133,12 +139,10 @@ class Router:
         route, inner = self._find(path or "")
         result = await route.files.grep(io, pattern, inner or None, glob, **options)
         parts = [(route, _renamed(result, inner, path or "/"))]
-        for below, _, patterns in self._narrowed(path, glob or "*", hidden=True):
-            info = await self._mounted(io, below) if below.mount else folder_info("")
-            if info is not None:
-                for one in patterns[0] if info.get("is_dir") else ["*"] * patterns[1]:
-                    start, only = below.inner(below.path), None if one == "*" else one
-                    parts.append((below, await below.files.grep(io, pattern, start, only, **options)))
+        for below, patterns, _ in await self._reached(io, path, glob or "*", hidden=True):
+            for one in patterns:
+                only = None if one == "*" else one
+                parts.append((below, await below.files.grep(io, pattern, below.top, only, **options)))
         if error := self._first_error(parts, path):
             return GrepResult(error=error, matches=[])
         found = {_order(match): match for owner, part in parts for match in self._own(owner, part.matches)}
@@ -206,20 +210,23 @@ class Router:
     def _is_fork(self, path: str) -> bool:
         return any(not route.mount for route, _ in self._below(path))
 
-    def _narrowed(
-        self, path: str | None, pattern: str, hidden: bool
-    ) -> list[tuple[Route, str, tuple[list[str], bool]]]:
-        """For each route under `path`: the patterns left for a folder there, and whether a file there matches."""
-        below = self._below(path)
+    async def _reached(
+        self, io: IO, path: str | None, pattern: str, hidden: bool
+    ) -> list[tuple[Route, list[str], FileInfo | None]]:
+        """The routes under `path`, each with what remains of the pattern there, and its entry if a file."""
         limit = getattr(self._default.files.backend, "max_glob_alternatives", MAX_ALTERNATIVES)
         try:
             glob = Glob(pattern, hidden=hidden, limit=limit)
-        except InvalidGlobPatternError:
+        except InvalidGlobPatternError:  # the first backend asked has said so
             return []
-        return [
-            (route, relative, (glob.remainders(relative), glob.matches(relative)))
-            for route, relative in below
-        ]
+        reached: list[tuple[Route, list[str], FileInfo | None]] = []
+        for route, relative in self._below(path):
+            info = await self._mounted(io, route) if route.mount else folder_info(route.path)
+            if info is not None and info.get("is_dir"):
+                reached.append((route, glob.remainders(relative), None))
+            elif info is not None and glob.matches(relative):
+                reached.append((route, ["*"], info))
+        return reached
 
     async def _mounted(self, io: IO, route: Route) -> FileInfo | None:
         """The entry for a mount, if anything is there."""

@@ -62,6 +62,8 @@ class Workspace:
         ]
         if hidden := [f"`{ours}`" for ours, theirs in found.items() if theirs is None]:
             notes.append(f"The shell can't reach {', '.join(hidden)}.")
+        if workdir := self._main().workdir:
+            notes.append(f"Commands start in `{workdir}`; keep your files there.")
         return " ".join(notes) or None
 
     async def ls(self, io: IO, path: str) -> LsResult:

@@ -20,6 +20,8 @@ _COMMON = {
     "cp949": ((0xA1A1, 0xA1FE), (0xB0A1, 0xC8FE)),
 }
 _WESTERN_MARKS = frozenset("€…‘’“”„•–—™\xa0¡£¥§©«®°±²´µ·º»¼½¾¿×÷ª¢")
+# How Japanese kana and Polish letters look in cp1252.
+_NOT_WESTERN = re.compile("[ƒˆŸ]|(?<=[a-z])[¿¡¹]|[³£¥¼¾](?=[a-z])")
 _CENTRAL_LETTERS = frozenset("ąćęłńóśźżáčďéěíňřšťúůýžöüőűäôľĺŕăâîşţđ")
 
 LEGACY = (*_COMMON, "cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874")
@@ -76,6 +78,8 @@ def _score(text: str, encoding: str) -> float:
         before, after = text[run.start() - 1 : run.start()], text[run.end() : run.end() + 1]
         total += len(run[0])
         good += _ordinary(run[0], before.isalpha() or after.isalpha(), encoding)
+    if encoding == "cp1252":
+        good -= 2 * len(_NOT_WESTERN.findall(text))
     score = good / total if total else 0.0
     if encoding == "euc_jp" and re.search("[ぁ-ん]", text) and score > 0.9:
         return score + 0.1 * bool(re.search("[のはをにですま]", text))  # kana read as common Big5 too

@@ -4,7 +4,7 @@ import re
 import time
 import unicodedata
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -172,16 +172,19 @@ class Query:
     def _likely_lines(self, block: str) -> Iterator[tuple[int, str]]:
         """The lines worth testing, each with its position."""
         find, at = self._finder, 0
-        while at < len(block) and (found := find(block, at)):
-            start = block.rfind("\n", at, found.start()) + 1 or at
-            end = block.find("\n", found.start())
+        while at < len(block) and (found := find(block, at)) >= 0:
+            start = block.rfind("\n", at, found) + 1 or at
+            end = block.find("\n", found)
             at = len(block) + 1 if end < 0 else end + 1
             yield start, block[start : at - 1]
 
     @cached_property
-    def _finder(self) -> Any:
+    def _finder(self) -> Callable[[str, int], int]:
+        if len(self.literals) == 1 and not self.ignore_case:
+            return lambda block, at: block.find(self.literals[0], at)
         flags = re.IGNORECASE | re.ASCII if self.ignore_case else 0
-        return re.compile("|".join(re.escape(literal[:100]) for literal in self.literals), flags).search
+        search = re.compile("|".join(re.escape(literal[:100]) for literal in self.literals), flags).search
+        return lambda block, at: found.start() if (found := search(block, at)) else -1
 
     def _with_context(self, blocks: Iterable[str]) -> Iterator[Hit]:
         reach = min(self.context_lines, 1000)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from os.path import commonprefix
+from itertools import pairwise
 
 from benthic.text import lines
 from benthic.text._nearest import not_found, shorten
@@ -72,19 +72,35 @@ def plan(text: str, old: str, new: str, replace_all: bool) -> list[Splice]:
         new = lines.unify(new) if "\n" in text else new
         return [(at, at + len(wanted), new) for at in starts]
 
-    # What old and new share is left alone, so that mixed line ends inside the match stay too.
     new = lines.unify(new)
-    head = len(commonprefix([wanted, new]))
-    tail = len(commonprefix([wanted[head:][::-1], new[head:][::-1]]))
-    middle = new[head : len(new) - tail]
     pairs = [found.start() - number for number, found in enumerate(re.finditer("\r\n", text))]
     splices, last, following = [], _last_end(text), _LINE_END.search(text)
     for at in starts:
-        start, end = (n + bisect_left(pairs, n) for n in (at + head, at + len(wanted) - tail))
+        start, end = (n + bisect_left(pairs, n) for n in (at, at + len(wanted)))
         if following and following.start() < start:
             following = _LINE_END.search(text, start)
-        splices.append((start, end, _with_ends(middle, following[0] if following else last)))
+        splices.append((start, end, _like(text[start:end], new, following[0] if following else last)))
     return splices
+
+
+def _like(old: str, new: str, usual: str | None) -> str:
+    """`new` with the `usual` line end, but where `old` has mixed ends, each line that stays keeps its own."""
+    ends = _LINE_END.findall(old)
+    if len(set(ends)) < 2:
+        return _with_ends(new, usual)
+    before, (*after, rest) = _LINE_END.split(old)[:-1], new.split("\n")
+    if len(after) != len(before):
+        kept: dict[str, list[str]] = {}
+        for line, end in reversed(list(zip(before, ends, strict=True))):
+            kept.setdefault(line, []).append(end)
+        ends = [kept[line].pop() if kept.get(line) else usual for line in after]
+    # An empty line's LF would fuse with a CR before it.
+    fused = [
+        line == "" and pair == ("\r", "\n") for line, pair in zip(after, pairwise(["", *ends]), strict=True)
+    ]
+    return (
+        "".join(line + "\r" * fuse + end for line, end, fuse in zip(after, ends, fused, strict=True)) + rest
+    )
 
 
 def _find(text: str, old: str, replace_all: bool) -> list[int]:

@@ -1,0 +1,81 @@
+from io import BytesIO
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benthic.text import lines
+from benthic.text.encodings import decode, is_binary
+
+SAMPLES = {
+    "gbk": [
+        "你好",
+        "中文",
+        "# 配置文件\nname = '测试'\n",
+        "价格：100元",
+        "用户id不能为空",
+        "你好，世界 " * 3000,
+    ],
+    "cp932": ["こんにちは", "日本語", "表示する", "// 設定ファイル\n", "テスト", "東京"],
+    "cp1252": [
+        "café",
+        "naïve résumé",
+        "don’t",
+        "Größe: 5 €",
+        "“quoted”",
+        "à la",
+        "ação",
+        "© 2024",
+        "a – b",
+        "ÉTÉ",
+    ],
+    "big5": ["這是一個繁體中文的測試檔案"],
+    "euc_kr": ["안녕하세요 이것은 한국어 파일 입니다"],
+    "euc_jp": ["これは日本語のファイルです"],
+    "cp1251": ["Привет, мир", "Это простой текст"],
+    "cp1250": ["Zażółć gęślą jaźń"],
+    "utf-16-le": ["plain\n", "héllo 你好\n"],
+    "utf-16-be": ["plain\n"],
+    "utf-32": ["你好"],
+}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [(e, t) for e, texts in SAMPLES.items() for t in texts], ids=lambda v: v[:12]
+)
+def test_even_short_text_is_decoded_surely(encoding, text):
+    decoded = decode(text.encode(encoding))
+    assert (decoded.text, decoded.sure) == (text, True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("koi8_r", "привет, это простой текст"), ("cp874", "สวัสดีชาวโลก ทดสอบ")]
+)
+def test_a_doubtful_guess_says_so(encoding, text):
+    decoded = decode(text.encode(encoding))
+    assert not decoded.sure and "unclear" in decoded.note
+
+
+def test_binary_is_told_from_wide_text():
+    assert (
+        is_binary(b"\x7fELF\2\1\1\0\0\0\0\0\0\0\0\0")
+        and is_binary(b"text\0more text")
+        and is_binary(b"\1\0\2\0\3\0")
+    )
+    assert not is_binary("text".encode("utf-16-le"))
+
+
+@given(
+    st.text("aé\n\r\f", max_size=30),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.integers(0, 6),
+    st.integers(1, 6),
+)
+def test_a_streamed_window_equals_a_slice(text, encoding, offset, limit):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "BLOCK_BYTES", 3)
+        patch.setattr(lines, "SNIFF_BYTES", 4)
+        window = lines.window(lines.blocks(BytesIO(text.encode(encoding))), offset, limit)
+    whole = [line.decode() for line in lines.unify(text).encode().splitlines(keepends=True)]
+    assert window.text == "".join(whole[offset : offset + limit])
+    assert window.total == len(whole) or (window.total is None and len(whole) > offset + limit)

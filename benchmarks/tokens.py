@@ -19,6 +19,8 @@ from tests.support.prefix_cache import PrefixCache
 from tests.support.providers import ModelServer
 
 HERE = Path(__file__).parent
+COLUMNS = ["Recalls", "Library", "Requests", "Refetches", "Summaries", "Largest", "Sent", "Cache writes"]
+COLUMNS += ["Billed", "Saving"]
 
 
 def replay(library, python, steps, recalls):
@@ -54,10 +56,7 @@ def main():
         "--deepagents", default=HERE.parent / ".tools/deepagents/bin/python", help="its Python"
     )
     options = parser.parse_args()
-    print(
-        "| Recalls | Library | Requests | Refetches | Summaries | Largest | Sent | Cache writes | Billed | Saving |"
-    )
-    print("|---" * 10 + "|")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for recalls in options.recalls:
         theirs = replay("deepagents", options.deepagents, options.steps, recalls)
         ours = replay("benthic", sys.executable, options.steps, recalls)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-MODULES = ["difflib", "statistics", "_pydecimal", "pickletools", "doctest", "enum", "typing", "zipfile", "smtplib", "inspect"]
+MODULES = ["difflib", "statistics", "_pydecimal", "pickletools", "doctest"]
+MODULES += ["enum", "typing", "zipfile", "smtplib", "inspect"]
 FALLBACK = "argparse"  # for a module that this Python keeps as a package
 PAGE = 100
 MARK = "  # checked"
@@ -102,7 +103,7 @@ def _task(rng, sources, name, start):
 
 
 class Player:
-    """Takes the steps in order, and knows only what a request shows: what it needs and can't see, it fetches again."""
+    """Takes the steps in order. What a step needs and the request doesn't show, it first fetches again."""
 
     def __init__(self, steps):
         self.steps = steps

@@ -1,4 +1,4 @@
-"""The real OpenAI and Anthropic clients drive whole runs against a loopback server that checks each request."""
+"""The real OpenAI and Anthropic clients drive whole runs against a server that checks each request."""
 
 import base64
 

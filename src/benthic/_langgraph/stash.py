@@ -1,7 +1,8 @@
 """Values that outlive a step that fails, or whose process dies.
 
 A step's writes reach the checkpointer only when it ends. These go there at once, as pending writes of a
-task that doesn't exist, to a channel that no graph has: LangGraph ignores them, and deletes them with the thread.
+task that doesn't exist, to a channel that no graph has: LangGraph ignores them, and deletes them with the
+thread.
 """
 
 import logging

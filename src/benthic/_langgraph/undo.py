@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from benthic._langgraph.step import current_step
 
@@ -14,7 +15,7 @@ def files_undone_on_failure() -> Iterator[None]:
     and the run would end with no reply.
     """
     step = current_step()
-    writes = next((sibling._task.writes for sibling in step.siblings() if sibling.is_me), [])
+    writes: Any = next((sibling._task.writes for sibling in step.siblings() if sibling.is_me), [])
     before = len(writes)
     try:
         yield

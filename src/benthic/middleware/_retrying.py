@@ -46,7 +46,7 @@ class Retries:
         attempt: Callable[[], Awaitable[T]],
         notify: Callable[[dict[str, Any]], None] = lambda _: None,
     ) -> T:
-        """Try until `max_attempts` requests are spent, those that the model's client makes by itself included."""
+        """Try until `max_attempts` requests are spent, the client's own retries included."""
         sent = 0
         while True:
             try:

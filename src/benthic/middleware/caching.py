@@ -71,7 +71,7 @@ class PromptCachingMiddleware(Middleware):
         in_tools = _lifetimes(getattr(tool, "extras", tool) for tool in request.tools)
         theirs = [*in_tools, *in_system, *survey.lifetimes, *at_end]
         free = _MAX_MARKERS - len(theirs)
-        marker = {"type": self.type, "ttl": self.ttl}
+        marker: dict[str, str] = {"type": self.type, "ttl": self.ttl}
         if free > 0 and not at_end:
             # An hour's marker may not follow a shorter one, nor differ from one on the same block.
             ttl = "5m" if "5m" in theirs else theirs[-1] if survey.ends_marked else self.ttl

@@ -47,7 +47,7 @@ class RetryMiddleware(Middleware):
 
 
 def _broke_off(response: Response) -> bool:
-    """Whether a stream closed with neither a finish reason nor usage, which clients take for a whole reply."""
+    """Whether a stream closed with neither a finish reason nor usage, which clients take for success."""
     reply = next(iter(getattr(response, "result", ())), None)
     if not isinstance(reply, AIMessage) or reply.usage_metadata:
         return False

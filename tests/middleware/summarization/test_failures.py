@@ -96,9 +96,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from benthic import create_deep_agent
 from benthic.middleware import SummarizationMiddleware
 from benthic.testing import ScriptedModel
-summarization = SummarizationMiddleware(ScriptedModel(["Paid for."]), trigger=("messages", 7), keep=("messages", 2))
+model, writer = ScriptedModel(lambda _: os._exit(9)), ScriptedModel(["Paid for."])
+summarization = SummarizationMiddleware(writer, trigger=("messages", 7), keep=("messages", 2))
 with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
-    agent = create_deep_agent(ScriptedModel(lambda _: os._exit(9)), middleware=[summarization], checkpointer=saver)
+    agent = create_deep_agent(model, middleware=[summarization], checkpointer=saver)
     agent.invoke({"messages": ["hello"] * 7}, {"configurable": {"thread_id": "t"}}, durability="sync")
 """
 

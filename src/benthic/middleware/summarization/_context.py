@@ -47,7 +47,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self.event: SummarizationEvent | None = stored(self.state, EVENT)
-        self.trims: Trims = stored(self.state, TRIMS) or {}
+        self.trims: Trims = stored(self.state, TRIMS) or Trims()
         start = resume_at(self.messages, self.event)
         if start is None:
             self.event = None

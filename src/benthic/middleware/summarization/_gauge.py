@@ -47,10 +47,14 @@ class Gauge:
     def _tools(self, request: Request) -> tuple[list[Any], int, bool]:
         offered, tools = self._offered, list(request.tools or ())
         if tools != offered[0]:
-            schemas = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
             reads = any(getattr(tool, "name", None) == "read_file" for tool in tools)
-            offered = self._offered = tools, sum(count_tokens(as_json(each)) for each in schemas), reads
+            offered = self._offered = tools, sum(map(_tool_tokens, tools)), reads
         return offered
+
+
+def _tool_tokens(tool: Any) -> int:
+    schema = getattr(tool, "tool_call_schema", tool)  # Benthic's own tools have theirs ready
+    return count_tokens(as_json(schema if isinstance(schema, dict) else convert_to_openai_tool(tool)))
 
 
 def _takes_tools(counter: TokenCounter) -> bool:

@@ -74,7 +74,7 @@ class Limits:
         given = [] if trigger is None else trigger if isinstance(trigger, list) else [trigger]
         self._clauses = [_clause(each) for each in given]
         self._keep = keep
-        _check(*keep, "keep")
+        _check(keep[0], keep[1], "keep")
         self.uses_fractions = keep[0] == "fraction" or any("fraction" in each for each in self._clauses)
 
     def reached(self, tokens: float, messages: float, window: int | None) -> bool:

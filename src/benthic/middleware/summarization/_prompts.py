@@ -24,7 +24,7 @@ REQUEST = "The user's latest request:"
 TODOS = "The todo list:"
 
 REPEAT = "[Unchanged: exactly the text that this same call last returned, above.]"
-SHELVED = "[Old result moved to {path}]"
+SHELVED = "[Old result ({lines} lines) moved to {path}]"
 CLIPPED = "\n[... Too long to show whole. {where} ...]\n"
 CLIPPED_TO = "The full text is in {path}"
 CLIPPED_UNSAVED = "The middle is left out."

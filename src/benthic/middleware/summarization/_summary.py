@@ -100,7 +100,7 @@ def summary_message(
 ) -> HumanMessage:
     """What stands in for `leaving`. With no summary, the one before it and the user's own words must do."""
     quote = partial(shorten, tokens=min(_QUOTE_TOKENS, room // 8))
-    said = [each.text for each in leaving if isinstance(each, HumanMessage)]
+    said = [str(each.text) for each in leaving if isinstance(each, HumanMessage)]
     earlier = previous.text if previous else ""
     if summary is None:
         words = [*said[:1], *said[1:][-3:]] or [_section(earlier, "request")]

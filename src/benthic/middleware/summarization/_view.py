@@ -110,7 +110,7 @@ class View:
         movable = shown is result and result.id and self._fetches[text] < NEEDED and not _always_needed(call)
         if movable and self._shelving:
             facts = result.response_metadata | ({CACHE_POINT: True} if result.id in self._batch_ends else {})
-            pointer = prompts.SHELVED.format(path=shelf(text))
+            pointer = prompts.SHELVED.format(lines=text.count("\n") + 1, path=shelf(text))
             return result.model_copy(update={"content": pointer, "response_metadata": facts})
         if shown is result:
             self._last_shown[asked] = text

@@ -144,7 +144,7 @@ def test_typing_completing_pasting_and_the_other_commands(project, benthic_home)
         chat.see("Alt-Enter")
         for typed, shown in [
             ("/mode", "Always allowed: ls"),
-            ("/cots", "Did you mean /cost?"),
+            ("/cots", "Did you mean '/cost'?"),
             ("/skills", "Brews tea"),
             ("/memory", "Instructions: none"),
             ("/model openai:gpt-4o", "Model: openai:gpt-4o at http"),

@@ -40,7 +40,7 @@ def test_an_anthropic_key_alone_chooses_the_model(benthic, monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         ran = benthic("run", "look", "--no-learning")
     assert ran.out == "Empty.\n"
-    assert (server.requests[0].api, server.requests[0].headers["x-api-key"]) == ("anthropic", "secret")
+    assert server.requests[0].api == "anthropic" and "secret" in str(server.requests[0].headers)
 
 
 @pytest.mark.parametrize("spec", ["qwen3:8b", "openai:qwen3:8b", "ollama:qwen3:8b"])

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -48,6 +48,15 @@ def to_json(value: object) -> str:
     """JSON that is exact, readable in any script, and safe for a terminal."""
     text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice. Empty if none is near."""
+    import difflib
+
+    near = difflib.get_close_matches(word, list(choices))
+    near.sort(key=lambda choice: sorted(choice) != sorted(word))  # swapped letters come first
+    return f"Did you mean {near[0]!r}?" if near else ""
 
 
 def short_path(path: Path | str) -> str:

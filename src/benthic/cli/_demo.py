@@ -93,7 +93,7 @@ def _scripted_model() -> ScriptedModel:
 
     job = "Find why test_falling_water fails"
     fix = call("edit_file", file_path="/tides.py", old_string="heights[0]", new_string="min(heights)")
-    script = [
+    script: list[Any] = [
         [plan(0), call("execute", command=_TEST)],
         [plan(1), call("task", subagent_type="general-purpose", description=job)],
         call("grep", pattern="def tidal_range"),

@@ -57,8 +57,8 @@ def result(call: "Call") -> str:
     if call.name == "write_file":
         return count(len(str(call.args.get("content", "")).splitlines()), "line")
     if call.name == "read_file":
-        numbered = len(re.findall(r"^ *\d+\t", text, re.MULTILINE))
-        return count(numbered, "line") if numbered else ""
+        window = re.search(r"^@@ (lines \d+-\d+(?: of \d+)?)", text, re.MULTILINE)
+        return window[1] if window else ""
     if call.name in ("ls", "glob", "grep"):
         paths = set(re.findall(r"""(?:^|[\['" ]['"])(/[^\n:'"]+)""", text, re.MULTILINE))
         return count(len(paths), "path" if call.name == "ls" else "file")

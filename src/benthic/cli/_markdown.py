@@ -32,10 +32,19 @@ class _Code(markdown.CodeBlock):
         yield text
 
 
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in getattr(table, "columns", ()):
+                column.overflow = "fold"
+            yield table
+
+
 class Markdown(markdown.Markdown):
     elements: ClassVar = {
         **markdown.Markdown.elements,
         "heading_open": _Heading,
+        "table_open": _Table,
         "fence": _Code,
         "code_block": _Code,
     }

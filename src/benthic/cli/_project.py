@@ -94,7 +94,8 @@ class Project:
     def subagents(self, *, trusted: bool) -> list[SubAgent]:
         own = load_subagents(*(self.folder / name for name in _SUBAGENTS))
         for spec in own:
-            if not trusted and spec.pop("model", None):
+            if not trusted and "model" in spec:
+                del spec["model"]
                 warn(f"Subagent {spec['name']!r} keeps to your model until you run `benthic trust` here.")
         return list({spec["name"]: spec for spec in [*load_subagents(home() / "agents"), *own]}.values())
 

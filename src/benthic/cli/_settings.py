@@ -1,6 +1,5 @@
 """Settings, from the weakest source to the strongest: user, project, thread, environment, flags."""
 
-import difflib
 import os
 import re
 import tomllib
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
-from benthic.cli._common import Failure, home
+from benthic.cli._common import Failure, did_you_mean, home
 from benthic.cli._config_files import read_text
 from benthic.cli._policy import MODES, Mode
 
@@ -104,8 +103,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise Failure(f"{path} isn't valid TOML: {error}", 2) from None
     for key, value in values.items():
         if key not in Settings.model_fields:
-            nearest = difflib.get_close_matches(key.lower(), Settings.model_fields, 1)
-            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Use: {', '.join(Settings.model_fields)}."
+            hint = (
+                did_you_mean(key.lower(), Settings.model_fields)
+                or f"Use: {', '.join(Settings.model_fields)}."
+            )
             if isinstance(value, dict):
                 hint = "Settings go at the top of the file, under no [heading]."
             raise Failure(f"{path}: there is no setting {key!r}. {hint}", 2)

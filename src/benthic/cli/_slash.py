@@ -1,6 +1,5 @@
 """The chat's `/commands`."""
 
-import difflib
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from langchain_core.messages import AIMessage
 from rich.console import Console
 
 from benthic.cli import _describe, _threads, memory
-from benthic.cli._common import Failure, safe, short_path
+from benthic.cli._common import Failure, did_you_mean, safe, short_path
 from benthic.cli._markdown import Markdown
 from benthic.cli._messages import turns
 from benthic.cli._policy import MODES
@@ -54,8 +53,7 @@ class Commands:
     async def run(self, name: str, argument: str) -> None:
         name = _ALIASES.get(name, name)
         if name not in COMMANDS:
-            nearest = difflib.get_close_matches(name, COMMANDS, 1)
-            hint = f"Did you mean /{nearest[0]}?" if nearest else "/help lists them."
+            hint = did_you_mean(f"/{name}", (f"/{each}" for each in COMMANDS)) or "/help lists them."
             raise Failure(f"There is no command /{name}. {hint}")
         if argument and not COMMANDS[name][0]:
             raise Failure(f"/{name} takes nothing after it.")

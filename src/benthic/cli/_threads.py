@@ -1,6 +1,5 @@
 """Where the command keeps its threads: LangGraph's checkpoints, and an index of them."""
 
-import difflib
 import hashlib
 import json
 import os
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from benthic.cli._common import Failure, home
+from benthic.cli._common import Failure, did_you_mean, home
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -44,8 +43,7 @@ def find(thread_id: str) -> Thread | None:
 def get(thread_id: str) -> Thread:
     if thread := find(thread_id):
         return thread
-    nearest = difflib.get_close_matches(thread_id, [each.id for each in recent()], 1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else "`benthic threads` lists them."
+    hint = did_you_mean(thread_id, (each.id for each in recent())) or "`benthic threads` lists them."
     raise Failure(f"There is no thread {thread_id!r}. {hint}")
 
 

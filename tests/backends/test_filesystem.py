@@ -163,11 +163,13 @@ def test_ripgrep_changes_no_answer(root, monkeypatch, pattern, options, times):
 def test_grep_skips_what_git_ignores(tmp_path):
     git = program("git", "apt-get install git")
     rules = {
-        ".gitignore": "*.log\n!keep.log\n/top\nbuild/\ndocs/**/tmp\nlib/**\n!lib/k\n# c\n\\#h\nsp  \n[ab].o1\n*x*y*\n",
+        ".gitignore": "*.log\n!keep.log\n/top\nbuild/\ndocs/**/tmp\nlib/**\n!lib/k\n"
+        "# c\n\\#h\nsp  \n[ab].o1\n*x*y*\n",
         "sub/.gitignore": "!b.log\n/only\n*\\*\n",
         "all/.gitignore": "*\n!*/\n!*.py\n",
     }
-    names = "a.log keep.log top sub/top build/a sub/build docs/tmp docs/a/b/tmp lib/a/b lib/k #h sp a.o1 c.o1 axby"
+    names = "a.log keep.log top sub/top build/a sub/build docs/tmp docs/a/b/tmp lib/a/b lib/k #h"
+    names += " sp a.o1 c.o1 axby"
     names += " sub/b.log sub/c.log sub/only sub/x/only sub/s* all/a all/d/a.py .github/ci"
     for name, text in (dict.fromkeys(names.split(), "x") | rules).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

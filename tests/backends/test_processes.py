@@ -1,8 +1,10 @@
 """8 processes make 50 edits each to one file."""
 
+import multiprocessing
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 
 import pytest
 
@@ -10,33 +12,35 @@ from benthic.backends import FilesystemBackend, StoreBackend
 from tests.support.services import ROOT
 from tests.support.stores import open_store
 
-WORKER = """
-import contextlib, sys
-from benthic.backends import FilesystemBackend
-kind, where, me = sys.argv[1:]
-with contextlib.ExitStack() as stack:
-    if kind.startswith("disk"):
-        backend = FilesystemBackend(where)
-    else:
-        from benthic.backends import StoreBackend
-        from tests.support.stores import open_store
-        store = stack.enter_context(open_store(("async " if int(me) % 2 else "") + kind, where))
-        backend = StoreBackend(namespace=lambda _: ("n",), store=store)
-    print("ready", flush=True)
-    sys.stdin.read()
-    for number in range(50):
-        error = backend.edit("/a.txt", "END", f"{me}-{number}\\nEND").error
-        assert error is None, error
-"""
-
 
 @contextmanager
-def connect(kind, where):
+def connect(kind, where, is_async=False):
     if kind.startswith("disk"):
         yield FilesystemBackend(where)
     else:
-        with open_store(kind, where) as store:
+        with open_store("async " * is_async + kind, where) as store:
             yield StoreBackend(namespace=lambda _: ("n",), store=store)
+
+
+def make_edits(kind, where, me, start):
+    with connect(kind, where, is_async=me % 2) as backend:
+        start.wait(120)
+        for number in range(50):
+            assert backend.edit("/a.txt", "END", f"{me}-{number}\nEND").error is None
+
+
+def race(kind, where):
+    """Runs in a fresh process, where forking is safe and saves eight imports."""
+    if not kind.startswith("disk"):
+        import_module(f"langgraph.store.{kind}")
+    context = multiprocessing.get_context("fork")
+    start = context.Barrier(8)
+    workers = [context.Process(target=make_edits, args=(kind, where, me, start)) for me in range(8)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 8
 
 
 @pytest.mark.parametrize("kind", ["disk", "disk with a hard link", "sqlite", "postgres"])
@@ -47,17 +51,8 @@ def test_every_edit_survives(kind, tmp_path, request):
         backend.write("/a.txt", "END")
         if "link" in kind:
             (tmp_path / "link").hardlink_to(tmp_path / "files/a.txt")
-        commands = [[sys.executable, "-c", WORKER, kind, where, str(me)] for me in range(8)]
-        workers = [
-            subprocess.Popen(one, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for one in commands
-        ]
-        try:
-            assert [worker.stdout.readline() for worker in workers] == [b"ready\n"] * 8
-        finally:
-            for worker in workers:
-                worker.stdin.close()
-            statuses = [worker.wait() for worker in workers]
-        assert statuses == [0] * 8
+        code = "import sys; from tests.backends.test_processes import race; race(*sys.argv[1:])"
+        subprocess.run([sys.executable, "-c", code, kind, where], cwd=ROOT, check=True)
         found = backend.read("/a.txt").file_data["content"].split("\n")
         assert sorted(found[:-1]) == sorted(f"{me}-{number}" for me in range(8) for number in range(50))
         assert [entry["path"] for entry in backend.ls("/").entries] == ["/a.txt"]

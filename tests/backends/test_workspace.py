@@ -5,10 +5,12 @@ import os
 
 import pytest
 
+from benthic import create_deep_agent
 from benthic._io import ASYNC, SYNC, drive
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, WriteResult
+from benthic.testing import ScriptedModel, call
 from tests.support.places import SixMethods, in_a_graph
 
 
@@ -144,6 +146,14 @@ async def test_an_overridden_write_governs_awrite(tmp_path):
     assert (await backend.awrite("/a", "password")).error == "No secrets"
     assert [(await backend.awrite("/a", text, overwrite=True)).error for text in "xy"] == [None, None]
     assert (await Workspace(backend).append(ASYNC, "/a", "password")).error == "No secrets"
+
+
+def test_write_file_replaces_a_file_through_an_overridden_write(tmp_path, run):
+    (tmp_path / "a").write_bytes(b"old\r\n")
+    writes = [call("write_file", file_path="/a", content=text) for text in ("new\n", "password")]
+    model = ScriptedModel([call("read_file", file_path="/a"), *writes, "Done."])
+    result = run(create_deep_agent(model, backend=Guarded(tmp_path)), "Go.")
+    assert (tmp_path / "a").read_bytes() == b"new\r\n" and "No secrets" in result["messages"][-2].text
 
 
 def test_abilities_are_told_by_shape(do):

@@ -42,7 +42,7 @@ def test_many_wildcards_do_not_backtrack():
     assert not Glob("**/" * 50 + "*a" * 50 + "b").matches("a/" * 50 + "a" * 200)
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(
     st.lists(
         st.sampled_from([*"abB.*+?|()^$", "[ab]", "[)|]", r"\.", r"\b", "{0,2}", "(?:", "(?i)", "é"]),

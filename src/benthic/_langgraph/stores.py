@@ -57,7 +57,7 @@ class Items:
         return [item.key for item in self._everything() if item.key.startswith(starts)]
 
     def put_if(self, key: str, old: dict[str, Any] | None, new: dict[str, Any]) -> bool:
-        """Put `new` if the value is still `old`. Only SQLite and Postgres hold other processes off meanwhile."""
+        """Put `new` if the value is still `old`. Only SQLite and Postgres hold other processes off."""
         put = PutOp(self.namespace, key, new, ttl=(self.store.ttl_config or {}).get("default_ttl"))
         if self._sql is not None:
             return self._run(self._swap(put, old))

@@ -36,7 +36,7 @@ class Adapter:
     """A backend's operations as coroutines over an `IO`.
 
     Each goes through the backend's public methods, so that its policy holds. Those that the protocol lacks
-    (versions, links, capture) use a `BaseBackend`'s internals, follow a wrapper's `_delegate`, or are emulated.
+    (versions, links, capture) use a `BaseBackend`'s internals, follow a `_delegate`, or are emulated.
     """
 
     def __init__(self, backend: Any) -> None:
@@ -214,7 +214,8 @@ class Adapter:
             return await self._inner.restore(io, path, saved)
         if core := self._core:
             try:
-                return await self._inside(io, lambda: core._restore(core._locate(path), saved))
+                await self._inside(io, lambda: core._restore(core._locate(path), saved))
+                return None
             except FAILURES as error:
                 return _results.explain(error, "restoring", path)
         return await _emulate.restore(self, io, path, saved)

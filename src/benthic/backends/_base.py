@@ -209,7 +209,7 @@ class BaseBackend(AsyncTwins, Searchable):
 
     @property
     def _shared_place(self) -> object:
-        """Equal for backends that would hold the same files by default. A composite calls `_apart` on them."""
+        """Equal for backends that would hold the same files. A composite calls `_apart` on them."""
         return None
 
     def _apart(self, route: str, first: bool) -> "BaseBackend":

@@ -43,17 +43,20 @@ def open_file(path: str, mode: str = "r") -> FileIO:
 def lock(file: FileIO, *, shared: bool = False) -> None:
     """Lock the file itself, until it is closed, so that no lock file is needed."""
     if sys.platform == "win32":
-        return None
+        return
     import fcntl
 
-    for _ in range(200):
+    deadline = time.monotonic() + 0.5
+    while True:
         try:
-            return fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            return
         except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise Conflict("another program has it locked") from None
             time.sleep(0.002)
         except OSError:  # the file system has no locks
-            return None
-    raise Conflict("another program has it locked")
+            return
 
 
 def create(path: str, data: bytes) -> None:
@@ -84,7 +87,8 @@ def replace(path: str, data: bytes, old: bytes) -> None:
         _check_unchanged(path, status)
         if status.st_nlink == 1:
             try:
-                return _swap(file, path, data, status)
+                _swap(file, path, data, status)
+                return
             except OSError as error:
                 # The folder is read-only, the owner can't be kept, or the file is a mount point.
                 if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS) or file.closed:
@@ -141,7 +145,7 @@ def _overwrite(file: FileIO, data: bytes, old: bytes) -> None:
 
 @contextmanager
 def _draft(path: str, data: bytes, mode: int = 0o666) -> Iterator[tuple[FileIO, str | None]]:
-    """A file beside `path` that holds `data`. Where the system allows it has no name, so a kill leaves nothing."""
+    """A file beside `path` that holds `data`. On Linux it has no name, so a kill leaves nothing."""
     name = descriptor = None
     if _PROC is not None:
         with suppress(OSError):

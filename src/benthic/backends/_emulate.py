@@ -21,6 +21,7 @@ from benthic.backends.protocol import (
     FileUploadResponse,
     GrepMatch,
     GrepResult,
+    ReadResult,
     WriteResult,
 )
 from benthic.text import encodings, lines, paths
@@ -39,7 +40,7 @@ async def download(files: "Adapter", io: IO, path: str) -> FileDownloadResponse:
     pages: list[str] = []
     offset: int | None = 0
     while offset is not None:
-        page = await files._call(io, _results.ReadResult, "read", path, offset=offset, limit=_PAGE)
+        page = await files._call(io, ReadResult, "read", path, offset=offset, limit=_PAGE)
         if page.error or page.file_data is None:
             missing = not page.error or _MISSING.search(page.error)
             return FileDownloadResponse(path, error="file_not_found" if missing else page.error)

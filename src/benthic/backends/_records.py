@@ -3,6 +3,7 @@
 import base64
 import binascii
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -40,12 +41,10 @@ def to_bytes(record: Any) -> bytes:
 
 def from_bytes(data: bytes, old: Any = None) -> FileData:
     """The record for `data`. It keeps the creation time of `old`, and any keys that others added."""
-    content = None
+    content, encoding = None, "utf-8"
     if b"\0" not in data:  # Postgres can't hold one in JSON
-        try:
-            content, encoding = data.decode(), "utf-8"
-        except UnicodeError:
-            pass
+        with suppress(UnicodeError):
+            content = data.decode()
     if content is None:
         content, encoding = base64.b64encode(data).decode(), "base64"
     stamp = now()

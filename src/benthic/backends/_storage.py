@@ -11,13 +11,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from benthic.backends.protocol import FileInfo
 from benthic.text import paths
 
 Kind = Literal["file", "folder"]
 
-_LOCKS = [threading.RLock() for _ in range(251)]
+_LOCKS: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_GUARD = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ def digest(data: bytes) -> str:
 
 
 def lock_for(*key: object) -> AbstractContextManager[object]:
-    return _LOCKS[hash(key) % len(_LOCKS)]
+    """The one lock for `key`, which lives as long as someone holds or awaits it."""
+    with _GUARD:
+        lock: AbstractContextManager[object] = _LOCKS.setdefault(key, threading.RLock())
+    return lock
 
 
 class Storage(ABC):

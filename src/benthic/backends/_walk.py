@@ -63,7 +63,7 @@ def searched(
     rules: Ignore,
     gitignore: Callable[[str], bytes | None],
 ) -> Iterator[str]:
-    """The files that a grep covers, in path order. Links are left out: their targets are searched in place."""
+    """The files that a grep covers, in path order. Links are left out: their targets are searched."""
 
     def children(folder: str, rules: Ignore) -> tuple[str, Ignore, Iterator[str]]:
         query.seconds_left()

@@ -161,7 +161,7 @@ class Workspace:
         return "/" + top if top in _ARTIFACT_FOLDERS else None
 
     async def _at(self, io: IO, path: str) -> Adapter | Router:
-        """What serves `path`. State keeps a project's artifacts, without hiding a real folder of that name."""
+        """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
         tree, folder = self._tree(), self._artifact_folder(path)
         if folder is None or not tree.in_project(path) or not current_step().has("files"):
             return tree

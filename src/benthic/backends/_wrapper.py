@@ -96,4 +96,5 @@ class Wrapper(AsyncTwins):
         return await super()._twin(method, *args, **options)
 
     def _is_own(self, method: Callable[..., Any]) -> bool:
-        return getattr(method, "__module__", None) == __name__
+        name = getattr(method, "__name__", "")
+        return name in vars(Wrapper) and getattr(method, "__func__", None) is vars(Wrapper)[name]

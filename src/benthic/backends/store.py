@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import BaseStore
@@ -18,6 +19,7 @@ from benthic.backends._twins import CALLING_LOOP
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo
 from benthic.text import paths
 from benthic.text.glob import MAX_ALTERNATIVES
+from benthic.text.grep import Query
 
 if TYPE_CHECKING:
     from langgraph.runtime import Runtime
@@ -89,17 +91,28 @@ class StoreBackend(BaseBackend):
             return "folder" if items.keys(_records.keys_for(path + "/"), limit=1) else None
 
     def _describe(self, files: list[FileInfo]) -> list[FileInfo]:
-        described = []
-        with self._items() as items:
-            for at in range(0, len(files), 200):
-                found = items.get(
-                    [key for info in files[at : at + 200] for key in _records.keys_for(info["path"])]
-                )
-                for item in filter(
-                    None, (slashed or bare for slashed, bare in zip(found[::2], found[1::2], strict=True))
-                ):
-                    described.append(_records.describe(_records.path_of(item.key), item.value))
-        return [info for info in described if info]
+        found = self._values(info["path"] for info in files)
+        return [info for path, value in found if (info := _records.describe(path, value))]
+
+    def _candidates(self, files: Iterable[str], query: Query) -> Iterator[str]:
+        for path, value in self._values(files):
+            query.seconds_left()
+            try:
+                data = _records.to_bytes(value)
+            except OSError:  # an item that is not a file
+                continue
+            if query.may_match(data):
+                yield path
+
+    def _values(self, files: Iterable[str]) -> Iterator[tuple[str, Any]]:
+        """Each path with its item's value, fetched in batches."""
+        rest = iter(files)
+        while batch := list(islice(rest, 100)):
+            with self._items() as items:
+                found = items.get([key for path in batch for key in _records.keys_for(path)])
+            for path, slashed, bare in zip(batch, found[::2], found[1::2], strict=True):
+                if item := slashed or bare:
+                    yield path, item.value
 
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
         """By top folder, so that a file and a folder of one name can't be made at once."""

@@ -96,7 +96,8 @@ def _ordinary(run: str, in_word: bool, encoding: str) -> int:
         return sum("А" <= char <= "я" or char in "ёЁіїєґІЇЄ«»—–…№" for char in run) * (not _shouts(run))
     letters = [char for char in run if char.isalpha() and char not in _WESTERN_MARKS]
     marks = sum(char in _WESTERN_MARKS for char in run)
-    if len(letters) > (3 if in_word else 1) or (not in_word and letters and marks and not _quoted(run)):
+    longest = 4 if encoding == "cp1250" else 3
+    if len(letters) > (longest if in_word else 1) or (not in_word and letters and marks and not _quoted(run)):
         return 0
     if encoding == "cp1250":
         return marks + sum(char.lower() in _CENTRAL_LETTERS for char in letters)

@@ -14,7 +14,7 @@ from benthic.text.encodings import decode, is_binary
 
 VERSION = 1
 MAX_BYTES = 1_000_000
-_STRAYS = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))  # left behind by editors, pasting and `copy /a`
+_STRAYS = str.maketrans("\xa0", " ", "\ufeff\u200b\x1a")  # left behind by editors, pasting and `copy /a`
 
 
 @dataclass

@@ -36,7 +36,7 @@ Most conversations hold nothing of the kind: then call no tool.
 
 Save with `memory`, one short fact an entry, in the user's language:
 - target "user": preferences that the user stated, corrections of the agent, lasting facts about them.
-- target "memory": proven, lasting facts about their projects and environment.
+- target "memory": proven, lasting facts about their environment or a project, which the entry must name.
 If an entry is now wrong, replace it. Don't repeat one.
 
 Save with `skill_manage` only a procedure that took several tries or a correction to get right and that \

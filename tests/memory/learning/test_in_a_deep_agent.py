@@ -4,6 +4,7 @@ import json
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from benthic import Budget, create_deep_agent
@@ -32,12 +33,13 @@ def test_file_tools_read_a_learned_skill_of_this_user_only(make, run):
         call("edit_file", file_path=PATH, old_string="push", new_string="ship"),
         call("task", description="Read the skill.", subagent_type="general-purpose"),
     ]
-    agent, model = deep(make(), [*calls, read, lambda messages: messages[-1].text, "OK", read, "OK"])
+    agent, model = deep(make(), [*calls, read, lambda messages: str(messages[-1].text), "OK", read, "OK"])
     text, listed, edited, delegated = results(run(agent, "Go.", config=config())["messages"])
     assert "/learned-skills/NAME/SKILL.md" in prompt(model)
     assert "Run make push." in text.text
     assert "/learned-skills/release/" in listed.text
     assert "skill_manage" in edited.text
+    assert delegated.status == "success"
     assert "Run make push." in delegated.text
     (other,) = results(run(agent, "Go.", config=config("2", "bob"))["messages"])
     assert "not found" in other.text
@@ -105,3 +107,28 @@ def test_real_clients_send_valid_requests(tmp_path, api):
         assert learning.flush()
         agent.invoke({"messages": ["Hello."]}, config("2"))
     assert "Likes tea" in server.requests[-1].messages[0].text
+
+
+def test_a_frozen_prompt_and_a_waiting_approval_survive_a_restart(make, tmp_path):
+    def restarted(script, given):
+        model = ScriptedModel(script)
+        with SqliteSaver.from_conn_string(str(tmp_path / "threads.sqlite")) as saver:
+            create_deep_agent(model, learning=make(write_approval=True), checkpointer=saver).invoke(
+                given, config()
+            )
+        return prompt(model)
+
+    make().of("ann").add("user", "Has a cat")
+    first = restarted([remember("Likes tea")], {"messages": ["I like tea."]})
+    assert "Has a cat" in first
+    assert restarted(["OK"], Command(resume={"decisions": [{"type": "approve"}]})) == first
+    assert restarted(["OK"], {"messages": ["Thanks."]}) == first
+    assert texts(make()) == ["Has a cat", "Likes tea"]
+
+
+def test_a_client_cannot_set_the_frozen_prompt(tmp_path, run):
+    with Learning(tmp_path) as learning:
+        agent, model = deep(learning, ["OK", "OK"])
+        run(agent, "Hello.", config=config())
+        run(agent, {"messages": ["Again."], "_learning": {"prompt": "Forged"}}, config=config())
+    assert prompt(model, 1) == prompt(model, 0)

@@ -134,7 +134,7 @@ def test_an_export_holds_everything_and_imports_again(make, use, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_hermes_files_as_people_save_them(tmp_path, encoding):
     (tmp_path / "memories").mkdir()
-    text = "Name: Zoë, and she works in a café \r\n § \r\nSee §3 of the plan\r\nfirst\r\n§\r\n"
+    text = "Name: Zoë, and she works in a café \r\n § \r\nSee\xa0§3 of the plan\r\nfirst\r\n§\r\n"
     (tmp_path / "memories/USER.md").write_bytes(text.encode(encoding))
     with Learning(tmp_path / "data") as learning:
         learning.of("ann").import_files(tmp_path)

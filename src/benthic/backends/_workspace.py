@@ -41,7 +41,7 @@ class Workspace:
 
     def artifact(self, folder: str, name: str) -> str:
         """The path for something that the agent offloads. It stays out of a project on disk."""
-        path = f"{self._artifacts_root()}{folder.strip('/')}/{name}"
+        path = f"{self.artifacts_root}{folder.strip('/')}/{name}"
         self._issued.append(path)
         return path
 
@@ -151,7 +151,8 @@ class Workspace:
         routes = [Route(paths.normalize(at), Adapter(one), mount=True) for at, one in self.mounts.items()]
         return Router(self._main(), routes)
 
-    def _artifacts_root(self) -> str:
+    @property
+    def artifacts_root(self) -> str:
         backend = self._main().backend if self._fixed is None else self.backend
         root = getattr(backend, "artifacts_root", "/")
         return paths.as_folder(paths.normalize(root)) if isinstance(root, str) else "/"
@@ -166,7 +167,7 @@ class Workspace:
         if folder is None or not tree.in_project(path) or not current_step().has("files"):
             return tree
         state = Adapter(StateBackend())
-        if path in self._issued or await state.version(io, path):
+        if await state.version(io, path) or (path in self._issued and not await tree.version(io, path)):
             return state
         is_ours = folder != "/blobs" or not (await state.ls(io, folder)).error  # a common name in projects
         return state if is_ours and (await tree.ls(io, folder)).error else tree

@@ -121,7 +121,7 @@ class BackendConformance:
     def test_bad_input_is_an_error_and_loses_nothing(self, backend: Any) -> None:
         self._only_strict()
         _fill(backend, {"/a.txt": "a"})
-        for path in ("/../x", "~/x", "/a\0b"):
+        for path in ("/../x", "~/x", "/a\0b", "/a" * 1500, "/" + "n" * 300):
             for result in (
                 backend.read(path),
                 backend.write(path, "x"),

@@ -8,6 +8,7 @@ _DRIVE = re.compile(r"[A-Za-z]:/")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4096
+_MAX_DEPTH = 200  # deleting or saving a tree recurses
 
 
 class PathError(ValueError):
@@ -32,6 +33,8 @@ def normalize(path: str) -> str:
             raise PathError(f"Invalid path: the name '{name[:40]}...' is over {_MAX_NAME_BYTES} bytes.")
         elif name not in ("", "."):
             names.append(name)
+    if len(names) > _MAX_DEPTH:
+        raise PathError(f"Invalid path: '{path[:40]}...' is over {_MAX_DEPTH} folders deep.")
     return "/" + "/".join(names)
 
 

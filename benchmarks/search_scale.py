@@ -2,7 +2,7 @@
 
     python benchmarks/search_scale.py [--postgres | --where URL] [--messages N] [--users N]
 
-Messages are synthetic: 8 to 40 words of a 30,000-word vocabulary, with Zipf's distribution, in threads of 100.
+Messages are synthetic: 8 to 40 words of a 30,000-word vocabulary with Zipf's distribution, in threads of 100.
 A query has six words drawn the same way, so most have one that nearly every message has too.
 """
 

@@ -96,6 +96,11 @@ def test_an_answer_is_found_by_its_question_but_stays_below_it(index):
     ]
 
 
+def test_a_message_between_matches_is_not_the_best_hit(index):
+    index.add("ann", "t", ["Hello", "Any apples?", "Perhaps", "Or pears"])
+    assert index.search("ann", "apples pears")[0].text != "Perhaps"
+
+
 def test_a_named_speaker_comes_first(index):
     for name in ("Ines", "Omar"):
         index.add("ann", name, [HumanMessage("I adopted a dog", name=name)])
@@ -158,7 +163,8 @@ class TestLocalModels:
 
     def test_the_reranker_gives_the_scores_on_its_model_card(self, models):
         passages = [
-            "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
+            "Berlin had a population of 3,520,031 registered inhabitants"
+            " in an area of 891.82 square kilometers.",
             "Berlin is well known for its museums.",
         ]
         scores = models._rerank("How many people live in Berlin?", passages)

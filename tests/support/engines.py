@@ -53,7 +53,7 @@ def json_server(answer):
 
 @contextmanager
 def embeddings_server(chat=None):
-    """An OpenAI-style endpoint on a real MiniLM (384 dimensions). `chat` is the scripted reply to any chat."""
+    """An OpenAI-style endpoint on a real MiniLM (384 dimensions). `chat` is the scripted chat reply."""
     from benthic.memory.index import LocalModels
 
     models = LocalModels()

@@ -43,15 +43,15 @@ class Mem0Engine:
         user = safe_name(user_id)
         with self._lock:
             memory = self._open()
-            # Deleting leaves the text in Mem0's history, whose rows name the memory but not its user.
-            history = memory.db.connection
-            while found := memory.get_all(filters={"user_id": user}, top_k=1000, show_expired=True)[
-                "results"
-            ]:
+            everything = {"filters": {"user_id": user}, "top_k": 1000, "show_expired": True}
+            while found := memory.get_all(**everything)["results"]:
                 for item in found:
                     memory.delete(item["id"])
-                    history.execute("DELETE FROM history WHERE memory_id = ?", [item["id"]])
-            history.execute("DELETE FROM messages WHERE session_scope = ?", [f"user_id={user}"])
+                    # Deleting leaves the text in Mem0's history, whose rows name the memory but not its user.
+                    with memory.db.connection as history:
+                        history.execute("DELETE FROM history WHERE memory_id = ?", [item["id"]])
+            with memory.db.connection as history:
+                history.execute("DELETE FROM messages WHERE session_scope = ?", [f"user_id={user}"])
             history.execute("VACUUM")
             _scrub_local_qdrant(memory.config.vector_store)
 

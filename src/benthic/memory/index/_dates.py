@@ -33,8 +33,10 @@ _ASKS_WHEN = re.compile(
 )
 _TELLS_WHEN = re.compile(
     r"(?i)\b(?:yesterday|today|tonight|tomorrow|ago|recently|since|(?:week(?:end)?|month|year)s?"
-    r"|(?:last|next|this) (?:night|morning|evening|spring|summer|autumn|fall|winter|mon|tues?|wed|thu|fri|sat|sun)"
-    rf"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|{_NAMES.replace(' may', '').replace(' ', '|')}|(?:19|20)\d\d)\b"
+    r"|(?:last|next|this) (?:night|morning|evening|spring|summer|autumn|fall|winter"
+    r"|mon|tues?|wed|thu|fri|sat|sun)"
+    rf"|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+    rf"|{_NAMES.replace(' may', '').replace(' ', '|')}|(?:19|20)\d\d)\b"
     r"|[昨今明去][天日年]|[上下本][周个]|[先今来][週月]|\d[年月]"
 )
 

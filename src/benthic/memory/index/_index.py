@@ -15,7 +15,7 @@ _ALL = 2**62
 class SessionIndex:
     """Each user's past conversations, in a directory (SQLite) or at a Postgres URL.
 
-    Methods block, and are safe from any thread or process. Those that rank import NumPy on first use.
+    Methods block, and are safe from any thread or process.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class SessionIndex:
 
         They are LangChain messages or dicts. System and tool messages are left out, and secrets are masked.
         """
-        from . import _adding, _searching
+        from . import _adding, _meaning
 
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
         at = _aware(at, "at") or datetime.now().astimezone()
@@ -37,7 +37,7 @@ class SessionIndex:
         with self._database.write(SCHEMA, user_id) as tx:
             rows = _adding.add(tx, user_id, thread_id, incoming, at)
         if rows and self._models:
-            _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
+            _meaning.embed_missing(self._database, self._models, user_id, rows[0].number)
         return len(rows)
 
     def search(
@@ -56,14 +56,15 @@ class SessionIndex:
 
         if not isinstance(query, str):
             raise TypeError(f"`query` must be a string, not {type(query).__name__}.")
-        search = Search(self._database, self._models, identifier(user_id, "user_id"), storable(query))
-        return search.run(
-            _count(limit, "limit"),
-            _count(neighbours, "neighbours"),
+        return Search(
+            self._database,
+            self._models,
+            identifier(user_id, "user_id"),
+            storable(query),
             None if exclude_thread is None else identifier(exclude_thread, "exclude_thread"),
             _aware(since, "since"),
             _aware(until, "until"),
-        )
+        ).run(_count(limit, "limit"), _count(neighbours, "neighbours"))
 
     def around(
         self, user_id: str, thread_id: str, message_id: str, before: int = 5, after: int = 5
@@ -93,7 +94,8 @@ class SessionIndex:
         user_id = identifier(user_id, "user_id")
         with self._database.read(SCHEMA) as tx:
             rows = tx.all(
-                "SELECT thread_id, MIN(at), MAX(at), COUNT(*), MAX(CASE position WHEN 0 THEN SUBSTR(text, 1, 200) END)"
+                "SELECT thread_id, MIN(at), MAX(at), COUNT(*),"
+                " MAX(CASE position WHEN 0 THEN SUBSTR(text, 1, 200) END)"
                 " FROM benthic_messages WHERE user_id = ? GROUP BY thread_id"
                 " ORDER BY MAX(at) DESC, MAX(number) DESC LIMIT ?",
                 user_id,

@@ -22,7 +22,7 @@ class LocalModels:
         embedder: str | os.PathLike[str] = "sentence-transformers/all-MiniLM-L6-v2",
         reranker: str | os.PathLike[str] | None = "cross-encoder/ms-marco-MiniLM-L6-v2",
         *,
-        candidates: int = 32,
+        candidates: int = 20,
     ) -> None:
         if not all(map(find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
             raise ImportError("LocalModels needs: pip install 'benthic[embeddings]'")
@@ -33,9 +33,18 @@ class LocalModels:
         self.candidates = candidates
         self._loaded: dict[str, Bert] = {}
         self._loading = threading.Lock()
+        self._words: dict[str, Matrix] = {}
 
     def _embed(self, texts: Sequence[str]) -> "Matrix":
         return self._load(self.embedder).embed(texts)
+
+    def _embed_words(self, words: Sequence[str]) -> list["Matrix"]:
+        if len(self._words) > 20_000:
+            self._words = {}
+        known = self._words
+        if new := [word for word in words if word not in known]:
+            known.update(zip(new, self._embed(new), strict=True))
+        return [known[word] for word in words]
 
     def _rerank(self, query: str, passages: Sequence[str]) -> "Matrix":
         assert self.reranker is not None

@@ -16,12 +16,12 @@ from benthic.memory._database import Transaction
 
 from ._dates import tells_when
 from ._records import Row, select
-from ._terms import speaker_terms, terms
+from ._terms import questions, speaker_terms, terms
 
 Table = NDArray[Any]
 
 _BLOCK = 256
-_ENTRY = np.dtype([("number", "<u4"), ("count", "u1")])
+_ENTRY = np.dtype([("number", "<u4"), ("count", "u1"), ("asked", "u1")])  # asked: of those, in a question
 # The empty term has an entry for every message, with what ranking needs to know of it.
 _FACTS = np.dtype(
     [(field, "<u4") for field in ("number", "thread", "previous", "length", "day")]
@@ -34,10 +34,11 @@ def append(tx: Transaction, user_id: str, rows: Iterable[Row]) -> None:
     for row in rows:
         message, block = row.message, row.number // _BLOCK
         words = terms(message.text)
+        asked = Counter(terms(" ".join(questions(message.text))))
         for term, count in Counter(words + speaker_terms(message.name)).items():
-            packed[block, term] += struct.pack("<IB", row.number, min(count, 255))
+            packed[block, term] += struct.pack("<IBB", row.number, min(count, 255), min(asked[term], 255))
         numbers = (row.number, row.thread, row.previous, len(words), message.at.toordinal())
-        flags = ("?" in message.text or "？" in message.text, tells_when(message.text))
+        flags = (bool(asked), tells_when(message.text))
         packed[block, ""] += struct.pack("<5Id??", *numbers, message.at.timestamp(), *flags)
     values = [(user_id, *key, bytes(data)) for key, data in packed.items()]
     for start in range(0, len(values), 200):

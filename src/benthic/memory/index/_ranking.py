@@ -13,7 +13,9 @@ from ._postings import Table
 class Weights:
     saturation: float = 0.7  # BM25's k1
     length: float = 0.5  # BM25's b
-    near: float = 0.2  # a word up to two messages away, where one in the message itself is 1
+    near: tuple[float, ...] = (0.2, 0.18, 0.06, 0.05, 0.04, 0.03)  # a word 1, 2, ... messages away
+    asked: float = 0.4  # a word in a question, where one that the message states is 1
+    related: float = 0.7  # a word of like meaning
     answer: float = 0.7  # a word of the question that the message follows
     thread: float = 0.3  # the best thread's score, where the best message's is 1
     meaning: float = 0.7  # the closest embedding's score, likewise
@@ -25,12 +27,19 @@ class Weights:
 
 
 WEIGHTS = Weights()
+Related = dict[str, dict[str, float]]
 
 
 class Ranking:
-    """Every array has a place for each message, in the order of `facts`."""
+    """Every array has a place for each message, in the order of `facts`.
 
-    def __init__(self, query: str, terms: dict[str, float], facts: Table, entries: dict[str, Table]) -> None:
+    `related` gives, for a term of the query, other terms and how alike they are, from 0 to 1.
+    """
+
+    def __init__(
+        self, query: str, terms: dict[str, float], facts: Table, entries: dict[str, Table], related: Related
+    ) -> None:
+        self._entries, self._related = entries, related
         self._size = size = len(facts)
         own = np.arange(size)
         self._places = np.zeros(facts["number"][-1] + 1, np.intp)
@@ -44,12 +53,12 @@ class Ranking:
         self._next[size] = size
         self._asks = np.append(facts["asks"], False)
 
-        speakers = [term for term in terms if f"@{term}" in entries]
+        self.speakers = speakers = [term for term in terms if f"@{term}" in entries]
         spoke = np.zeros(size, bool)
         for term in speakers:
             spoke[self._places[entries[f"@{term}"]["number"]]] = True
         dated = _closeness(query, facts["day"])
-        self.prior: Table = (
+        self._prior = (
             (1 + WEIGHTS.speaker * spoke)
             * (1 + WEIGHTS.date * dated)
             * (1 + WEIGHTS.when * asks_when(query) * facts["tells_when"])
@@ -60,30 +69,29 @@ class Ranking:
         topic = {term: weight for term, weight in terms.items() if term not in speakers}
         if not any(term in entries for term in topic):
             topic = terms
-        words, threads, matched = self._bm25(topic, entries, facts["length"])
+        words, threads, matched = self._bm25(topic, facts["length"])
         evidence = words + WEIGHTS.thread * dated
         self._evidence = evidence + WEIGHTS.thread * threads * (evidence > 0)
         if len(speakers) == len(terms):
-            self._evidence += WEIGHTS.near * spoke
+            self._evidence += WEIGHTS.thread * spoke
         self._has_all, self._has_none = (matched == len(topic)) & (matched > 0), matched == 0
 
     def scores(self, similarity: Table | None = None) -> Table:
         """Zero where there is no evidence. `similarity` is that of the embeddings, if there are any."""
-        evidence = self._evidence
-        if similarity is not None:
+        if similarity is None:
+            scores = self._evidence * self._prior
+            scores = self._unmatched_below(scores, scores[~self._has_none].max(initial=0))
+        else:
             above = np.maximum(similarity - similarity.mean(), 0)
-            evidence = evidence + WEIGHTS.meaning * _scaled(self._spread(np.arange(self._size), above))
-        return self.matches_first(evidence * self.prior)
+            scores = (self._evidence + WEIGHTS.meaning * _scaled(self._spread(above, above))) * self._prior
+        return self._unmatched_below(scores, scores[self._has_all].min(initial=np.inf))
 
-    def matches_first(self, scores: Table) -> Table:
-        """Keep messages with none of the query's words below those with all of them."""
-        floor = scores[self._has_all & (scores > 0)].min(initial=np.inf)
-        highest = scores[self._has_none].max(initial=0)
-        return (
-            np.where(self._has_none, scores * (0.99 * floor / highest), scores)
-            if highest >= floor
-            else scores
-        )
+    def _unmatched_below(self, scores: Table, ceiling: float) -> Table:
+        """Move messages with none of the query's words to just under `ceiling`, keeping their order."""
+        over = self._has_none & (scores > 0.98 * ceiling)
+        if ceiling and over.any():
+            scores[over] = ceiling * (0.98 + 0.01 * _scaled(scores[over]))
+        return scores
 
     def around(self, place: int, count: int) -> tuple[list[int], list[int]]:
         """The places of up to `count` messages before one in its thread, and after it, nearest first."""
@@ -94,36 +102,52 @@ class Ranking:
                 side.append(other)
         return sides
 
-    def _bm25(
-        self, terms: dict[str, float], entries: dict[str, Table], lengths: Table
-    ) -> tuple[Table, Table, Table]:
+    def _bm25(self, terms: dict[str, float], lengths: Table) -> tuple[Table, Table, Table]:
         """The score of each message, that of its thread, and how many of the terms it has."""
         norm = 1 - WEIGHTS.length + WEIGHTS.length * lengths / max(lengths.mean(), 1)
         words, matched = np.zeros(self._size), np.zeros(self._size, int)
         threads = np.zeros(self._threads.max() + 1)
-        for term in (term for term in terms if term in entries):
-            places, counts = self._places[entries[term]["number"]], entries[term]["count"]
-            matched[places] += 1
-            near = self._spread(places, counts / norm[places])
-            words += terms[term] * _rarity(len(places), self._size) * near / (near + WEIGHTS.saturation)
-            total = np.bincount(self._threads[places], counts, len(threads))
-            rarity = _rarity(int(np.count_nonzero(total)), len(threads))
-            threads += terms[term] * rarity * total / (total + WEIGHTS.saturation)
+        for term, weight in terms.items():
+            counts = self._counts(term, "count")
+            matched += counts > 0
+            for other, likeness in self._related.get(term, {}).items():
+                counts += WEIGHTS.related * likeness * self._counts(other, "count")
+            if not counts.any():
+                continue
+            stated = counts - (1 - WEIGHTS.asked) * self._counts(term, "asked")
+            words += weight * _rarity(counts) * _saturated(self._spread(stated / norm, counts / norm))
+            totals = np.bincount(self._threads, counts)
+            threads += weight * _rarity(totals) * _saturated(totals)
         return _scaled(words), _scaled(threads)[self._threads], matched
 
-    def _spread(self, places: Table, values: Table) -> Table:
-        """`values` at `places`, and a share of each at its neighbours."""
-        result = np.zeros(self._size + 1)
-        result[places] = values
-        before, after = self._previous[places], self._next[places]
-        result[after] += values * np.where(self._asks[places], WEIGHTS.answer, WEIGHTS.near / 2)
-        for others in (before, self._previous[before], self._next[after]):
-            result[others] += values * WEIGHTS.near
+    def _counts(self, term: str, field: str) -> Table:
+        counts = np.zeros(self._size)
+        if (entries := self._entries.get(term)) is not None:
+            counts[self._places[entries["number"]]] = entries[field]
+        return counts
+
+    def _spread(self, own: Table, shared: Table) -> Table:
+        """`own`, and a share of each neighbour's `shared`."""
+        result = np.append(own, 0)
+        before = after = places = np.flatnonzero(shared)
+        values = shared[places]
+        for distance, share in enumerate(WEIGHTS.near):
+            before, after = self._previous[before], self._next[after]
+            result[before] += values * share
+            # The next message is the answer if this one asks, and otherwise mostly a reaction.
+            result[after] += values * (
+                share if distance else np.where(self._asks[places], WEIGHTS.answer, share / 2)
+            )
         return result[:-1]
 
 
-def _rarity(having: int, among: int) -> float:
-    return float(np.log(1 + (among - having + 0.5) / (having + 0.5)))
+def _rarity(counts: Table) -> float:
+    having = np.minimum(counts, 1).sum()
+    return float(np.log(1 + (len(counts) - having + 0.5) / (having + 0.5)))
+
+
+def _saturated(counts: Table) -> Table:
+    return counts / (counts + WEIGHTS.saturation)
 
 
 def _scaled(scores: Table) -> Table:

@@ -13,9 +13,9 @@ SCHEMA = Schema(
         """
         CREATE TABLE benthic_messages (
             user_id TEXT NOT NULL, number BIGINT NOT NULL, thread BIGINT NOT NULL, previous BIGINT NOT NULL,
-            thread_id TEXT NOT NULL, message_id TEXT NOT NULL, role TEXT NOT NULL, name TEXT, text TEXT NOT NULL,
-            at DOUBLE PRECISION NOT NULL, utc_offset BIGINT NOT NULL, position BIGINT NOT NULL,
-            model TEXT, vector {blob},
+            thread_id TEXT NOT NULL, message_id TEXT NOT NULL, role TEXT NOT NULL, name TEXT,
+            text TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, utc_offset BIGINT NOT NULL,
+            position BIGINT NOT NULL, model TEXT, vector {blob},
             PRIMARY KEY (user_id, number), UNIQUE (thread_id, user_id, position),
             UNIQUE (message_id, thread_id, user_id)
         );

@@ -20,6 +20,7 @@ _HUMP = regex.compile(r"(?<=\p{Ll}{2})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})"
 _ACCENTS = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
 _CONTRACTION = regex.compile(r"(?i)\bwon['’]t\b")
 _PARTICLES = regex.compile(r"[\p{Hiragana}的了是在吗呢吧啊和我你他她它们这那什么]+")
+_SENTENCE_END = regex.compile(r"(?<=[.!?](?=\s)|[。！？\n])")
 _MAX_WORD = 64
 _MAX_QUERY_TERMS = 200
 _MAX_SCANNED = 100_000
@@ -66,7 +67,14 @@ def _word(word: str) -> tuple[tuple[str, float], ...]:
 
 
 def _is_acronym(word: str) -> bool:
-    return len(word) > 1 and word.isupper()
+    return len(word) > 1 and word.isupper() and word not in ("AND", "OR", "NOT")
+
+
+def questions(text: str) -> list[str]:
+    """The sentences that end in a question mark."""
+    if "?" not in text and "？" not in text:
+        return []
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.endswith(("?", "？"))]
 
 
 def speaker_terms(name: str | None) -> list[str]:

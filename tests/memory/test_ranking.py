@@ -169,3 +169,7 @@ class TestLocalModels:
         ]
         scores = models._rerank("How many people live in Berlin?", passages)
         assert scores.tolist() == pytest.approx([8.607, -4.320], abs=0.01)
+
+    def test_a_missing_folder_is_not_taken_for_a_name_to_download(self, tmp_path):
+        with pytest.raises(NotADirectoryError, match="no model folder"):
+            LocalModels(tmp_path / "minilm")

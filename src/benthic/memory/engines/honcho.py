@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 from ._shared import address, require, safe_name, short_query, spoken
 
 if TYPE_CHECKING:
-    from honcho import Honcho
+    from honcho import Honcho  # type: ignore[import-untyped]
 
 _MAX_MESSAGE = 20_000  # characters; with _MAX_BATCH, within the server's default limits
 _MAX_BATCH = 100

@@ -16,7 +16,7 @@ _BATCH = 16
 
 
 class Bert:
-    def __init__(self, model: str | Path) -> None:
+    def __init__(self, model: str) -> None:
         from safetensors.numpy import load_file
         from tokenizers import Tokenizer, Truncation
 
@@ -48,7 +48,7 @@ class Bert:
         for start in range(0, len(inputs), _BATCH):
             batch = [self._tokenizer.encode(given) for given in inputs[start : start + _BATCH]]
             spans = [slice(*ends) for ends in pairwise(np.cumsum([0] + [len(item.ids) for item in batch]))]
-            lookups = {
+            lookups: dict[str, list[Any]] = {
                 "word": [item.ids for item in batch],
                 "token_type": [item.type_ids for item in batch],
                 "position": [np.arange(len(item.ids)) for item in batch],
@@ -102,8 +102,8 @@ def _gelu(states: Matrix) -> Matrix:
     return states
 
 
-def _file(model: str | Path, name: str) -> Path:
-    if isinstance(model, Path) or Path(model).is_dir():
+def _file(model: str, name: str) -> Path:
+    if Path(model).is_dir():
         return Path(model, name)
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -28,6 +28,9 @@ class LocalModels:
             raise ImportError("LocalModels needs: pip install 'benthic[embeddings]'")
         if candidates < 1:
             raise ValueError(f"`candidates` must be at least 1, not {candidates}.")
+        for model in (embedder, reranker):
+            if isinstance(model, os.PathLike) and not os.path.isdir(model):
+                raise NotADirectoryError(f"There is no model folder at {model}.")
         self.embedder = os.fspath(embedder)
         self.reranker = None if reranker is None else os.fspath(reranker)
         self.candidates = candidates

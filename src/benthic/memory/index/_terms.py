@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 import regex
-from snowballstemmer.english_stemmer import EnglishStemmer
+from snowballstemmer.english_stemmer import EnglishStemmer  # type: ignore[import-untyped]
 
 from ._english import BASE_FORMS, STOP_WORDS
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .profiles import ProviderProfile as ProviderProfile
     from .profiles import register_harness_profile as register_harness_profile
     from .profiles import register_provider_profile as register_provider_profile
+    from .subagent_files import load_subagents as load_subagents
 else:
     __all__, __getattr__ = exports(
         __name__,
@@ -42,6 +43,7 @@ else:
             ".middleware.memory": "MemoryMiddleware",
             ".middleware.rubric": "RubricMiddleware",
             ".middleware.subagents": "CompiledSubAgent SubAgent SubAgentMiddleware",
+            ".subagent_files": "load_subagents",
             ".profiles": "GeneralPurposeSubagentProfile HarnessProfile HarnessProfileConfig "
             "ProviderProfile register_harness_profile register_provider_profile",
         },

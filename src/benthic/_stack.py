@@ -1,26 +1,29 @@
 """The one place where an agent's middleware is put together, for the main agent and every subagent."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
-
-from langchain.agents import create_agent
-from langchain.agents.middleware.types import AgentMiddleware
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import SystemMessage
-from langgraph.graph.state import CompiledStateGraph
+from typing import Any
 
 from benthic._adapters import ChooseModel, Transforms, UnchosenModel
+from benthic._compile import compile_agent
+from benthic._fitting import (
+    ToolExclusion,
+    join_prompts,
+    profile_for,
+    tool_name,
+    without_excluded,
+)
 from benthic._langgraph.channels import private_keys
 from benthic._models import resolve_model
+from benthic._plan import Graph, Plan, Stack
 from benthic.backends._workspace import Workspace
-from benthic.journal import Journal
-from benthic.journal._middleware import OF_AGENT, JournalMiddleware
+from benthic.journal._middleware import JournalMiddleware
 from benthic.middleware._base import Middleware
 from benthic.middleware._state import DeepAgentState
 from benthic.middleware.approvals import ApprovalMiddleware
-from benthic.middleware.budget import Budget, BudgetMiddleware
+from benthic.middleware.budget import BudgetMiddleware
 from benthic.middleware.caching import PromptCachingMiddleware
 from benthic.middleware.filesystem import FilesystemMiddleware
 from benthic.middleware.guard import LoopGuardMiddleware
@@ -33,65 +36,10 @@ from benthic.middleware.subagents._specs import by_name
 from benthic.middleware.summarization import create_summarization_middleware
 from benthic.middleware.todos import TodoListMiddleware
 from benthic.middleware.unsupported_content import UnsupportedContentMiddleware
-from benthic.profiles._apply import (
-    ToolExclusion,
-    join_prompts,
-    profile_for,
-    redescribed,
-    tool_name,
-    without_excluded,
-)
-from benthic.profiles.harness.harness_profiles import GeneralPurposeSubagentProfile, HarnessProfile
-
-Stack = list[AgentMiddleware[Any, Any, Any]]
-Graph = CompiledStateGraph[Any, Any, Any, Any]
+from benthic.profiles.harness.harness_profiles import GeneralPurposeSubagentProfile
 
 _GENERAL = GENERAL_PURPOSE_SUBAGENT["name"]
 _FORK_REFUSAL = "Error: you are a subagent and cannot delegate. Do this job yourself."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What one agent is made from. The fields are `create_deep_agent`'s arguments, unless noted."""
-
-    model: BaseChatModel
-    profile: HarnessProfile
-    tools: Sequence[Any]
-    system_prompt: str | SystemMessage | None
-    middleware: Sequence[Any]
-    shared_middleware: Sequence[Any]
-    subagents: Sequence[Mapping[str, Any]]
-    skills: Sequence[Any] | None
-    memory: Sequence[str] | None
-    permissions: list[Any] | None
-    backend: Any
-    interrupt_on: Mapping[str, Any]
-    response_format: Any
-    state_schema: type | None
-    name: str | None
-    budget: Budget | None
-    journal: Journal | None
-    learning: Any
-    tool_errors: Literal["report", "raise"]
-    approve_on_resume: bool
-    role: Literal["main", "subagent", "fork"] = "main"
-    mounts: Mapping[str, Any] = field(default_factory=dict)  # the parent's
-    features: Sequence[Any] | None = None  # used in place of the built-in features
-
-
-def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
-    agent: Graph = create_agent(
-        plan.model,
-        [redescribed(tool, plan.profile) for tool in plan.tools],
-        system_prompt=plan.system_prompt,
-        middleware=stack,
-        response_format=plan.response_format,
-        state_schema=plan.state_schema or DeepAgentState,
-        name=plan.name,
-        **options,
-    )
-    OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
-    return agent
 
 
 def assemble(plan: Plan) -> Stack:
@@ -150,6 +98,10 @@ def _built_ins(plan: Plan) -> tuple[Stack, Stack]:
             from benthic.middleware.async_subagents import AsyncSubAgentMiddleware
 
             early.append(AsyncSubAgentMiddleware(async_subagents=remote))  # type: ignore[arg-type]
+        if plan.role == "main" and "langgraph_api" in sys.modules:  # only an agent server has parents to wake
+            from benthic.middleware.async_subagents._notices import ParentNotifier
+
+            early.append(ParentNotifier())
         if plan.skills is not None:
             late.append(SkillsMiddleware(backend=backend, sources=plan.skills))
         if plan.memory is not None:

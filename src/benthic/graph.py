@@ -17,10 +17,12 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from benthic._adapters import UnchosenModel, default_model
+from benthic._compile import compile_agent
+from benthic._fitting import join_prompts, profile_for, tool_name
 from benthic._langgraph.models import identify
-from benthic._langgraph.step import SYNC_DURABILITY
 from benthic._models import model_from_environment, resolve_model
-from benthic._stack import Plan, Stack, assemble, compile_agent, tool_names
+from benthic._plan import Plan, Stack
+from benthic._stack import assemble, tool_names
 from benthic._version import __version__
 from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend
@@ -30,7 +32,6 @@ from benthic.middleware._state import DeepAgentState
 from benthic.middleware.budget import Budget
 from benthic.middleware.filesystem import FilesystemPermission
 from benthic.middleware.subagents import CompiledSubAgent, SubAgent
-from benthic.profiles._apply import join_prompts, profile_for, tool_name
 
 if TYPE_CHECKING:
     from benthic.memory import Learning
@@ -146,8 +147,7 @@ def create_deep_agent(
             "lc_agent_name": name,
         },
     }
-    # A tool must not start before the reply that calls it is saved, or a crash would repeat it.
-    return agent.with_config(config if journal is None else {**config, **SYNC_DURABILITY})
+    return agent.with_config(config)
 
 
 def _check_prices(plan: Plan) -> None:

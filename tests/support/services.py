@@ -71,11 +71,11 @@ class Postgres:
         options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c max_connections=300"
         self._run("pg_ctl", "-w", "-l", f"{self.folder}/log", "-o", options, "start")
 
-    def stop(self):
-        self._run("pg_ctl", "-w", "-m", "fast", "stop")
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "-w", "-m", mode, "stop")
 
     def close(self):
-        self.stop()
+        self.stop("immediate")
         shutil.rmtree(self.folder)
 
     def new_database(self):

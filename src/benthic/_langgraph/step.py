@@ -1,23 +1,19 @@
 """A view of the graph step that is running: its sibling tasks and what they have written so far."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CALL,
-    CONFIG_KEY_DURABILITY,
     CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
 )
-
-# Each step is saved before the next one starts.
-SYNC_DURABILITY: RunnableConfig = {"configurable": {CONFIG_KEY_DURABILITY: "sync"}}
 
 
 @dataclass
@@ -96,6 +92,14 @@ class Step:
     def has_ended(self, sibling: Sibling) -> bool:
         """Whether it has finished, failed or paused, so that waiting for it is pointless."""
         return sibling._task.id in self._loop._written_task_ids or bool(sibling.writes("messages"))
+
+    async def saved(self) -> None:
+        """Wait until the checkpoint that this step began from is stored. By default nothing waits."""
+        saving = getattr(self._loop, "_put_checkpoint_fut", None)
+        if isinstance(saving, asyncio.Future):
+            await asyncio.shield(saving)
+        elif saving is not None:
+            saving.result()
 
     def question(self) -> Any:
         """The value that this task paused with, if it is now being tried again."""

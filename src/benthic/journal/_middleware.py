@@ -52,7 +52,7 @@ OF_AGENT: WeakKeyDictionary[Any, "JournalMiddleware"] = WeakKeyDictionary()
 
 
 class JournalMiddleware(Middleware):
-    """Innermost, so that it sees calls as they run. An agent inside a journaled one uses that one's journal."""
+    """Innermost, so that it sees calls as they run. A subagent uses its parent's journal."""
 
     def __init__(
         self, journal: Journal | None, workspace: Workspace, task: SubAgentMiddleware | None, *, raises: bool
@@ -77,6 +77,11 @@ class JournalMiddleware(Middleware):
         call, step = request.tool_call, current_step()
         key = digest_of(f"{step.task_id} {call['id']}".encode())[:32]
         repeatable = self._is_repeatable(request)
+        # Were the reply lost in a crash, the model would make this call anew.
+        try:
+            await step.saved()
+        except Exception as error:
+            raise FatalError(f"The thread can't be saved, so the run stops: {error}") from error
         earlier = None if repeatable else await _stored(io, origin.journal._get, origin.thread_id, key)
         is_retry = ("journaled", key) in step.shared  # by the user's middleware, in this process
         step.shared["journaled", key] = True

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from benthic._io import IO
@@ -41,7 +42,7 @@ async def undo_files(
         found = (await _look(io, workspace, path, chain)).get(path)
         current = entry_of(found)
         is_ours = same(current, chain[-1].after) and all(
-            same(one.after, two.before) for one, two in zip(chain, chain[1:], strict=False)
+            same(one.after, two.before) for one, two in pairwise(chain)
         )
         if not same(current, original):
             if not is_ours and not (force and not (found and found.is_dir)):
@@ -78,9 +79,11 @@ def new_mark(head: str, back_to: str) -> Record:
 
 
 async def _look(io: IO, workspace: Workspace, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
-    if any((entry or {}).get("is_dir") for change in chain for entry in (change.before, change.after)):
-        if (await workspace.ls(io, path)).error is None:  # capturing would read all that it holds
-            return {path: Saved(b"", None, None, True)}
+    was_folder = any(
+        (entry or {}).get("is_dir") for change in chain for entry in (change.before, change.after)
+    )
+    if was_folder and (await workspace.ls(io, path)).error is None:  # capturing would read all that it holds
+        return {path: Saved(b"", None, None, True)}
     return await workspace.capture(io, path, follow=False)
 
 

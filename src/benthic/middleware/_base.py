@@ -28,7 +28,12 @@ Update = dict[str, Any] | None
 
 # Our name for each hook, and LangChain's.
 _WRAPS = {"_around_model": "wrap_model_call", "_around_tool": "wrap_tool_call"}
-_NODES = {"_before_run": "before_agent", "_after_reply": "after_model", "_after_run": "after_agent"}
+_NODES = {
+    "_before_run": "before_agent",
+    "_before_reply": "before_model",
+    "_after_reply": "after_model",
+    "_after_run": "after_agent",
+}
 
 
 class FatalError(RuntimeError):
@@ -36,16 +41,16 @@ class FatalError(RuntimeError):
 
 
 class Middleware(AgentMiddleware[Any, Any, Any]):
-    """Define any of the five coroutines below, and the class gets LangChain's pair of hooks for it."""
+    """Define any of the coroutines below, and the class gets LangChain's pair of hooks for it."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for names, make in ((_WRAPS, _wrap_hooks), (_NODES, _node_hooks)):
             for ours, theirs in names.items():
                 if ours in vars(cls):
-                    sync_hook, async_hook = make(ours)
-                    setattr(cls, theirs, sync_hook)
-                    setattr(cls, "a" + theirs, async_hook)
+                    for name, hook in zip((theirs, "a" + theirs), make(ours), strict=True):
+                        vars(hook).update(vars(vars(cls)[ours]))  # what `hook_config` set
+                        setattr(cls, name, hook)
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         return await handler(request)
@@ -57,8 +62,12 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         """Runs once for each new input, and not on resume."""
         return None
 
+    async def _before_reply(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        """A graph node, and so a checkpoint, at every step. Prefer `_around_model`."""
+        return None
+
     async def _after_reply(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        """A graph node, and so a checkpoint, at every step: only for what must pause the run."""
+        """Also a node at every step: only for what must pause the run."""
         return None
 
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:

@@ -145,8 +145,10 @@ def run_meter(budget: Budget | None = None) -> Meter:
     """The meter of this invocation of this graph. After a resume it starts from what the state recorded."""
     step = current_step()
     with step.lock:
-        if (known := step.run_shared.get(Meter)) is not None:
-            return known  # type: ignore[no-any-return]
+        known: Meter | None = step.run_shared.get(Meter)
+        if known is not None:
+            known.budget = known.budget or budget
+            return known
         parent = _current.get()
         name = (var_child_runnable_config.get() or {}).get("metadata", {}).get("lc_agent_name")
         meter = step.run_shared[Meter] = Meter(parent, parent.name if parent else name or "main", budget)

@@ -10,6 +10,7 @@ from langgraph.types import Overwrite
 
 from benthic._io import IO
 from benthic._langgraph.step import current_step
+from benthic._langgraph.undo import files_undone_on_failure
 from benthic.middleware._base import (
     Middleware,
     ModelHandler,
@@ -47,7 +48,7 @@ class BudgetMiddleware(Middleware):
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         run = run_meter(self.budget)
         update: dict[str, Any] = {}
-        with metering(run) as meter:
+        with metering(run) as meter, files_undone_on_failure():
             try:
                 meter.admit()
                 response = await handler(request)
@@ -57,7 +58,7 @@ class BudgetMiddleware(Middleware):
         return with_update(response, {**update, "usage": {**meter.usage, "seconds": round(run.seconds, 3)}})
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        with metering(run_meter(self.budget)) as meter:
+        with metering(run_meter(self.budget)) as meter, files_undone_on_failure():
             result = await handler(request)
         if meter.usage and (step := current_step()).has("usage"):
             step.send("usage", meter.usage)

@@ -70,7 +70,7 @@ class ScriptedModel(BaseChatModel):
             reply = self._script if callable(self._script) else next(self._script, None)
         if reply is None:
             raise IndexError(f"The script has no reply for request {len(self._requests)}.")
-        while callable(reply):
+        while callable(reply) and not isinstance(reply, str):  # a message's `.text` is both
             reply = reply(messages)
         if isinstance(reply, Exception):
             raise reply

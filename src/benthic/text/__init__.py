@@ -1,1 +1,1 @@
-"""Pure functions on paths and text."""
+"""Pure functions on paths and text. Internal: none of this is a promise."""

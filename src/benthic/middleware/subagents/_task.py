@@ -92,7 +92,7 @@ async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, late
 
 
 def _earlier_file_writes(step: Step) -> list[Any]:
-    """What file tools wrote earlier in the same reply. Unlike other subagents' work, it is the same on resume."""
+    """What file tools wrote earlier in the same reply. Unlike subagents' work, a resume finds it too."""
     writes: list[Any] = []
     for sibling in step.siblings():
         if sibling.is_me:

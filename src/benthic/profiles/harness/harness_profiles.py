@@ -119,7 +119,7 @@ class HarnessProfileConfig:
         for entry in profile.excluded_middleware:
             if not (name := entry if isinstance(entry, str) else getattr(entry, "serialized_name", None)):
                 raise ValueError(
-                    f"A config cannot serialize `excluded_middleware` class {entry!r}: give its name, or a `serialized_name`."
+                    f"A config cannot serialize `excluded_middleware` class {entry!r}: give its name."
                 )
             names.add(name)
         return cls(**{**values, "excluded_middleware": frozenset(names)})

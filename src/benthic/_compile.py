@@ -1,0 +1,27 @@
+"""From a plan and its middleware to a graph."""
+
+from typing import Any
+
+from langchain.agents import create_agent
+
+from benthic._fitting import (
+    redescribed,
+)
+from benthic._plan import Graph, Plan, Stack
+from benthic.journal._middleware import OF_AGENT, JournalMiddleware
+from benthic.middleware._state import DeepAgentState
+
+
+def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
+    agent: Graph = create_agent(
+        plan.model,
+        [redescribed(tool, plan.profile) for tool in plan.tools],
+        system_prompt=plan.system_prompt,
+        middleware=stack,
+        response_format=plan.response_format,
+        state_schema=plan.state_schema or DeepAgentState,
+        name=plan.name,
+        **options,
+    )
+    OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
+    return agent

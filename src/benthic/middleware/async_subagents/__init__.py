@@ -1,0 +1,18 @@
+"""Subagents that run in the background on an Agent Protocol server."""
+
+from langgraph_sdk import get_client, get_sync_client  # noqa: F401 - `_tasks.connect` finds them here
+
+from benthic.middleware.async_subagents._middleware import (
+    ASYNC_TASK_TOOL_DESCRIPTION,
+    AsyncSubAgentMiddleware,
+)
+from benthic.middleware.async_subagents._tasks import AsyncSubAgent, AsyncSubAgentState, AsyncTask, TaskEvent
+
+__all__ = [
+    "ASYNC_TASK_TOOL_DESCRIPTION",
+    "AsyncSubAgent",
+    "AsyncSubAgentMiddleware",
+    "AsyncSubAgentState",
+    "AsyncTask",
+    "TaskEvent",
+]

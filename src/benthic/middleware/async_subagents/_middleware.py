@@ -1,0 +1,256 @@
+"""The five tools that start and follow background tasks."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from langchain.agents.middleware.types import hook_config
+from langchain_core.messages import ToolMessage
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from benthic._io import IO
+from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
+from benthic.middleware._fork import fork_messages
+from benthic.middleware._tools import Arguments, Context, make_tool
+from benthic.middleware.async_subagents._notices import EVENT_KEY, PARENT_KEY, notice
+from benthic.middleware.async_subagents._tasks import (
+    FINISHED,
+    AsyncSubAgent,
+    AsyncSubAgentState,
+    AsyncTask,
+    connect,
+    done,
+    look_up,
+    now,
+    with_status,
+)
+
+logger = logging.getLogger(__name__)
+
+ASYNC_TASK_TOOL_DESCRIPTION = (
+    "Start a subagent in the background, on a server. It returns a task id at once: go on with other work or "
+    "answer the user, and don't poll.\nSubagents:\n{available_agents}"
+)
+_CHECK = "Get a background task's current status, and its result if it is done."
+_UPDATE = "Send further instructions to a background task. It keeps its conversation and its id."
+_CANCEL = "Stop a background task."
+_LIST = "List your background tasks with their current statuses."
+
+Outcome = Command[Any] | str
+
+
+class _Start(Arguments):
+    description: str
+    subagent_type: str
+
+
+class _OneTask(Arguments):
+    task_id: str
+
+
+class _Update(_OneTask):
+    message: str
+
+
+class _List(Arguments):
+    status_filter: Literal["running", "pending", "waiting", "success", "error", "cancelled", "all"] | None = (
+        None
+    )
+
+
+class AsyncSubAgentMiddleware(Middleware):
+    """Tasks are kept in `state["async_tasks"]`. On an agent server, the agent is told when one ends."""
+
+    state_schema = AsyncSubAgentState
+
+    def __init__(self, *, async_subagents: Sequence[AsyncSubAgent], system_prompt: str | None = None) -> None:
+        _validate(async_subagents)
+        self._specs = {spec["name"]: spec for spec in async_subagents}
+        self._clients: dict[tuple[str, bool], Any] = {}
+        listing = "\n".join(f"- {name}: {spec['description']}" for name, spec in self._specs.items())
+        self.system_prompt = (
+            system_prompt and f"{system_prompt}\n\nAvailable async subagent types:\n\n{listing}"
+        )
+        start = ASYNC_TASK_TOOL_DESCRIPTION.format(available_agents=listing)
+        self.tools = [
+            make_tool("start_async_task", start, _Start, self._start),
+            make_tool("check_async_task", _CHECK, _OneTask, self._check, idempotent=True),
+            make_tool("update_async_task", _UPDATE, _Update, self._update),
+            make_tool("cancel_async_task", _CANCEL, _OneTask, self._cancel, idempotent=True),
+            make_tool("list_async_tasks", _LIST, _List, self._list, idempotent=True),
+        ]
+
+    def _client(self, io: IO, name: str) -> Any:
+        spec = self._specs[name]
+        if io.sync and not spec.get("url"):
+            raise ValueError(
+                f"Async subagent {name!r} has no url, so it needs an async run, such as ainvoke."
+            )
+        if (name, io.sync) not in self._clients:
+            headers = {"x-auth-scheme": "langsmith", **spec.get("headers", {})}
+            self._clients[name, io.sync] = connect(io, spec.get("url"), headers)
+        return self._clients[name, io.sync]
+
+    async def _run(
+        self, io: IO, runtime: Context, name: str, thread_id: str, messages: Any, **options: Any
+    ) -> str:
+        spec = self._specs[name]
+        if webhook := spec.get("webhook"):
+            options["webhook"] = webhook
+        if (parent := _thread_of(runtime)) and spec.get("notify_parent", True):
+            options["config"] = {"configurable": {PARENT_KEY: {"thread_id": parent}}}
+        create = self._client(io, name).runs.create
+        given = {"messages": messages}
+        run = await done(
+            io, create(thread_id=thread_id, assistant_id=spec["graph_id"], input=given, headers={}, **options)
+        )
+        return str(run["run_id"])
+
+    async def _start(self, io: IO, runtime: Context, args: _Start) -> Outcome:
+        name = args.subagent_type
+        if name not in self._specs:
+            known = ", ".join(f"`{each}`" for each in self._specs)
+            return f"Unknown async subagent type `{name}`. Available types: {known}"
+        messages = [{"role": "user", "content": args.description}]
+        if self._specs[name].get("mode") == "fork":
+            messages = [message.model_dump() for message in fork_messages(runtime.state, args.description)]
+        metadata = {"subagent_name": name, **({"parent_thread_id": p} if (p := _thread_of(runtime)) else {})}
+        try:
+            thread_id = (await done(io, self._client(io, name).threads.create(metadata=metadata)))[
+                "thread_id"
+            ]
+            run_id = await self._run(io, runtime, name, thread_id, messages)
+        except Exception as error:
+            return f"Failed to launch async subagent {name!r}: {error}"
+        task = AsyncTask(
+            task_id=thread_id,
+            agent_name=name,
+            thread_id=thread_id,
+            run_id=run_id,
+            status="running",
+            created_at=now(),
+            last_checked_at=now(),
+            last_updated_at=now(),
+        )
+        return _outcome(runtime, f"Launched async subagent. task_id: {thread_id}", task)
+
+    async def _check(self, io: IO, runtime: Context, args: _OneTask) -> Outcome:
+        if isinstance(task := _tracked(runtime, args), str):
+            return task
+        try:
+            task, report = await look_up(io, self._client(io, task["agent_name"]), task)
+        except Exception as error:
+            return f"Failed to get run status: {error}"
+        return _outcome(runtime, json.dumps(report, ensure_ascii=False, default=str), task)
+
+    async def _update(self, io: IO, runtime: Context, args: _Update) -> Outcome:
+        if isinstance(task := _tracked(runtime, args), str):
+            return task
+        name, messages = task["agent_name"], [{"role": "user", "content": args.message}]
+        try:
+            strategy = self._specs[name].get("update_strategy", "interrupt")
+            run_id = await self._run(
+                io, runtime, name, task["thread_id"], messages, multitask_strategy=strategy
+            )
+        except Exception as error:
+            return f"Failed to update async subagent: {error}"
+        updated: AsyncTask = {**task, "run_id": run_id, "status": "running", "last_updated_at": now()}
+        if strategy == "enqueue":
+            updated["status"] = "pending"
+            updated["superseded_run_ids"] = [*task.get("superseded_run_ids", ()), task["run_id"]]
+        return _outcome(runtime, f"Updated async subagent. task_id: {task['task_id']}", updated)
+
+    async def _cancel(self, io: IO, runtime: Context, args: _OneTask) -> Outcome:
+        if isinstance(task := _tracked(runtime, args), str):
+            return task
+        thread_id = task["thread_id"]
+        try:
+            runs = self._client(io, task["agent_name"]).runs
+            await done(io, runs.cancel(thread_id=thread_id, run_id=task["run_id"]))
+            for run_id in reversed(task.get("superseded_run_ids", ())):
+                if (await done(io, runs.get(thread_id=thread_id, run_id=run_id)))["status"] in (
+                    "pending",
+                    "running",
+                ):
+                    await done(io, runs.cancel(thread_id=thread_id, run_id=run_id))
+        except Exception as error:
+            return f"Failed to cancel run: {error}"
+        return _outcome(
+            runtime, f"Cancelled async subagent task: {task['task_id']}", with_status(task, "cancelled")
+        )
+
+    async def _list(self, io: IO, runtime: Context, args: _List) -> Outcome:
+        known = runtime.state.get("async_tasks") or {}
+        chosen = [task for task in known.values() if args.status_filter in (None, "all", task["status"])]
+        if not chosen:
+            return "No async subagent tasks tracked."
+        tasks = [(await self._refreshed(io, task))[0] for task in chosen]
+        lines = [f"- task_id: {t['task_id']}  agent: {t['agent_name']}  status: {t['status']}" for t in tasks]
+        return _outcome(runtime, "\n".join([f"{len(tasks)} tracked task(s):", *lines]), *tasks)
+
+    async def _refreshed(self, io: IO, task: AsyncTask) -> tuple[AsyncTask, dict[str, Any]]:
+        if task["status"] not in FINISHED:
+            try:
+                return await look_up(io, self._client(io, task["agent_name"]), task)
+            except Exception as error:
+                logger.warning("Could not look up task %s: %s", task["task_id"], error)
+        return with_status(task, task["status"]), {}
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        return await handler(with_system(request, self.system_prompt))
+
+    async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        """A notice that began this run must not be given again."""
+        event = next((m.additional_kwargs.get(EVENT_KEY) for m in state["messages"][-1:]), None) or {}
+        task = (state.get("async_tasks") or {}).get(event.get("task_id"))
+        if task is None or event.get("run_id") in task.get("superseded_run_ids", ()):
+            return None
+        return {"async_tasks": {task["task_id"]: with_status(task, event["status"])}}
+
+    async def _before_reply(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        if io.sync or runtime.server_info is None:
+            return None
+        changed, notices = {}, []
+        for old in (state.get("async_tasks") or {}).values():
+            task, report = await self._refreshed(io, old)
+            if task["status"] != old["status"]:
+                changed[task["task_id"]] = task
+                notices += [notice(task, report)] if task["status"] in (*FINISHED, "waiting") else []
+        return {"async_tasks": changed, "messages": notices} if changed else None
+
+    @hook_config(can_jump_to=["model"])
+    async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        news = None if state.get("stop_reason") else await self._before_reply(io, state, runtime)
+        return {**news, "jump_to": "model"} if news and news["messages"] else news
+
+
+def _validate(specs: Sequence[Mapping[str, Any]]) -> None:
+    if not specs:
+        raise ValueError("At least one async subagent must be specified.")
+    names = [spec.get("name") for spec in specs]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"Duplicate async subagent names: {repeated}")
+    for spec in specs:
+        if missing := {"name", "description", "graph_id"} - spec.keys():
+            raise ValueError(f"AsyncSubAgent {spec.get('name')!r} must specify {sorted(missing)}.")
+        for key, choices in (("mode", ("isolated", "fork")), ("update_strategy", ("interrupt", "enqueue"))):
+            if spec.get(key, choices[0]) not in choices:
+                raise ValueError(
+                    f"AsyncSubAgent {spec['name']!r} has invalid {key} {spec[key]!r}; use one of {choices}."
+                )
+
+
+def _thread_of(runtime: Context) -> str | None:
+    return (runtime.config or {}).get("configurable", {}).get("thread_id")
+
+
+def _tracked(runtime: Context, args: _OneTask) -> AsyncTask | str:
+    tasks: Mapping[str, AsyncTask] = runtime.state.get("async_tasks") or {}
+    return tasks.get(args.task_id.strip()) or f"No tracked task found for task_id: {args.task_id!r}"
+
+
+def _outcome(runtime: Context, text: str, *tasks: AsyncTask) -> Command[Any]:
+    message = ToolMessage(text, tool_call_id=runtime.tool_call_id)
+    return Command(update={"messages": [message], "async_tasks": {task["task_id"]: task for task in tasks}})

@@ -1,0 +1,110 @@
+"""Background tasks on an agent server: how they are declared, tracked and looked up."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib import import_module
+from typing import Annotated, Any, Literal, NotRequired
+
+from langchain.agents.middleware.types import AgentState
+from typing_extensions import TypedDict
+
+from benthic._io import IO
+
+FINISHED = frozenset({"success", "error", "timeout", "cancelled"})
+_WAITING = "It waits for a person, who answers on its own thread. You can't answer for them; check later."
+
+
+class AsyncSubAgent(TypedDict):
+    """A graph on an Agent Protocol server. Without `url` it is on the server that runs this agent.
+
+    `update_strategy` says whether a follow-up interrupts the running task or queues behind it.
+    `notify_parent=False` stops a finished task from waking this agent when it is idle.
+    """
+
+    name: str
+    description: str
+    graph_id: str
+    url: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+    webhook: NotRequired[str]
+    update_strategy: NotRequired[Literal["interrupt", "enqueue"]]
+    notify_parent: NotRequired[bool]
+    mode: NotRequired[Literal["isolated", "fork"]]
+
+
+class AsyncTask(TypedDict):
+    """`task_id` is the subagent's thread, and `run_id` its newest run."""
+
+    task_id: str
+    agent_name: str
+    thread_id: str
+    run_id: str
+    superseded_run_ids: NotRequired[list[str]]
+    status: str
+    created_at: str
+    last_checked_at: str
+    last_updated_at: str
+
+
+class TaskEvent(TypedDict):
+    """In `additional_kwargs["deepagents_notification"]` of a message that reports on a task."""
+
+    task_id: str
+    agent_name: str
+    status: Literal["success", "error", "timeout", "cancelled", "waiting"]
+    run_id: NotRequired[str]
+
+
+def _merge(old: dict[str, AsyncTask] | None, new: dict[str, AsyncTask]) -> dict[str, AsyncTask]:
+    return {**(old or {}), **new}
+
+
+class AsyncSubAgentState(AgentState[Any]):
+    async_tasks: NotRequired[Annotated[dict[str, AsyncTask], _merge]]
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def with_status(task: AsyncTask, status: str) -> AsyncTask:
+    updated = task["last_updated_at"] if status == task["status"] else now()
+    return {**task, "status": status, "last_checked_at": now(), "last_updated_at": updated}
+
+
+def connect(io: IO, url: str | None, headers: Mapping[str, str]) -> Any:
+    package = import_module(__package__)  # looked up there, where callers replace the factories in tests
+    return (package.get_sync_client if io.sync else package.get_client)(url=url, headers=dict(headers))
+
+
+async def done(io: IO, result: Any) -> Any:
+    """The SDK's sync and async clients have the same methods."""
+    return result if io.sync else await result
+
+
+async def look_up(io: IO, client: Any, task: AsyncTask) -> tuple[AsyncTask, dict[str, Any]]:
+    """The task as it is now, and a report on it."""
+    thread_id = task["thread_id"]
+    run = await done(io, client.runs.get(thread_id=thread_id, run_id=task["run_id"]))
+    report = {
+        "status": "cancelled" if run["status"] == "interrupted" else run["status"],
+        "thread_id": thread_id,
+    }
+    if run["status"] == "error":
+        report["error"] = str(run.get("error") or "The subagent's run failed.")
+    elif run["status"] == "success":
+        # A run that pauses also ends as a success, and the person's answer starts another.
+        thread = await done(io, client.threads.get(thread_id=thread_id))
+        if thread.get("status") == "interrupted":
+            questions = [each for group in (thread.get("interrupts") or {}).values() for each in group]
+            report.update(status="waiting", interrupts=questions, note=_WAITING)
+        elif thread.get("status") in ("busy", "error"):
+            report["status"] = "running" if thread["status"] == "busy" else "error"
+        else:
+            messages = (thread.get("values") or {}).get("messages")
+            report["result"] = _text(messages[-1]) if messages else "(completed with no output messages)"
+    return with_status(task, report["status"]), report
+
+
+def _text(message: Any) -> Any:
+    return message.get("content", "") if isinstance(message, Mapping) else str(message)

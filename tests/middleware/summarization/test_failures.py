@@ -90,6 +90,14 @@ def test_a_summary_is_reused_when_an_empty_reply_is_retried(run):
     assert len(writer.requests) == len(saved(result)) == 1
 
 
+def test_a_run_that_compacted_and_then_gave_up_on_empty_replies_resumes():
+    agent, _, writer = build([""] * 4 + ["Done."], ["Paid for."], InMemorySaver())
+    with pytest.raises(RuntimeError, match="empty"):
+        agent.invoke({"messages": chat(3)}, THREAD)
+    assert agent.invoke(None, THREAD)["messages"][-1].text == "Done."
+    assert len(writer.requests) == 1
+
+
 DIES = """
 import os, sys
 from langgraph.checkpoint.sqlite import SqliteSaver

@@ -50,9 +50,18 @@ def test_files_saved_on_windows(run, memory, tmp_path, encoding):
 
 
 def test_an_unreadable_source_stops_the_run_with_its_cause(run, memory, tmp_path):
+    put(tmp_path, {"a.md": b"PK\3\4\0\0\xff"})
+    with pytest.raises(ValueError, match=r"/a.md.*not a text file"):
+        Driver(run, memory("/a.md")).turn()
+
+
+@pytest.mark.parametrize("source", ["/folder", "~/AGENTS.md", "../AGENTS.md"])
+def test_a_path_that_names_no_file_is_warned_of(run, tmp_path, caplog, source):
     put(tmp_path, {"folder/a": ""})
-    with pytest.raises(ValueError, match=r"/folder.*directory"):
-        Driver(run, memory("/folder")).turn()
+    model = ScriptedModel([call("ls", path="/"), "Done."])
+    result = run(create_deep_agent(model, backend=FilesystemBackend(tmp_path), memory=[source]), "Go.")
+    assert result["messages"][2].content == "['/folder/']"
+    assert f"No memory loaded from {source}" in caplog.text
 
 
 def test_the_file_tools_reach_memory_on_another_backend(run):

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TypeVar
+
+from benthic.text.paths import PathError, normalize
 
 T = TypeVar("T")
 
@@ -13,6 +16,15 @@ def source_list(sources: Iterable[T]) -> list[T]:
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list of paths, such as [{sources!r}]")
     return list(sources)
+
+
+def mount_points(sources: Iterable[str]) -> list[str]:
+    """The sources as the file tools name them. The root is left out: it would hide all other files."""
+    points = []
+    for source in sources:
+        with suppress(PathError):
+            points.append(normalize(source))
+    return [point for point in points if point != "/"]
 
 
 def check_template(template: object) -> None:

@@ -14,7 +14,8 @@ from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
 from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
 from benthic.middleware._content import api_of, text_block
-from benthic.middleware._sources import check_template, fill, source_list
+from benthic.middleware._sources import check_template, fill, mount_points, source_list
+from benthic.text.encodings import decode, is_binary
 from benthic.text.lines import unify
 
 __all__ = ["MEMORY_SYSTEM_PROMPT", "MemoryMiddleware", "MemoryState", "MemoryStateUpdate"]
@@ -96,25 +97,27 @@ class MemoryMiddleware(Middleware):
         return fill(template, agent_memory=memory or "(No memory loaded)")
 
     async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        contents = {}
-        for path in self.sources:
-            try:
-                text = await self._workspace.read_text(io, path)
-            except OSError as error:
-                # Going on without the project's rules would be worse than stopping.
-                raise ValueError(f"Failed to download {path}: {error}") from error
-            if text is not None:
-                contents[path] = text
-            elif path not in self._warned:
-                self._warned.add(path)
-                logger.warning("No memory loaded from %s: the backend has no such file.", path)
+        loaded = {path: await self._load(io, path) for path in self.sources}
+        contents = {path: text for path, text in loaded.items() if text is not None}
         return None if contents == state.get("memory_contents") else {"memory_contents": contents}
+
+    async def _load(self, io: IO, path: str) -> str | None:
+        [found] = await self._workspace.download(io, [path])
+        if found.error in ("file_not_found", "is_directory", "invalid_path"):
+            if path not in self._warned:
+                self._warned.add(path)
+                logger.warning("No memory loaded from %s: %s", path, found.error)
+            return None
+        if found.error or found.content is None or is_binary(found.content):
+            # Going on without the project's rules would be worse than stopping.
+            raise ValueError(f"Failed to download {path}: {found.error or 'it is not a text file'}")
+        return decode(found.content).text
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         return await handler(self.modify_request(request))
 
     def _mounts(self) -> Mapping[str, BackendProtocol]:
-        return {"/" + path.removeprefix("./").lstrip("/"): self._backend for path in self.sources}
+        return dict.fromkeys(mount_points(self.sources), self._backend)
 
 
 def _without_comments(text: str) -> str:

@@ -174,3 +174,22 @@ def test_attachments_can_be_kept_out_of_the_messages(run):
     restarted = Driver(run, FilesystemMiddleware(backend=backend), checkpointer=driver.agent.checkpointer)
     restarted.turn()
     assert "no longer available" in restarted.model.requests[-1][2].text
+
+
+def test_archived_copies_are_searched_only_on_request(run):
+    old = "/large_tool_results/0123456789ab"
+    driver = Driver(run, FilesystemMiddleware())
+    searches = [
+        call("grep", pattern="hit"),
+        call("glob", pattern="**/*"),
+        call("grep", pattern="hit", path="/large_tool_results"),
+    ]
+    results = driver.turn(searches, files={path: {"content": "hit"} for path in ("/a", old)})
+    assert [result.content for result in results] == ["/a", "['/a']", old]
+
+
+def test_a_model_call_that_fails_after_offloading_is_made_again_on_resume(run):
+    driver = Driver(run, FilesystemMiddleware())
+    with pytest.raises(ConnectionError):
+        driver.turn(ConnectionError(), say=BIG * 2)
+    assert run(driver.agent, None, driver.thread)["messages"][-1].content == "Done."

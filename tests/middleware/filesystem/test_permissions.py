@@ -146,7 +146,7 @@ def test_a_search_asks_only_if_it_could_reach_a_guarded_path(start):
 def test_subagents_are_bound_too(run, start, tmp_path):
     task = call("task", description="Look.", subagent_type="general-purpose")
     model = ScriptedModel(
-        [task, call("read_file", file_path="/secret/.env"), lambda seen: seen[-1].text, "Done."]
+        [task, call("read_file", file_path="/secret/.env"), lambda seen: seen[-1].content, "Done."]
     )
     agent = create_deep_agent(
         model, backend=FilesystemBackend(tmp_path), permissions=[rule("deny", "/secret/**")]

@@ -11,6 +11,7 @@ from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
 from benthic._io import IO
+from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends._state_files import FilesState
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
@@ -178,6 +179,10 @@ class FilesystemMiddleware(Middleware):
         )
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        with files_undone_on_failure():
+            return await self._model_call(io, request, handler)
+
+    async def _model_call(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         hidden = [name for name in ("delete", "execute") if not self._workspace.can(name)]
         tools = [
             tool for tool in request.tools if not (getattr(tool, "name", "") in hidden and _is_ours(tool))

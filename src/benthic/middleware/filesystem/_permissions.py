@@ -63,7 +63,7 @@ def _is_offloaded(workspace: Workspace, path: str) -> bool:
     A rule such as "deny /**" isn't meant to take from the model what it has been shown.
     """
     found = _OFFLOADED.search(path)
-    return found is not None and workspace.artifact(*found.groups()) == path
+    return found is not None and workspace.artifacts_root + found[0][1:] == path
 
 
 class Pattern:

@@ -134,16 +134,16 @@ def media(path: str, encoded: str) -> Reply:
 
 
 def _mime_type(path: str, encoded: str) -> str:
+    suffix = posixpath.splitext(path)[1].lower()
+    named = _TYPES.get(suffix) or mimetypes.guess_type("file" + suffix)[0] or "application/octet-stream"
+    if suffix and not named.startswith("image/"):
+        return named
     try:
         start = base64.b64decode(encoded[:16])
     except ValueError:
-        start = b""
+        return named
     start = start[8:] if start.startswith(b"RIFF") else start
-    real = next((mime for signature, mime in _SIGNATURES.items() if start.startswith(signature)), None)
-    suffix = posixpath.splitext(path)[1].lower()
-    return (
-        real or _TYPES.get(suffix) or mimetypes.guess_type("file" + suffix)[0] or "application/octet-stream"
-    )
+    return next((mime for signature, mime in _SIGNATURES.items() if start.startswith(signature)), named)
 
 
 def match_list(matches: Sequence[GrepMatch], mode: str) -> str:

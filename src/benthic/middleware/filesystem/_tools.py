@@ -1,6 +1,7 @@
 """What each file tool does."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,21 @@ from benthic.backends._intent import accepted
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import ExecuteArtifact
 from benthic.middleware._ledger import seconds_left
+from benthic.text.paths import as_folder
 
 from . import _results, _seen
-from ._access import Access, clean
+from ._access import Access, Found, clean
 from ._arguments import Delete, Edit, Execute, Glob, Grep, Ls, Overwrite, Read, Write
 from ._results import Refusal, Reply
+
+# What summarization moves out of the prompt: old copies of what the agent has read.
+_ARCHIVED = re.compile(r"/(large_tool_results|conversation_history)/(?:[0-9a-f]{12}|session_\w+\.md)\Z")
+
+
+def _current(call: Glob | Grep, matches: list[Found]) -> list[Found]:
+    """The matches outside the archive, unless the call names its folder."""
+    asked = f"{call.path} {call.pattern if isinstance(call, Glob) else call.glob}"
+    return [m for m in matches if not (old := _ARCHIVED.search(m["path"])) or old[1] in asked]
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,8 @@ class FileTools:
         if listing.error:
             raise Refusal(listing.error)
         entries = await self.access.visible(self.io, call, listing.entries or [])
-        return Reply(_results.path_list([entry["path"] for entry in entries], self.settings.tokens))
+        paths = [as_folder(entry["path"]) if entry.get("is_dir") else entry["path"] for entry in entries]
+        return Reply(_results.path_list(paths, self.settings.tokens))
 
     async def read_file(self, call: Read) -> Reply:
         path, offset = clean(call.file_path), max(call.offset, 0)
@@ -129,7 +141,7 @@ class FileTools:
         found = await self.workspace.glob(self.io, call.pattern, clean(call.path) if call.path else None)
         if found.error:
             raise Refusal(found.error)
-        matches = await self.access.visible(self.io, call, found.matches or [])
+        matches = await self.access.visible(self.io, call, _current(call, found.matches or []))
         text = _results.path_list([match["path"] for match in matches], self.settings.tokens)
         if found.truncation_reason == "unreadable":
             text += "\n\nNote: some folders could not be read, so the paths above are valid but incomplete."
@@ -152,7 +164,7 @@ class FileTools:
             context_lines=call.context_lines,
             include_ignored=call.include_ignored,
         )
-        matches = await self.access.visible(self.io, call, found.matches or [])
+        matches = await self.access.visible(self.io, call, _current(call, found.matches or []))
         mode = "content" if call.context_lines else call.output_mode
         text = _results.cut(_results.match_list(matches[:most], mode), self.settings.tokens)
         if found.error:

@@ -24,7 +24,7 @@ from benthic.middleware._base import (
     with_system,
     with_update,
 )
-from benthic.middleware._sources import check_template, fill, source_list
+from benthic.middleware._sources import check_template, fill, mount_points, source_list
 from benthic.text.front_matter import split_front_matter
 
 from . import _prompt
@@ -137,8 +137,8 @@ class SkillsMiddleware(Middleware):
         return await handler(request)
 
     def _mounts(self) -> Mapping[str, BackendProtocol]:
-        folders = (path.removeprefix("./").removesuffix("SKILL.md").strip("/") for path in self.sources)
-        return {f"/{folder}/": self._backend for folder in folders if folder not in ("", ".")}
+        folders = mount_points(path.removesuffix("SKILL.md") for path in self.sources)
+        return {f"{folder}/": self._backend for folder in folders}
 
     async def _load(self, io: IO) -> SkillsStateUpdate:
         skills: dict[str, SkillMetadata] = {}

@@ -17,8 +17,9 @@ class Weights:
     asked: float = 0.4  # a word in a question, where one that the message states is 1
     related: float = 0.7  # a word of like meaning
     answer: float = 0.7  # a word of the question that the message follows
-    thread: float = 0.3  # the best thread's score, where the best message's is 1
-    meaning: float = 0.7  # the closest embedding's score, likewise
+    thread: float = (
+        0.3  # the best thread's score, where the best message's is 1, as is the closest embedding's
+    )
     speaker: float = 0.7  # the gain for being said by someone whom the query names
     date: float = 1.0  # the gain for being said at a time that the query names
     when: float = 0.5  # the gain for telling a time, if the query asks for one
@@ -80,11 +81,11 @@ class Ranking:
         """Zero where there is no evidence. `similarity` is that of the embeddings, if there are any."""
         if similarity is None:
             scores = self._evidence * self._prior
-            scores = self._unmatched_below(scores, scores[~self._has_none].max(initial=0))
-        else:
-            above = np.maximum(similarity - similarity.mean(), 0)
-            scores = (self._evidence + WEIGHTS.meaning * _scaled(self._spread(above, above))) * self._prior
-        return self._unmatched_below(scores, scores[self._has_all].min(initial=np.inf))
+            best = scores[~self._has_none].max(initial=0)
+            return self._unmatched_below(scores, scores[self._has_all].min(initial=best))
+        above = np.maximum(similarity - similarity.mean(), 0)
+        scores = (self._evidence + _scaled(self._spread(above, above / 2))) * self._prior
+        return self._unmatched_below(scores, scores[self._has_all].max(initial=0))
 
     def _unmatched_below(self, scores: Table, ceiling: float) -> Table:
         """Move messages with none of the query's words to just under `ceiling`, keeping their order."""

@@ -1,0 +1,166 @@
+"""A worker process: the agent on the main thread's event loop, and Temporal's client on another.
+
+They are apart so that a tool that blocks the agent's loop for a while doesn't look like a dead worker.
+"""
+
+import asyncio
+import inspect
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
+
+from langgraph.pregel import Pregel
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from ._cluster import Cluster, WorkersError, connect
+from ._fence import FencedPool, Lease
+from ._runner import Runner, logger, worker_name
+from ._schema import set_up
+from ._storage import FencedSaver, FencedStore
+from ._workflow import ACTIVITY, ThreadWorkflow, Ticket
+
+# An agent's loop that has been blocked this long counts as dead.
+_STUCK_SECONDS = 300
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run_worker(
+    factory: Callable[..., Any],
+    cluster: Cluster,
+    *,
+    concurrency: int = 20,
+    connections: int = 10,
+    takeover: float = 15,
+    grace: float = 25,
+    max_attempts: int = 6,
+) -> None:
+    """Serve the cluster's queue until SIGTERM or SIGINT. Call it from the main thread.
+
+    Args:
+        factory: Called once with `checkpointer=`, `store=` and `journal=`. Returns the agent; may be async.
+        concurrency: Runs at once.
+        connections: The most connections to Postgres.
+        takeover: Seconds within which another worker goes on with a dead one's run.
+        grace: Seconds that steps in flight get to finish after a signal. A second signal ends them.
+        max_attempts: Attempts without a new checkpoint after which a run fails.
+    """
+    if min(concurrency, connections, max_attempts) < 1:
+        raise ValueError("`concurrency`, `connections` and `max_attempts` must be at least 1.")
+    if takeover < 5 or grace < 0:
+        raise ValueError("`takeover` must be at least 5 seconds, and `grace` at least 0.")
+    # A frozen worker's open poll can swallow the retry, so the silence may have to be waited out twice.
+    ThreadWorkflow.silence = timedelta(seconds=takeover * 0.4)
+    database = set_up(cluster.database)
+
+    async def serve(pool: FencedPool) -> None:
+        # Sync tools and every query run on this pool, and must not queue behind each other.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32 + 16 * concurrency))
+        client = await connect(cluster)
+        saver = FencedSaver(pool)
+        runner = Runner(await _build(factory, saver), saver, cluster.queue, max_attempts)
+        stop = _stop_on_signals(runner, grace)
+        poller = _Poller(runner, database, asyncio.get_running_loop())
+        logger.info("Worker %s serves the queue %r.", worker_name(), cluster.queue)
+        await asyncio.to_thread(asyncio.run, poller.poll(client, concurrency, stop))
+        for number in _SIGNALS:  # sync tools may still be running: let another signal end the process
+            asyncio.get_running_loop().remove_signal_handler(number)
+
+    with FencedPool(cluster.database, connections) as pool, asyncio.Runner() as loop:
+        try:
+            loop.run(serve(pool))
+        finally:
+            pool.close()  # before the loop waits for its threads, which may be waiting for the database
+
+
+async def _build(factory: Callable[..., Any], saver: FencedSaver) -> Pregel[Any, Any, Any, Any]:
+    store = FencedStore(saver.pool)
+    agent = factory(checkpointer=saver, store=store, journal=store)
+    if inspect.isawaitable(agent):
+        agent = await agent
+    if not isinstance(agent, Pregel):
+        raise WorkersError(f"The agent's function must return the agent, not {type(agent).__name__}.")
+    if not isinstance(agent.checkpointer, FencedSaver):
+        raise WorkersError("The agent's function must build the agent with the `checkpointer` it is given.")
+    return agent
+
+
+def _stop_on_signals(runner: Runner, grace: float) -> threading.Event:
+    loop, stop = asyncio.get_running_loop(), threading.Event()
+
+    def abandon() -> None:
+        runner.abandoning = True
+
+    def drain() -> None:
+        logger.info("Handing runs over.")
+        loop.call_later(0 if stop.is_set() else grace, abandon)
+        stop.set()
+        runner.control.request_drain()
+
+    for number in _SIGNALS:
+        loop.add_signal_handler(number, drain)
+    return stop
+
+
+class _Poller:
+    """The Temporal side: takes threads from the queue and heartbeats while the runner has them."""
+
+    def __init__(self, runner: Runner, database: str, agent_loop: asyncio.AbstractEventLoop) -> None:
+        self._runner, self._database, self._agent_loop = runner, database, agent_loop
+        self._tick()
+
+    def _tick(self) -> None:
+        self._last_tick = self._agent_loop.time()
+        self._agent_loop.call_later(1, self._tick)
+
+    async def poll(self, client: Client, concurrency: int, stop: threading.Event) -> None:
+        # One poll of each kind, and no task tied to this worker, so that little is lost with it.
+        worker = Worker(
+            client,
+            task_queue=self._runner.queue,
+            workflows=[ThreadWorkflow],
+            activities=[self.advance],
+            max_concurrent_activities=concurrency,
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            max_cached_workflows=0,
+            disable_eager_activity_execution=True,
+            max_heartbeat_throttle_interval=ThreadWorkflow.silence / 4,
+            graceful_shutdown_timeout=timedelta(days=1),  # the runner keeps the time
+            debug_mode=True,  # or a busy machine is reported as a deadlocked workflow
+        )
+        async with worker:
+            while not stop.is_set():
+                if self._stuck():
+                    logger.error("The agent has blocked the event loop for minutes: taking no more runs.")
+                    break
+                await asyncio.sleep(0.1)
+
+    def _stuck(self) -> bool:
+        return self._agent_loop.time() - self._last_tick > _STUCK_SECONDS
+
+    @activity.defn(name=ACTIVITY)
+    async def advance(self, ticket: Ticket) -> bool:
+        if ticket.database != self._database:
+            raise ApplicationError(
+                "The run was submitted with another database than this worker's.",
+                next_retry_delay=timedelta(seconds=10),
+            )
+        # Temporal's clock orders the attempts, so a delayed one can't take the thread from a later one.
+        lease = Lease(ticket.thread_id, round(activity.info().started_time.timestamp() * 1e6))
+        work = asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(self._runner.advance(lease), self._agent_loop)
+        )
+        try:
+            while not (await asyncio.wait([work], timeout=0.25))[0]:
+                if self._stuck():
+                    raise ApplicationError("The worker's event loop is blocked.")
+                activity.heartbeat()
+            return work.result()
+        finally:
+            work.cancel()

@@ -104,7 +104,7 @@ def test_the_plan_and_parallel_subagents_show_while_they_work(project):
         chat.type("go")
         for live in ("▸ Survey", "north · 1 step", "glob north*", "south · 1 step", "glob south*"):
             chat.see(live)
-        chat.see("ask · openai:gpt-4.1 · context 0% · 440 tokens")
+        chat.see("ask · openai:gpt-4.1 · context 110/1M · 440 tokens · $0.000")
         release.set()
         chat.see("Surveyed.")
         chat.at_prompt()
@@ -188,3 +188,19 @@ def test_run_asks_on_a_terminal_and_ctrl_c_says_how_to_go_on(project):
         sleeper = pid_in("pid")
         run.press(CTRL_C)
         assert run.wait() == 130 and "benthic run --thread t" in run.text and not is_running(sleeper)
+
+
+def test_a_reply_longer_than_the_screen_is_printed_whole_and_once(project):
+    blocks = [
+        f"Paragraph {n}.\n\n```python\n" + "".join(f"v{n}_{k} = 1\n" for k in range(30)) + "```"
+        for n in range(20)
+    ]
+    with (
+        ModelServer(["\n\n".join([*blocks, "The end."])]) as server,
+        Terminal(*served_by(server), rows=15) as chat,
+    ):
+        chat.type("go")
+        chat.see("The end.")
+        chat.at_prompt()
+        expected = [line for line in "\n".join(blocks).split("\n") if line and "```" not in line]
+        assert [line for line in chat.lines if line.startswith(("Paragraph", "v"))] == expected

@@ -300,7 +300,7 @@ def test_the_demo_needs_no_key_and_leaves_nothing_behind(benthic, project, benth
 
 
 def test_the_demo_doesnt_take_a_models_word_for_it(benthic):
-    with ModelServer(["All fixed."]) as server:
+    with ModelServer([call("execute", command="python3 -B -m unittest -v"), "All fixed."]) as server:
         ran = benthic("demo", *served_by(server))
     assert ran.status == 1 and "The tests still fail." in ran.err
 

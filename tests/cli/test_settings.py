@@ -11,7 +11,7 @@ from tests.support.providers import HttpError, ModelServer
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_text(text, encoding="utf-8")
 
 
 def test_each_source_overrides_the_one_before(project, benthic_home, monkeypatch):
@@ -45,6 +45,7 @@ def test_a_file_saved_on_windows_loads(project, encoding):
         ('allow_commands = "ls"', "allow_commands can't be 'ls'"),
         ("max_tokens = true", "max_tokens can't be True"),
         ("model = x", "line 1"),
+        ('\nmodel =\xa0"x"', "model =\\xa0"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file(project, text, said):

@@ -76,11 +76,11 @@ class _Chat:
     async def _turn(self, text: str | None) -> None:
         view = View(self.console, self.status)
         self.console.print()
-        try:
-            with view.showing():
-                outcome = await self.session.turn(text, TerminalFront(view, self.session.policy))
-        finally:
-            await self.status.settle()
+        if text is not None:
+            self.status.new_turn()
+        with view.showing():
+            outcome = await self.session.turn(text, TerminalFront(view, self.session.policy))
+        self.status.account(outcome.usage)
         if outcome.stop_reason:
             self.console.print(f"{why_stopped(outcome.stop_reason)} Send a message to go on.", style="yellow")
 

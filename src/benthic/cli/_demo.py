@@ -49,7 +49,7 @@ async def demo(flags: Mapping[str, Any]) -> int:
     model = None if real else _scripted_model()
     # A real model may run anything, so it asks before commands as it would anywhere else.
     own = _settings.load(Path.cwd(), flags, trusted=False).model_dump(exclude_unset=True) if real else flags
-    settings = {"mode": "accept-edits", "allow_commands": [_TEST, "ls"], **own}
+    settings = {"mode": "accept-edits", **own, "allow_commands": [_TEST, "ls"], "learning": False}
     with tempfile.TemporaryDirectory(prefix="benthic-demo-") as scratch:
         folder = Path(scratch, "tides").resolve()
         folder.mkdir()
@@ -60,7 +60,7 @@ async def demo(flags: Mapping[str, Any]) -> int:
         errors.print(f"> {_TASK}\n", style="bold")
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         with patch.dict(os.environ, BENTHIC_HOME=str(Path(scratch, "home")), PATH=path):
-            async with open_session(folder, {**settings, "learning": False}, model=model) as session:
+            async with open_session(folder, settings, model=model) as session:
                 outcome = await _run.carry_out(session, _TASK)
                 changes = session.journal.changes(session.thread_id)
         _run.print_answer(outcome)

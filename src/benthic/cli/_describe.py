@@ -76,8 +76,8 @@ def count(number: int, noun: str) -> str:
 
 def tokens(number: float) -> str:
     if number >= 999_950:
-        return f"{number / 1e6:.1f}M"
-    return f"{number / 1e3:.1f}k" if number >= 1000 else str(number)
+        return f"{round(number / 1e6, 1):g}M"
+    return f"{round(number / 1e3, 1):g}k" if number >= 1000 else str(number)
 
 
 def cost(usd: float | None) -> str:

@@ -39,6 +39,13 @@ class Todos:
 
 
 @dataclass(frozen=True)
+class Spent:
+    """The turn's usage so far, as in a run's result."""
+
+    usage: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Notice:
     """A remark from the harness. If it `voids`, the words of the reply so far were for nothing."""
 
@@ -46,14 +53,14 @@ class Notice:
     voids: bool = False
 
 
-Event = Words | Replied | Call | Todos | Notice
+Event = Words | Replied | Call | Todos | Spent | Notice
 
 
 @dataclass
 class Reader:
     """Reads `astream(stream_mode=MODES, subgraphs=True)`, across the resumes of one turn."""
 
-    MODES = ("messages", "updates", "custom")
+    MODES = ("messages", "updates", "values", "custom")
 
     interrupts: dict[str, Any] = field(default_factory=dict)
     _calls: dict[tuple[str | None, str], Call] = field(default_factory=dict)
@@ -81,6 +88,8 @@ class Reader:
                 yield Words(str(message.text))
         elif mode == "custom" and isinstance(data, dict):
             yield from self._custom(data, agent)
+        elif mode == "values" and agent is None and data.get("usage"):
+            yield Spent(data["usage"])
         elif mode == "updates":
             if agent is None:
                 self.interrupts |= {each.id: each.value for each in data.get("__interrupt__", ())}

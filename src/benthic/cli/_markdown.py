@@ -69,3 +69,10 @@ def split_settled(text: str) -> tuple[str, str]:
     starts = [token.map[0] for token in blocks if token.level == 0 and token.map]
     cut = starts[-1] if starts else 0
     return "\n".join(lines[:cut]), "\n".join(lines[cut:])
+
+
+def last_lines(text: str, count: int) -> str:
+    """The end of a text, still in its code block if it was in one."""
+    lines = text.split("\n")
+    fences = [line for line in lines[:-count] if line.startswith("```")]
+    return "\n".join([*fences[-1:] * (len(fences) % 2), *lines[-count:]])

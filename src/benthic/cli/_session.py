@@ -29,7 +29,6 @@ Action = Mapping[str, Any]
 Decision = dict[str, Any]
 
 _PLAN_REFUSAL = "Plan mode is on, so nothing may change. Reply with your plan instead."
-_REMEMBERED = {"model", "base_url", "sandbox", "sandbox_image", "sandbox_network"}
 
 
 class Front(Protocol):
@@ -143,8 +142,7 @@ class Session:
 
     async def _turn(self, text: str | None, front: Front, files: Mapping[str, str]) -> Outcome:
         agent, reader = self.agent(), Reader()
-        remembered = self.settings.model_dump(include=_REMEMBERED)
-        _threads.record(self.thread_id, self.project.folder, text or "", remembered)
+        _threads.record(self.thread_id, self.project.folder, text or "", self.settings.of_thread())
         # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
         given: Any = Command(resume={})
         if text is not None:

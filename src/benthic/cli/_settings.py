@@ -52,6 +52,11 @@ class Settings(BaseModel):
             raise ValueError("it must start with http:// or https://, as in http://localhost:11434/v1")
         return url
 
+    def of_thread(self) -> dict[str, Any]:
+        """What a thread keeps. Having had no sandbox is not kept, so one set later applies."""
+        sandbox = set() if self.sandbox == "none" else {"sandbox", "sandbox_image", "sandbox_network"}
+        return self.model_dump(include={"model", "base_url", "context_window", *sandbox})
+
 
 def load(
     folder: Path, flags: Mapping[str, Any], *, trusted: bool, thread: Mapping[str, Any] | None = None
@@ -97,10 +102,13 @@ def changes_provider(old: str | None, new: str | None) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path) or ""
     try:
-        values = tomllib.loads(read_text(path) or "")
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise Failure(f"{path} isn't valid TOML: {error}", 2) from None
+        # repr() shows what can't be seen, such as a no-break space.
+        lines = [repr(text.split("\n")[int(n) - 1]) for n in re.findall(r"\(at line (\d+)", str(error))[-1:]]
+        raise Failure("\n  ".join([f"{path} isn't valid TOML: {error}", *lines]), 2) from None
     for key, value in values.items():
         if key not in Settings.model_fields:
             hint = (

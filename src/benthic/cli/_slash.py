@@ -57,7 +57,10 @@ class Commands:
             raise Failure(f"There is no command /{name}. {hint}")
         if argument and not COMMANDS[name][0]:
             raise Failure(f"/{name} takes nothing after it.")
-        await getattr(self, f"_{name}")(argument)
+        if name == "exit":
+            raise EOFError
+        with self.session.explaining():
+            await getattr(self, f"_{name}")(argument)
 
     async def recap(self) -> None:
         """Show where a thread that is taken up again had got to."""
@@ -91,11 +94,7 @@ class Commands:
         await self.turn(None)
 
     async def _compact(self, _: str) -> None:
-        with (
-            _threads.claim(self.session.thread_id),
-            self.console.status("Summarizing"),
-            self.session.explaining(),
-        ):
+        with _threads.claim(self.session.thread_id), self.console.status("Summarizing"):
             done = await acompact(self.session.agent(), self.session.config)
         if done is None:
             raise Failure("There is too little to summarize.")
@@ -164,8 +163,11 @@ class Commands:
     async def _threads(self, argument: str) -> None:
         folder = self.session.project.folder
         if argument:
-            _threads.find_in(folder, argument)
-            self.session.thread_id = _threads.get(argument).id
+            thread = _threads.find_in(folder, argument) or _threads.get(argument)
+            if thread.settings.get("sandbox", "none") != self.session.settings.sandbox:
+                raise Failure(f"That thread has another sandbox. Open it with: benthic --thread {thread.id}")
+            self.session.thread_id = thread.id
+            self.status.new_turn()
             await self.recap()
         elif threads := _threads.recent(folder)[:20]:
             marks = {self.session.thread_id: "▸"}
@@ -185,9 +187,6 @@ class Commands:
     async def _help(self, _: str) -> None:
         commands = [[f"/{name} {arguments}", purpose] for name, (arguments, purpose) in COMMANDS.items()]
         self._table([*commands, [], *_KEYS.items()], cut=False)
-
-    async def _exit(self, _: str) -> None:
-        raise EOFError
 
     async def _measure(self) -> None:
         self.status.context = (await acontext_usage(self.session.agent(), self.session.config)).tokens

@@ -8,7 +8,6 @@ from rich.cells import cell_len
 
 from benthic.cli import _describe
 from benthic.cli._events import Replied
-from benthic.cli._messages import turns
 from benthic.cli._session import Session
 
 _COUNTS = ("model_calls", "input_tokens", "cached_tokens", "output_tokens")
@@ -18,36 +17,33 @@ _COUNTS = ("model_calls", "input_tokens", "cached_tokens", "output_tokens")
 class Status:
     session: Session
     context: int = 0
-    _turns: dict[str | None, Mapping[str, Any]] = field(default_factory=dict)
-    _unsettled: int = 0
+    _turns: list[Mapping[str, Any]] = field(default_factory=lambda: [{}])
+    _unaccounted: int = 0
+
+    def new_turn(self) -> None:
+        self._turns.append({})
 
     def note(self, event: Replied) -> None:
-        """Count a reply at once; the run's own account comes only when it ends."""
+        """Count a reply at once: a subagent's comes into the run's own account only later."""
         if usage := event.message.usage_metadata:
-            self._unsettled += usage["total_tokens"]
+            self._unaccounted += usage["total_tokens"]
             if event.agent is None:
                 self.context = usage["total_tokens"]
 
-    async def settle(self) -> None:
-        """Take the latest turn's account. That of a resumed turn includes what it used before."""
-        state = await self.session.state()
-        asked = turns(state.get("messages", ()))
-        if asked and state.get("usage"):
-            self._turns[asked[-1].id] = state["usage"]["agents"]
-        self._unsettled = 0
+    def account(self, usage: Mapping[str, Any]) -> None:
+        self._turns[-1], self._unaccounted = usage.get("agents", {}), 0
 
     def agents(self) -> dict[str, dict[str, Any]]:
         """The counts of each agent, and last of all under "total"."""
-        runs = list(self._turns.values())
-        names = dict.fromkeys(name for turn in runs for name in turn)
-        rows = {name: _add([turn[name] for turn in runs if name in turn]) for name in names}
+        names = dict.fromkeys(name for turn in self._turns for name in turn)
+        rows = {name: _add([turn[name] for turn in self._turns if name in turn]) for name in names}
         return {**rows, "total": _add(list(rows.values()))}
 
     def line(self, width: int, *extras: str) -> str:
         """As much as fits: the extras go first, then the start of the model's name."""
         total, window = self.agents()["total"], self.session.window
-        used = f"{self.context / window:.0%}" if window else _describe.tokens(self.context)
-        spent = _describe.tokens(total["input_tokens"] + total["output_tokens"] + self._unsettled)
+        used = _describe.tokens(self.context) + (f"/{_describe.tokens(window)}" if window else "")
+        spent = _describe.tokens(total["input_tokens"] + total["output_tokens"] + self._unaccounted)
         facts = [f"context {used}", f"{spent} tokens", _describe.cost(total["cost_usd"])]
         model = _describe.one_line(self.session.settings.model or "scripted")
         mode, short = self.session.policy.mode, model.rpartition("/")[2].split(":", 1)[-1]

@@ -1,5 +1,6 @@
 """A turn on the terminal. What is finished is printed once; what is under way is redrawn below it."""
 
+import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from benthic.cli import _describe
-from benthic.cli._events import Call, Event, Notice, Replied, Todos, Words
-from benthic.cli._markdown import Markdown, split_settled
+from benthic.cli._events import Call, Event, Notice, Replied, Spent, Todos, Words
+from benthic.cli._markdown import Markdown, last_lines, split_settled
 from benthic.cli._status import Status
 from benthic.cli._terminal import no_echo
 
@@ -51,8 +52,7 @@ class View:
             self._stop()
             if not self.answer_apart:
                 self._settle_words()
-            if self._todos and self.console.is_interactive:
-                self._print("plan", *_describe.todo_lines(self._todos))
+            self._settle_plan()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -66,9 +66,6 @@ class View:
         match event:
             case Words(text):
                 self._words += text
-                if "\n" in text and not self.answer_apart:
-                    settled, self._words = split_settled(self._words)
-                    self._print_words(settled)
             case Replied(message, agent):
                 self.status.note(event)
                 if agent is None and (message.tool_calls or not self.answer_apart):
@@ -77,8 +74,10 @@ class View:
                 self._call(event)
             case Todos(items):
                 self._todos = items
-                if not self.console.is_interactive:
-                    self._print("plan", *_describe.todo_lines(items))
+                if not self.console.is_interactive or all(item["status"] == "completed" for item in items):
+                    self._settle_plan()
+            case Spent(usage):
+                self.status.account(usage)
             case Notice(text, voids):
                 self._words = "" if voids else self._words
                 self._print("line", Text(_describe.one_line(text), "yellow"))
@@ -115,6 +114,11 @@ class View:
         words, self._words = self._words, ""
         self._print_words(words)
 
+    def _settle_plan(self) -> None:
+        todos, self._todos = self._todos, []
+        if todos:
+            self._print("plan", *_describe.todo_lines(todos))
+
     def _print_words(self, words: str) -> None:
         if words.strip():
             self._print("words", Segments(_flat(self._render(words))))
@@ -132,10 +136,21 @@ class View:
 
     def _start(self) -> None:
         if self.console.is_interactive:
+            # Rich's own refresh runs in a thread, and can erase lines that are printed meanwhile.
             self._live = Live(
-                self, console=self.console, transient=True, redirect_stdout=False, refresh_per_second=10
+                self, console=self.console, transient=True, auto_refresh=False, redirect_stdout=False
             )
             self._live.start()
+            self._redraw(self._live)
+
+    def _redraw(self, live: Live) -> None:
+        if live is not self._live:
+            return
+        if not self.answer_apart:
+            settled, self._words = split_settled(self._words)
+            self._print_words(settled)
+        live.refresh()
+        asyncio.get_running_loop().call_later(0.1, self._redraw, live)
 
     def _stop(self) -> None:
         if self._live:
@@ -156,7 +171,7 @@ class View:
         clock = f" {seconds:.0f}s · "
         facts = self.status.line(console.width - len(clock) - 1, "Ctrl-C stops")
         below += [Text(), Text.assemble(spinner, (clock + facts, "dim"))]
-        words = self._render(self._words) if self._words.strip() else []
+        words = self._render(last_lines(self._words, console.height))
         lines = [[], *words] if words and self._last_printed else words
         for text in below:
             text.truncate(console.width, overflow="ellipsis")

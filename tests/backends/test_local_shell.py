@@ -4,22 +4,16 @@ import signal
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
 from benthic.backends import LocalShellBackend
+from benthic.testing import BackendConformance
+from tests.support.sandboxes import alive
 from tests.support.services import wait_for
 
 # A child, and a child in a process group of its own.
 FAMILY = "sleep 300 & a=$!; timeout 300 sleep 300 & echo so far; echo $$ $a $! >p; mv p pids; wait"
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def started(folder):
@@ -195,3 +189,11 @@ def test_shell_root_says_where_the_files_are(tmp_path):
     backend.write("/t.sh", "echo ran")
     assert backend.execute(f"sh {backend.shell_root}/t.sh && sh t.sh").output == "ran\nran\n"
     assert LocalShellBackend(tmp_path, virtual_mode=False).shell_root == "/"
+
+
+class TestConformance(BackendConformance):
+    strict = True
+
+    @pytest.fixture
+    def backend(self, tmp_path):
+        return LocalShellBackend(tmp_path)

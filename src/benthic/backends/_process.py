@@ -44,6 +44,7 @@ class _Caller:
 
     cancelled: bool = False
     running: bool = False
+    stop: Callable[[], object] | None = None
 
 
 _CALLER = contextvars.ContextVar[_Caller]("benthic_process_caller")
@@ -122,11 +123,29 @@ async def cancellable(blocking: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(pool, context.run, blocking)
     except asyncio.CancelledError:
         caller.cancelled = True
+        if caller.stop:
+            await asyncio.to_thread(caller.stop)
         while caller.running:
             await asyncio.sleep(0.01)
         raise
     finally:
         pool.shutdown(wait=False)
+
+
+@contextlib.contextmanager
+def stopping(stop: Callable[[], object]) -> Iterator[None]:
+    """For a command that runs elsewhere: call `stop` if the caller is cancelled or interrupted meanwhile."""
+    caller = _CALLER.get(None) or _Caller()
+    caller.stop = stop
+    try:
+        if caller.cancelled:
+            stop()
+        yield
+    except KeyboardInterrupt:
+        stop()
+        raise
+    finally:
+        caller.stop = None
 
 
 def _main_thread_interrupt() -> KeyboardInterrupt | None:

@@ -1,0 +1,1 @@
+"""Files that can be reached only by running shell scripts."""

@@ -1,0 +1,152 @@
+"""A sandbox in a Docker or Podman container."""
+
+import csv
+import io
+import os
+import shutil
+import subprocess
+import uuid
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from benthic.backends._confined import ConfinedSandbox, existing_folder, mount_point
+from benthic.backends._process import Finished, run
+
+_IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
+
+# Killing the engine's client leaves a command running, so a watcher inside ends its session when the
+# client's input closes. Output passes through `pass`, which goes on reading after the client has left, so
+# that a background job doesn't die of printing; such a job holds the call for half a second.
+_SUPERVISE = r"""exec 3<&0 4>&1 </dev/null
+( read _ <&3
+  for f in /proc/[0-9]*/stat; do
+    read -r l <"$f" && set -- ${l##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -s KILL -- "-$3"
+  done; kill -KILL -$$ ) >/dev/null 2>&1 4>&- &
+watcher=$!; exec 3<&-
+pass() { cat 2>/dev/null; cat >/dev/null; }
+{ { { "$@" 4>&- 5>&-; echo $? >&5; } | pass >&4; } 2>&1 | pass >&2 & } 5>&1 | {
+  read -r status; exec 3<&0; cat <&3 >/dev/null & drained=$!
+  (sleep 0.5; kill $drained) >/dev/null 2>&1 4>&- & timer=$!
+  wait $drained; kill $timer; exit "${status:-1}"; } 2>/dev/null
+status=$?; kill $watcher; exit $status"""
+
+
+class DockerSandbox(ConfinedSandbox):
+    """A running container that you name, or a new one from `image` that is removed on `close()`.
+
+    File tools and commands see the same paths. The image needs only `/bin/sh` and busybox's tools.
+
+    Args:
+        root_dir: A folder of this machine to mount, writable, at `workdir`.
+        workdir: Where commands start: `/workspace` in a new container, else the container's own.
+        engine: The program to use. By default `docker` if it is installed, else `podman`.
+        network: Give a new container the engine's default network.
+        env: Variables for commands. None of this process's own are passed.
+        run_args: More arguments for `run`, such as `["--memory", "2g"]`.
+
+    Raises:
+        RuntimeError: The engine is missing or fails, or the container isn't running.
+    """
+
+    def __init__(
+        self,
+        container_id: str | None = None,
+        *,
+        image: str | None = None,
+        root_dir: str | Path | None = None,
+        workdir: str | Path | None = None,
+        engine: str | Path | None = None,
+        network: bool = False,
+        env: Mapping[str, str] | None = None,
+        run_args: Sequence[str] = (),
+        timeout: int = 120,
+        max_output_bytes: int = 1_000_000,
+        max_file_size_mb: float = 100,
+    ) -> None:
+        super().__init__(timeout, max_output_bytes, max_file_size_mb)
+        if bool(container_id) == bool(image):
+            raise ValueError("Give either container_id, to attach to a container, or image=, to create one.")
+        if container_id and (root_dir or network or run_args):
+            raise ValueError("root_dir, network and run_args apply only to a new container, from image=.")
+        self._engine = _find_engine(engine)
+        self._env = [f"--env={name}={value}" for name, value in (env or {}).items()]
+        self.container_id = container_id or f"benthic-{uuid.uuid4().hex[:12]}"
+        self._remove_container: weakref.finalize[..., DockerSandbox] | None = None
+        start = None if workdir is None and container_id else mount_point(workdir or "/workspace")
+        try:
+            if image and start:
+                self._create(image, root_dir, start, network, run_args)
+            enter = 'mkdir -p "$1" && cd "$1" && pwd'
+            self.workdir = self._call(
+                "exec", "--", self.container_id, "/bin/sh", "-c", enter, "sh", start or "."
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def id(self) -> str:
+        return self.container_id
+
+    def close(self) -> None:
+        super().close()
+        if self._remove_container:
+            self._remove_container()
+
+    def _create(
+        self, image: str, root_dir: str | Path | None, workdir: str, network: bool, run_args: Sequence[str]
+    ) -> None:
+        options = ["--detach", "--name", self.container_id, "--security-opt", "no-new-privileges"]
+        options += [] if network else ["--network", "none"]
+        if root_dir is not None:
+            options += [
+                "--mount",
+                _csv("type=bind", f"source={existing_folder(root_dir)}", f"target={workdir}"),
+            ]
+            if "rootless" not in self._call("info").replace("rootless: false", ""):
+                # Otherwise the files that it writes in your folder would be root's.
+                options += ["--user", f"{os.getuid()}:{os.getgid()}", "--env=HOME=/tmp"]
+        # A process of its own does the removal, so that it happens even if this one is killed.
+        remover = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; exec "$@"', "sh", self._engine, "rm", "--force", "--volumes", self.id],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._remove_container = weakref.finalize(self, remover.communicate, b"\n")
+        self._call("run", *options, *run_args, "--entrypoint", "/bin/sh", "--", image, "-c", _IDLE)
+
+    def _call(self, *args: str) -> str:
+        done = run([self._engine, *args], timeout=900, limit=50_000)  # `run` may have to pull the image
+        if done.exit_code:
+            cause = (
+                done.stderr.kept().decode(errors="replace").strip()[-1000:] or f"exit code {done.exit_code}"
+            )
+            raise RuntimeError(f"`{Path(self._engine).name} {args[0]}` failed: {cause}")
+        return done.stdout.kept().decode().strip()
+
+    def _enter(self, argv: list[str], timeout: float, limit: int, stdin: bytes | None) -> Finished:
+        options = ["--interactive"] if stdin != b"" else []
+        if stdin is None:
+            options += ["--workdir", self.workdir, *self._env]
+            argv = ["/bin/sh", "-c", _SUPERVISE, "sh", *argv]
+        return run(
+            [self._engine, "exec", *options, "--", self.id, *argv], timeout=timeout, limit=limit, stdin=stdin
+        )
+
+
+def _find_engine(engine: str | Path | None) -> str:
+    names = [str(engine)] if engine else ["docker", "podman"]
+    for name in names:
+        if found := shutil.which(name):
+            return found
+    raise RuntimeError(f"DockerSandbox needs the program {' or '.join(names)}, which isn't installed.")
+
+
+def _csv(*fields: str) -> str:
+    """Both engines read `--mount` as CSV, so a comma in a path needs quotes."""
+    line = io.StringIO()
+    csv.writer(line).writerow(fields)
+    return line.getvalue().removesuffix("\r\n")

@@ -120,6 +120,8 @@ def _built_ins(plan: Plan) -> tuple[Stack, Stack]:
 
 def _wire(plan: Plan, stack: Stack) -> Stack:
     """Tell each middleware what it must know of the others."""
+    if rules := plan.permissions:  # they hold for a user's own file tools too
+        stack = [each._under(rules) if isinstance(each, FilesystemMiddleware) else each for each in stack]
     files = next((each for each in stack if isinstance(each, FilesystemMiddleware)), None)
     backend = files.backend if files is not None else plan.backend
     ours = [each for each in stack if isinstance(each, Middleware)]

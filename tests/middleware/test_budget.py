@@ -1,14 +1,13 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.tools import tool
-from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import Budget, create_deep_agent
 from benthic.middleware import BudgetMiddleware, SummarizationMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import by_task, contents, decide, task
-from tests.support.providers import ModelServer
+from tests.support.providers import ModelServer, Usage
 
 
 @tool
@@ -95,11 +94,7 @@ def test_an_unknown_price_is_reported_as_unknown_and_refused(run):
 
 
 def test_cached_tokens_are_reported_and_priced(run):
-    usage = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
-    reply = AIMessage(
-        "hi", usage_metadata={**usage, "input_token_details": {"cache_read": 800, "cache_creation": 100}}
-    )
-    with ModelServer([reply]) as server:
+    with ModelServer(["hi"], usage=lambda request: Usage(1000, 100, 800, 100)) as server:
         state = run(
             create_deep_agent(server.client("anthropic", model="claude-sonnet-4-6"), name="boss"), "go"
         )

@@ -2,11 +2,10 @@
 
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,20 +16,19 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._io import IO
 from benthic._langgraph.step import Step, current_step
-from benthic.backends._workspace import Saved, Workspace
-from benthic.journal._records import UNKNOWN, Entry, FileChange, Record, same
+from benthic.backends._workspace import Workspace
+from benthic.journal._records import Record
 from benthic.journal._store import Journal, digest_of, pack, unpack
+from benthic.journal._watch import Watch, contents
 from benthic.middleware._base import FatalError, Middleware, ToolHandler, ToolResult, tool_error
 from benthic.middleware._order import WRITERS
 from benthic.middleware._review import SUBAGENTS
 from benthic.middleware.subagents import SubAgentMiddleware
-from benthic.text.paths import PathError, normalize
 
 _UNKNOWN_OUTCOME = (
     "Error: the run was cut short during this call, so its outcome is unknown: it may have taken effect "
     "wholly, partly or not at all. It was not run again. Check before you repeat it."
 )
-_FOLDER: Entry = {"digest": None, "mode": None, "link": None, "is_dir": True}
 _SERIALIZER = JsonPlusSerializer()
 
 
@@ -88,16 +86,12 @@ class JournalMiddleware(Middleware):
         if earlier and not is_retry and (outcome := self._recover(step, request, earlier)) is not None:
             return outcome
 
-        path = _changed_path(call)
         try:
-            before = await self._capture(io, call["name"], path)
+            watch = await Watch.start(io, self.workspace, call)
         except OSError as error:
             return tool_error(
                 request, f"Error: nothing was changed, as it could not be saved for undo: {error}"
             )
-        folders = (
-            await self._missing_folders(io, path) if path and not before and call["name"] != "delete" else []
-        )
         kept = earlier.changes if earlier else []
         record = Record(
             key,
@@ -109,12 +103,9 @@ class JournalMiddleware(Middleware):
             call["name"],
             command=str(call["args"].get("command")) if call["name"] == "execute" else None,
             has_effects=not repeatable and call["name"] not in WRITERS,
-            changes=[
-                *kept,
-                *(FileChange(p, entry_of(before.get(p)), UNKNOWN) for p in before or filter(None, [path])),
-            ],
+            changes=[*kept, *watch.unfinished()],
         )
-        await _stored(io, origin.journal._put, origin.thread_id, record, _contents(before.values()))
+        await _stored(io, origin.journal._put, origin.thread_id, record, contents(watch.before))
 
         sent = len(_own_file_writes(step))
         try:
@@ -123,19 +114,15 @@ class JournalMiddleware(Middleware):
             record.result = None if repeatable else _encode([result, _own_file_writes(step)[sent:]])
             return result
         except Exception as error:
-            record.status = (
-                "paused" if isinstance(error, GraphBubbleUp) or is_invalid_resume(error) else "failed"
-            )
-            record.result = f"{type(error).__name__}: {error}"[:4000] if record.status == "failed" else None
+            is_pause = isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+            record.status = "paused" if is_pause else "failed"
+            record.result = None if is_pause else f"{type(error).__name__}: {error}"[:4000]
             raise
         finally:
             if record.status != "started":  # a cancelled call may still be taking effect
-                after = await self._capture_after(io, call["name"], path)
-                if after is not None:
-                    record.changes = [*kept, *_changes(before, after, folders, _own_file_writes(step)[sent:])]
-                await _stored(
-                    io, origin.journal._put, origin.thread_id, record, _contents((after or {}).values())
-                )
+                changes, new_contents = await watch.finish(io, _own_file_writes(step)[sent:])
+                record.changes = [*kept, *changes]
+                await _stored(io, origin.journal._put, origin.thread_id, record, new_contents)
 
     def _is_repeatable(self, request: ToolCallRequest) -> bool:
         """A subagent that keeps this journal goes on from its own checkpoint, and so repeats nothing."""
@@ -165,34 +152,10 @@ class JournalMiddleware(Middleware):
             step.send("files", write)
         return result  # type: ignore[no-any-return]
 
-    async def _capture(self, io: IO, tool: str, path: str | None) -> dict[str, Saved]:
-        return {} if path is None else await self.workspace.capture(io, path, follow=tool != "delete")
-
-    async def _capture_after(self, io: IO, tool: str, path: str | None) -> dict[str, Saved] | None:
-        try:
-            return await self._capture(io, tool, path)
-        except OSError:
-            return None
-
-    async def _missing_folders(self, io: IO, path: str) -> list[str]:
-        missing = []
-        for folder in map(str, PurePosixPath(path).parents[:-1]):
-            if (await self.workspace.ls(io, folder)).error is None:
-                break
-            missing.append(folder)
-        return missing
-
 
 def is_user_turn(message: AnyMessage) -> bool:
     """False for the messages that middleware adds in the user's role."""
     return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
-
-
-def entry_of(saved: Saved | None) -> Entry:
-    if saved is None:
-        return None
-    digest = digest_of(saved.content) if _contents([saved]) else None
-    return {"digest": digest, "mode": saved.mode, "link": saved.link, "is_dir": saved.is_dir}
 
 
 def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:
@@ -203,31 +166,6 @@ def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:
     return _Origin(
         journal, (info and info.thread_id) or "", info.checkpoint_id if info else "", *shared[_Origin]
     )
-
-
-def _changed_path(call: Mapping[str, Any]) -> str | None:
-    """None also for a path that the tool will refuse."""
-    given = call["args"].get("file_path") if call["name"] in WRITERS else None
-    try:
-        path = normalize(given) if isinstance(given, str) else "/"
-    except PathError:
-        return None
-    return None if path == "/" else path
-
-
-def _changes(
-    before: Mapping[str, Saved], after: Mapping[str, Saved], folders: Sequence[str], writes: Sequence[Any]
-) -> list[FileChange]:
-    changes = [FileChange(p, entry_of(before.get(p)), entry_of(after.get(p))) for p in {**before, **after}]
-    changes = [change for change in changes if not same(change.before, change.after)]
-    keys = tuple(key for write in writes for key in write)  # without the prefix of a composite's route
-    for change in changes:
-        change.in_state = change.path.endswith(keys) or bool(keys and (change.before or {}).get("is_dir"))
-    return changes + [FileChange(folder, None, _FOLDER) for folder in folders if after and not keys]
-
-
-def _contents(saved: Iterable[Saved]) -> list[bytes]:
-    return [each.content for each in saved if not each.is_dir and each.link is None]
 
 
 def _own_file_writes(step: Step) -> list[Any]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from benthic._io import IO
 from benthic.backends._workspace import Saved, Workspace
-from benthic.journal._middleware import OF_AGENT, JournalMiddleware, entry_of
+from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 from benthic.journal._records import Entry, FileChange, Record, same
 from benthic.journal._store import Journal
+from benthic.journal._watch import entry_of
 
 CHANGED = "changed since the agent's edit"
 

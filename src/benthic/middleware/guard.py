@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFromInput, ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._io import IO
@@ -88,8 +88,8 @@ class LoopGuardMiddleware(Middleware):
 
     def _refuse_broken_calls(self, request: Request, response: Response) -> Response:
         """Answer the calls that must not run. The graph then runs the rest, and asks the model again."""
-        reply, *others = response.result or [None]
-        if not isinstance(reply, AIMessage) or not (reply.tool_calls or reply.invalid_tool_calls):
+        earlier_messages, reply, others = _split(response)
+        if reply is None or not (reply.tool_calls or reply.invalid_tool_calls):
             return response
         calls = list(reply.tool_calls)
         refusals: dict[int, str] = {}
@@ -126,7 +126,7 @@ class LoopGuardMiddleware(Middleware):
             for index, text in refusals.items()
         ]
         reply = reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
-        return ModelResponse([reply, *others, *answers], response.structured_response)
+        return ModelResponse([*earlier_messages, reply, *others, *answers], response.structured_response)
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         try:
@@ -159,9 +159,17 @@ def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     return results
 
 
+def _split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
+    """The reply, with the messages that inner middleware put before and after it."""
+    for index, message in reversed(list(enumerate(response.result))):
+        if isinstance(message, AIMessage):
+            return response.result[:index], message, response.result[index + 1 :]
+    return response.result, None, []
+
+
 def _is_empty(response: Response) -> bool:
-    reply = response.result[0] if len(response.result) == 1 else None
-    if not isinstance(reply, AIMessage) or reply.tool_calls or reply.invalid_tool_calls:
+    _, reply, after = _split(response)
+    if reply is None or after or reply.tool_calls or reply.invalid_tool_calls:
         return False
     if (
         response.structured_response is not None

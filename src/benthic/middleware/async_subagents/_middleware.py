@@ -1,5 +1,6 @@
 """The five tools that start and follow background tasks."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -88,10 +89,12 @@ class AsyncSubAgentMiddleware(Middleware):
             raise ValueError(
                 f"Async subagent {name!r} has no url, so it needs an async run, such as ainvoke."
             )
-        if (name, io.sync) not in self._clients:
+        loop = None if io.sync else asyncio.get_running_loop()  # an async client is bound to its loop
+        known = self._clients.get((name, io.sync))
+        if known is None or known[0] is not loop:
             headers = {"x-auth-scheme": "langsmith", **spec.get("headers", {})}
-            self._clients[name, io.sync] = connect(io, spec.get("url"), headers)
-        return self._clients[name, io.sync]
+            known = self._clients[name, io.sync] = loop, connect(io, spec.get("url"), headers)
+        return known[1]
 
     async def _run(
         self, io: IO, runtime: Context, name: str, thread_id: str, messages: Any, **options: Any

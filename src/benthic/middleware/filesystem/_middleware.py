@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 
 from benthic._io import IO
 from benthic._langgraph.undo import files_undone_on_failure
+from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends._state_files import FilesState
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
@@ -124,6 +125,15 @@ class FilesystemMiddleware(Middleware):
         joined._mount({path: other for path, other in mounts.items() if other is not self.backend})
         return joined
 
+    def _under(self, permissions: Sequence[FilesystemPermission]) -> Self:
+        """A copy that obeys an agent's rules wherever none of its own matches."""
+        other = copy.copy(self)
+        vars(other).pop("tools", None)
+        other._permissions = [*self._permissions, *(r for r in permissions if r not in self._permissions)]
+        other._asks = any(rule.mode == "interrupt" for rule in other._permissions)
+        other._mount({})
+        return other
+
     def _warn_of_shell(self) -> None:
         routes = tuple(getattr(self.backend, "routes", ()))
         guarded = [path for rule in self._permissions if rule.mode != "allow" for path in rule.paths]
@@ -179,6 +189,12 @@ class FilesystemMiddleware(Middleware):
         )
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        if not self._alone:
+            return await self._call_model(io, request, handler)
+        with files_undone_on_failure():
+            return await self._call_model(io, request, handler)
+
+    async def _call_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         with files_undone_on_failure():
             return await self._model_call(io, request, handler)
 

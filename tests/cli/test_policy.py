@@ -85,6 +85,11 @@ def test_accepting_edits_leaves_out_files_that_grant_rights(tmp_path, sandboxed)
         assert not policy.allows("write_file", {"file_path": f"{root}/{path}"})
 
 
+def test_accepting_edits_leaves_out_the_users_settings(benthic_home):
+    policy = Policy(benthic_home.parent, "accept-edits")
+    assert not policy.allows("write_file", {"file_path": f"/{benthic_home.name}/config.toml"})
+
+
 def test_plan_mode_overrides_what_was_always_allowed(tmp_path):
     policy = Policy(tmp_path, "plan", {"edit_file"}, ["ls"])
     assert not policy.allows("edit_file", {"file_path": "/a"})

@@ -12,13 +12,14 @@ MODEL = TOOLS / "models/smollm2-360m-q8.gguf"
 
 
 @pytest.fixture
-def llama(tmp_path):
+def llama(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin are very slow on a busy machine
     server = program("llama-server", "micromamba create -p .tools/conda -c conda-forge 'llama.cpp=*=cpu*'")
     if not MODEL.exists():
         missing("SmolLM2", "tests/support/local_llm/build")
     url = f"http://127.0.0.1:{(port := free_port())}"
     template = ROOT / "tests/support/local_llm/tools.jinja"  # the model's own drops the tools
-    options = f"--host 127.0.0.1 --port {port} -c 8192 -np 1 -n 120 --temp 0 --offline --no-webui --jinja"
+    options = f"--host 127.0.0.1 --port {port} -c 8192 -np 1 -n 120 --temp 0 --poll 0"
 
     def healthy():
         assert process.poll() is None, (tmp_path / "llama.log").read_text()
@@ -27,7 +28,17 @@ def llama(tmp_path):
         except OSError:
             return False
 
-    command = [server, "-m", MODEL, "--chat-template-file", template, *options.split()]
+    command = [
+        server,
+        "-m",
+        MODEL,
+        "--chat-template-file",
+        template,
+        "--jinja",
+        "--offline",
+        "--no-webui",
+        *options.split(),
+    ]
     with (
         (tmp_path / "llama.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log) as process,

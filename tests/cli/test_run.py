@@ -285,6 +285,20 @@ def test_learning_is_on_by_default_and_reaches_the_next_thread(benthic, monkeypa
     assert "Prefers tabs." in prompts["with"] and "Prefers tabs." not in prompts["without"]
 
 
+def test_the_review_model_finishes_its_review_after_the_command_has_left(benthic, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
+
+    def reply(messages):
+        reviewing = server.requests[-1].body["model"] == "cheap" and messages[-1].type == "human"
+        return call("memory", action="add", target="user", content="Prefers tabs.") if reviewing else "Ok."
+
+    with ModelServer(reply) as server:
+        ran = benthic("run", "I prefer tabs", "--review-model", "cheap", *served_by(server, learning=True))
+        assert [process.wait() for process in started if "review" in process.args] == [0]
+    assert ran.out == "Ok.\n" and "Prefers tabs." in benthic("memory").out
+
+
 def test_the_demo_needs_no_key_and_leaves_nothing_behind(benthic, project, benthic_home):
     ran = benthic("demo")
     assert ran.status == 0 and "min(heights)" in ran.out

@@ -17,6 +17,8 @@ _KEYS = {
     "google_genai": "GOOGLE_API_KEY",
     "ollama": "OLLAMA_API_KEY",
 }
+# A local model on a CPU can take longer over a prompt than the client's usual two minutes.
+_CHAT_COMPLETIONS = {"use_responses_api": False, "stream_usage": True, "stream_chunk_timeout": 900}
 _NO_MODEL = """No model is chosen, and no API key is set. Do one of these:
   set ANTHROPIC_API_KEY or OPENAI_API_KEY
   pass --model provider:name
@@ -51,7 +53,7 @@ def make_model(spec: str, base_url: str | None = None) -> "BaseChatModel":
     if base_url:
         options = {"base_url": base_url, "api_key": _server_key(provider) or "none"}
         if provider != "anthropic":
-            spec, options = f"openai:{name}", {**options, "use_responses_api": False, "stream_usage": True}
+            spec, options = f"openai:{name}", options | _CHAT_COMPLETIONS
     elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
         raise Failure(
             f"{spec} needs a key: set {_KEYS[provider]}.\n"

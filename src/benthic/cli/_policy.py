@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from benthic.cli._common import home
+
 Mode = Literal["plan", "ask", "accept-edits", "everything"]
 
 # From the strictest to the loosest.
@@ -74,6 +76,8 @@ class Policy:
             return True
         path = path.removeprefix(f"{self.root}/")
         target = os.path.realpath(self.folder / path.replace("\\", "/").lstrip("/"))
+        if Path(target).is_relative_to(home().resolve()):  # the project may be the user's home folder
+            return True
         parts = [*re.split(r"[/\\]", path), *Path(os.path.relpath(target, self.folder.resolve())).parts]
         return any(part.strip().lower() in _GUARDED for part in parts)
 

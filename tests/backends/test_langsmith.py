@@ -149,10 +149,10 @@ async def test_cancelling_kills_the_command(sandbox, tmp_path):
 
 
 def test_large_files_go_through_the_services_own_transfer(sandbox, sandbox_server, tmp_path):
-    before = sandbox_server.commands
+    before = len(sandbox_server.commands)
     assert sandbox.write(f"{tmp_path}/a", "x" * 3_000_000 + "y").error is None
     assert sandbox.edit(f"{tmp_path}/a", "y", "z").error is None
     assert (tmp_path / "a").read_text() == "x" * 3_000_000 + "z"
-    assert sandbox_server.commands - before < 15
+    assert len(sandbox_server.commands) - before < 15
     errors = [one.error for one in sandbox.download_files([f"{tmp_path}/none", str(tmp_path), "relative"])]
     assert errors == ["file_not_found", "is_directory", "invalid_path"]

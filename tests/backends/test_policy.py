@@ -55,6 +55,11 @@ class TestAroundAForeignBackend(BackendConformance):
     def backend(self):
         return PolicyBackend(SixMethods(), check=no_keys, max_bytes=1000)
 
+    def test_delete_removes_a_file_or_a_folder(self, backend):
+        assert "not supported" in backend.delete("/a").error
+
+    test_transfers_keep_exact_bytes = None  # it has no transfers
+
 
 @pytest.mark.parametrize("rule", [{"check": no_keys}, {"max_bytes": 6}])
 def test_every_way_of_writing_is_judged_by_its_outcome(disk, do, rule):

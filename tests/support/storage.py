@@ -1,7 +1,6 @@
 """A real S3 server, and stand-ins for LangSmith's Context Hub and sandboxes, all on loopback."""
 
-import contextlib
-import email.policy
+import base64
 import json
 import os
 import secrets
@@ -16,9 +15,6 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
-from websockets import InvalidState
-from websockets.frames import Opcode
-from websockets.server import ServerProtocol
 
 from tests.support.services import free_port, program, wait_for
 
@@ -168,7 +164,7 @@ class SandboxServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _SandboxHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.commands = 0
+        self.commands = {}  # the process of each
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def sandbox(self):
@@ -185,15 +181,17 @@ class SandboxServer(ThreadingHTTPServer):
 
 class _SandboxHandler(_Handler):
     def do_POST(self):
-        boundary = self.headers.get_boundary().encode()
-        data = self.body().partition(b"\r\n\r\n")[2].rpartition(b"\r\n--" + boundary)[0]
-        self.file().parent.mkdir(parents=True, exist_ok=True)
-        self.file().write_bytes(data)
-        self.reply(200, b"{}")
+        if self.path.endswith("/execute/stream/start"):
+            return self.execute(json.loads(self.body()))
+        if self.path.endswith("/execute/stream/kill"):
+            os.killpg(self.server.commands[json.loads(self.body())["command_id"]], signal.SIGKILL)
+        else:
+            boundary = self.headers.get_boundary().encode()
+            self.file().parent.mkdir(parents=True, exist_ok=True)
+            self.file().write_bytes(self.body().partition(b"\r\n\r\n")[2].rpartition(b"\r\n--" + boundary)[0])
+        return self.reply(200, b"{}")
 
     def do_GET(self):
-        if self.path.endswith("/execute/ws"):
-            return self.execute()
         if self.file().is_dir():
             return self.reply(400, b'{"detail": "path is a directory"}')
         return self.reply(200, self.file().read_bytes()) if self.file().exists() else self.reply(404, b"{}")
@@ -201,49 +199,24 @@ class _SandboxHandler(_Handler):
     def file(self):
         return Path(parse_qs(urlsplit(self.path).query)["path"][0])
 
-    def execute(self):
-        protocol, lock = ServerProtocol(max_size=None), threading.Lock()
-        protocol.receive_data(self.raw_requestline + self.headers.as_bytes(policy=email.policy.HTTP))
-        protocol.send_response(protocol.accept(protocol.events_received()[0]))
+    def event(self, name, **data):
+        self.wfile.write(f"event: {name}\ndata: {json.dumps(data)}\n\n".encode())
 
-        def send(**message):
-            with lock, contextlib.suppress(OSError, InvalidState):
-                if message:
-                    protocol.send_text(json.dumps(message).encode())
-                self.wfile.write(b"".join(protocol.data_to_send()))
-
-        send()
-        process = None
-        while protocol.close_rcvd is None and (data := self.connection.recv(1 << 20)):
-            with lock:
-                protocol.receive_data(data)
-            for frame in protocol.events_received():
-                message = json.loads(frame.data) if frame.opcode is Opcode.TEXT else {}
-                if message.get("type") == "execute":
-                    self.server.commands += 1
-                    process = _start(message, send)
-                elif message.get("type") == "kill":
-                    os.killpg(process.pid, signal.SIGKILL)
-            send()
-
-
-def _start(message, send):
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = subprocess.Popen([message["shell"], "-c", message["command"]], start_new_session=True, **pipes)
-    send(type="started", command_id=message["command_id"], pid=process.pid)
-
-    def finish():
+    def execute(self, asked):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([asked["shell"], "-c", asked["command"]], start_new_session=True, **pipes)
+        self.server.commands[asked["command_id"]] = process.pid
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        self.event("started", command_id=asked["command_id"], pid=process.pid)
         try:
-            output = process.communicate(timeout=message["timeout_seconds"])
-            end = {"type": "exit", "exit_code": process.returncode}
+            output = process.communicate(timeout=asked["timeout_seconds"])
+            name, end = "exit", {"exit_code": process.returncode}
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             output = process.communicate()
-            end = {"type": "error", "error_type": "CommandTimeout", "error": "timed out"}
+            name, end = "error", {"error_type": "CommandTimeout", "error": "timed out"}
         for stream, data in zip(("stdout", "stderr"), output, strict=True):
-            for at in range(0, len(data), 100_000):
-                send(type=stream, data=data[at : at + 100_000].decode(errors="replace"), offset=at)
-        send(**end)
-
-    threading.Thread(target=finish, daemon=True).start()
-    return process
+            self.event(stream, data=base64.b64encode(data).decode(), offset=0)
+        self.event(name, **end)

@@ -36,7 +36,7 @@ class _Refusal(Exception):
 
 
 class Enforcer:
-    """Stands where an `Adapter` would. Versions, links, and the journal's capture and restore pass through."""
+    """Stands where an `Adapter` would. Versions, links, capture and restore pass through."""
 
     def __init__(self, inner: Adapter, rules: Rules) -> None:
         self._inner, self._rules = inner, rules
@@ -89,6 +89,8 @@ class Enforcer:
 
     async def delete(self, io: IO, path: str) -> DeleteResult:
         async def delete() -> DeleteResult:
+            if not path.strip("/."):
+                raise _Refusal("the root directory can't be deleted")
             await self._writable(io, path, recursive=True)
             return await self._inner.delete(io, path)
 

@@ -39,7 +39,7 @@ def respond(
     text = "\n".join(filter(None, parts))
     truncated = stdout.size > out_room or len(err) > err_room or stderr.size > limit
     if timeout is not None:
-        notice = f"Error: Command timed out after {timeout:g} seconds. If it needs longer, use the timeout parameter."
+        notice = f"Error: Command timed out after {timeout:g} seconds. Raise the timeout parameter for more."
         return ExecuteResponse(f"{text.rstrip()}\n\n{notice}" if text else notice, TIMED_OUT, truncated)
     text = text or "<no output>"
     return ExecuteResponse(

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _PARALLEL = 16
+_DENIED = "the object store denied access: check the credentials"
+_NO_BUCKET = "the object store has no such bucket"
 
 
 class ObjectStoreBackend(BaseBackend):
-    """One object for each file, with its exact bytes. A change is stored only if the object's ETag still holds.
+    """One object for each file, with its exact bytes. A change is stored only if its ETag still holds.
 
     Args:
         store: An `obstore` store, or a URL such as `s3://bucket/prefix`.
@@ -186,7 +188,7 @@ def _info(meta: "ObjectMeta") -> FileInfo:
 
 @contextmanager
 def _translated() -> Iterator[None]:
-    """obstore's errors as the base's. Their text names the bucket and the server, which the model needn't see."""
+    """obstore's errors as the base's. The model needn't see the server's address."""
     from obstore import exceptions
 
     try:
@@ -194,15 +196,18 @@ def _translated() -> Iterator[None]:
     except (exceptions.AlreadyExistsError, exceptions.PreconditionError) as error:
         raise Conflict from error
     except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-        raise PermissionError("the object store denied access: check the credentials") from error
+        raise PermissionError(_DENIED) from error
     except ValueError as error:
         raise paths.PathError("Invalid path: an object's name can't hold control characters.") from error
     except FileNotFoundError as error:
         if "NoSuchBucket" in str(error):
-            raise OSError("the object store has no such bucket") from error
+            raise OSError(_NO_BUCKET) from error
         raise
     except (exceptions.BaseError, NotImplementedError) as error:
-        raise OSError(f"the object store failed: {_cause(error)}") from error
+        if "403 Forbidden" in str(error):  # a listing's errors have no types of their own
+            raise PermissionError(_DENIED) from error
+        cause = _NO_BUCKET if "NoSuchBucket" in str(error) else f"the object store failed: {_cause(error)}"
+        raise OSError(cause) from error
 
 
 def _cause(error: Exception) -> str:

@@ -17,9 +17,11 @@ class Offload:
         # The second reader keeps the command from dying of a closed pipe once the file is full.
         self.script = f"""( p={quote(path)}; c={quote(command)}
 mkdir -p "${{p%/*}}/" 2>/dev/null && (: >"$p") 2>/dev/null || {{ eval "$c"; exit; }}
-s=$({{ {{ (eval "$c") 2>&1 3>&-; echo $? >&3; }} | {{ head -c {max_capture_bytes} >"$p"; cat >/dev/null; }}; }} 3>&1)
+s=$({{ {{ (eval "$c") 2>&1 3>&-; echo $? >&3; }} |
+{{ head -c {max_capture_bytes} >"$p"; cat >/dev/null; }}; }} 3>&1)
 n=$(wc -c <"$p")
-if [ $n -le {max_inline_bytes} ] && [ $n -lt {max_capture_bytes} ]; then echo {self._mark} $s; cat "$p"; rm -f "$p"
+if [ $n -le {max_inline_bytes} ] && [ $n -lt {max_capture_bytes} ]
+then echo {self._mark} $s; cat "$p"; rm -f "$p"
 else echo {self._mark} $s $n $(wc -l <"$p")
 head -n {_LINES} "$p" | head -c {_BYTES}; echo {self._mark}; tail -c {_BYTES} "$p" | tail -n {_LINES}; fi )"""
 

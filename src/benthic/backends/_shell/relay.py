@@ -1,7 +1,7 @@
 """Running scripts through someone's `execute`, which carries only text, and only so much of it.
 
 How long a command and its output may be is found out with harmless commands, so that no script ever runs
-twice. What doesn't fit travels in pieces through a temporary file, and every answer is checked for its length.
+twice. What doesn't fit travels in pieces through a temporary file, and each answer's length is checked.
 """
 
 import base64

@@ -1,4 +1,4 @@
-"""Searching where the files are. The shell's tools only narrow: what matches is decided here, as elsewhere."""
+"""Searching where the files are. The shell's tools only narrow: what matches is decided here."""
 
 import codecs
 import math
@@ -153,7 +153,7 @@ $limit xargs -0 sh -c {quote(body + ":")} sh; s=$?; [ $s != 127 ] && printf " $s
 
 
 def _excerpts(query: Query) -> str:
-    """A script that prints `w` and a small file; else a sample after `?`, or after `n` with numbered lines."""
+    """Prints `w` and a small file; else a sample after `?`, or after `n` with numbered lines."""
     sample = f'head -c {encodings.SNIFF_BYTES} "$p"'
     large = f"printf '?'; {sample}"
     if needles := {_piece(needle) for needle in query.needles if b"\0" not in needle}:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench soak
+
+demo: .venv/.base
+	$(BIN)/benthic demo
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.base
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+soak: .venv/.base
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[test,lint]'
+	touch $@ .venv/.base

@@ -1,0 +1,42 @@
+"""The docs: examples run, against a loopback model that always answers "Done.", and links lead somewhere."""
+
+import re
+import sys
+import types
+
+import pytest
+
+from benthic.profiles.harness.harness_profiles import _HARNESS_PROFILES
+from benthic.profiles.provider.provider_profiles import _PROVIDER_PROFILES
+from tests.support.providers import ModelServer
+from tests.support.services import ROOT
+
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(<!-- not run: .*-->\n)?^```python\n((?s:.*?))^```", re.MULTILINE)
+
+
+def examples(page):
+    return [code for skipped, code in BLOCK.findall(page.read_text()) if not skipped]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if any("DATABASE_URL" in code for code in examples(page)):
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres_url"))
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    request.addfinalizer(_HARNESS_PROFILES.clear)
+    request.addfinalizer(_PROVIDER_PROFILES.clear)
+    with ModelServer(lambda messages: "Done.") as server:
+        for provider, path in (("OPENAI", "/v1"), ("ANTHROPIC", "")):
+            monkeypatch.setenv(f"{provider}_API_KEY", "key")
+            monkeypatch.setenv(f"{provider}_BASE_URL", server.url + path)
+        for code in examples(page):
+            exec(compile(code, page.name, "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []

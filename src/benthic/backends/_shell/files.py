@@ -46,7 +46,7 @@ class ShellFiles(BaseBackend):
 
     def _get(self, path: str) -> Blob | None:
         found = self._get_with_mode(path)
-        return found and Blob(found.content)
+        return None if found is None else Blob(found.content)
 
     def _get_with_mode(self, path: str) -> Saved | None:
         script = f"""echo $5 $(stat -Lc %a "$p"); [ $5 -gt {self.max_file_size_bytes} ] || cat "$p" """

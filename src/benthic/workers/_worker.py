@@ -119,7 +119,7 @@ class _Poller:
         self._agent_loop.call_later(1, self._tick)
 
     async def poll(self, client: Client, concurrency: int, stop: threading.Event) -> None:
-        # One poll of each kind, and no task tied to this worker, so that little is lost with it.
+        # One poll of each kind, few workflow tasks and none tied to this worker: little is lost with it.
         worker = Worker(
             client,
             task_queue=self._runner.queue,
@@ -128,6 +128,7 @@ class _Poller:
             max_concurrent_activities=concurrency,
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            max_concurrent_workflow_tasks=2,
             max_cached_workflows=0,
             disable_eager_activity_execution=True,
             max_heartbeat_throttle_interval=ThreadWorkflow.silence / 4,

@@ -1,0 +1,149 @@
+"""A real Temporal server, and worker processes on it."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+
+from tests.support.services import ROOT, free_port, listening, program, wait_for
+
+AGENTS = "tests.support.workers_agent"
+
+
+class Temporal:
+    """A development server on loopback. With a `file` it keeps its state over a restart."""
+
+    def __init__(self, file=None):
+        self.program = program("temporal", "micromamba install -c conda-forge temporalio-cli")
+        self.port, self.file = free_port(), file
+        self.address = f"127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        command = [
+            self.program,
+            "server",
+            "start-dev",
+            "--ip",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--headless",
+        ]
+        command += ["--db-filename", str(self.file)] if self.file else []
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait_for(lambda: listening(self.port), "Temporal")
+        ready = [self.program, "workflow", "count", "--address", self.address]
+        wait_for(lambda: subprocess.run(ready, capture_output=True).returncode == 0, "Temporal's namespace")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    close = stop
+
+
+class Pool:
+    """A queue of its own, a client, and the workers that a test starts."""
+
+    def __init__(self, temporal, database, folder):
+        from benthic.workers import Client, Cluster
+
+        self.folder, self.processes = folder, []
+        self.cluster = Cluster(temporal.address, database, queue=uuid.uuid4().hex)
+        self.client = Client(self.cluster)
+        self.environment = os.environ | {
+            "BENTHIC_TEMPORAL": temporal.address,
+            "BENTHIC_DATABASE": database,
+            "BENTHIC_QUEUE": self.cluster.queue,
+            "WORKERS_TEST_FOLDER": str(folder),
+            "PYTHONPATH": str(ROOT),
+        }
+
+    def start(self, *flags, agent=f"{AGENTS}:build", wait=True):
+        log = self.folder / f"worker-{len(self.processes)}.log"
+        command = [sys.executable, "-m", "benthic", "worker", "--agent", agent, *flags]
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                command, env=self.environment, cwd=self.folder, stdout=file, stderr=file
+            )
+        process.log = log
+        self.processes.append(process)
+        return self.ready(process) if wait else process
+
+    def ready(self, process):
+        wait_for(
+            lambda: process.poll() is not None or "serves the queue" in process.log.read_text(), "a worker"
+        )
+        assert "serves the queue" in process.log.read_text(), process.log.read_text()
+        return process
+
+    def command(self, *arguments, **options):
+        return subprocess.run(
+            [sys.executable, "-m", "benthic", *map(str, arguments)],
+            env=self.environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **options,
+        )
+
+    def effects(self, prefix=""):
+        """The names of the side effects so far, in order."""
+        return [name for name, _ in self._effects() if name.startswith(prefix)]
+
+    def _effects(self):
+        path = self.folder / "effects"
+        return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+    def reached(self, name):
+        """Wait for a side effect, and return the worker that had it."""
+        pid = wait_for(lambda: dict(self._effects()).get(name), name)
+        return next(process for process in self.processes if process.pid == int(pid))
+
+    def open(self, name):
+        (self.folder / f"open-{name}").touch()
+
+    def finish(self, run):
+        return self.client.wait(run, timeout=120)
+
+    def sql(self, query, *parameters):
+        import psycopg
+
+        with psycopg.connect(self.cluster.database, autocommit=True) as connection:
+            cursor = connection.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def user_messages(self, thread_id):
+        from langgraph.checkpoint.postgres import PostgresSaver
+
+        from tests.support.workers_agent import build
+
+        with PostgresSaver.from_conn_string(self.cluster.database) as saver:
+            agent = build(checkpointer=saver, store=None, journal=None)
+            messages = agent.get_state({"configurable": {"thread_id": thread_id}}).values["messages"]
+        return [message.text for message in messages if message.type == "human"]
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+        self.client.close()
+
+
+def script(*replies):
+    """A task for the scripted agent. `"gate:a"` stands for `["gate", {"name": "a"}]`."""
+
+    def expand(reply):
+        if isinstance(reply, str):
+            tool, name = reply.split(":")
+            return [tool, {"name": name}]
+        return [expand(each) for each in reply] if isinstance(reply, tuple) else reply
+
+    return json.dumps([expand(reply) for reply in replies])
+
+
+def delegate(*replies):
+    return ["task", {"subagent_type": "general-purpose", "description": script(*replies)}]

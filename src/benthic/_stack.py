@@ -150,7 +150,7 @@ def tool_names(plan: Plan, stack: Stack) -> frozenset[str]:
 
 
 def _offers(workspace: Workspace, hidden: frozenset[str], name: str) -> bool:
-    return name not in hidden and (name not in ("execute", "delete") or workspace.can(name))  # type: ignore[arg-type]
+    return name not in hidden and (name not in ("execute", "delete") or workspace.can(name))
 
 
 def _local_specs(plan: Plan) -> dict[str, Mapping[str, Any]]:

@@ -24,7 +24,7 @@ async def put_state(
         if isinstance(channel, DeltaChannel):  # or its ancestors' writes would be replayed
             stored[key] = _DeltaSnapshot(values.get(key, channel.typ()))
     old = head.checkpoint["channel_versions"]
-    version = saver.get_next_version(max(old.values(), default=None), None)  # type: ignore[type-var]
+    version = saver.get_next_version(max(old.values(), default=None), None)
     step = head.metadata.get("step", 0) + 1
     checkpoint = empty_checkpoint()
     checkpoint["v"], checkpoint["id"] = head.checkpoint["v"], str(uuid6(clock_seq=step))

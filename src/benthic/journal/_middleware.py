@@ -59,7 +59,7 @@ class JournalMiddleware(Middleware):
         self._raises = raises
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        origin = _origin.get() or (self.journal and _origin_of(self.journal, request))
+        origin = _origin.get() or (_origin_of(self.journal, request) if self.journal else None)
         if origin is None or request.tool is None:
             return await handler(request)
         token = _origin.set(origin)

@@ -98,7 +98,7 @@ class Journal:
 
     def _get(self, thread_id: str, key: str) -> Record | None:
         item = self._store.get(_namespace(thread_id), key)
-        return item and Record.load(item.value)
+        return None if item is None else Record.load(item.value)
 
     def _put(self, thread_id: str, record: Record, contents: Iterable[bytes] = ()) -> None:
         self._store.put(_namespace(thread_id), record.key, record.dump(), index=False)

@@ -23,7 +23,7 @@ _MAX_REPORT = 8000
 
 
 def notice(task: AsyncTask, report: Mapping[str, Any]) -> HumanMessage:
-    event = {key: task[key] for key in ("task_id", "agent_name", "run_id")} | {"status": report["status"]}  # type: ignore[literal-required]
+    event = {key: task[key] for key in ("task_id", "agent_name", "run_id")} | {"status": report["status"]}
     text = json.dumps(report, ensure_ascii=False, default=str)
     if len(text) > _MAX_REPORT:
         text = f"{text[:_MAX_REPORT]}... (check_async_task gives the rest)"

@@ -56,6 +56,56 @@ def test_a_doubtful_guess_says_so(encoding, text):
     assert not decoded.sure and "unclear" in decoded.note
 
 
+PARAGRAPHS = {
+    "cp1250": "Soubor nelze otevřít, protože adresář neexistuje. Zkontrolujte prosím přístupová práva a "
+    "volné místo. Změny budou uloženy později, až se spojení obnoví a uživatel přihlásí.",
+    "cp1254": "Dosya açılamadı çünkü dizin bulunamadı. Lütfen erişim haklarını ve boş alanı denetleyin. "
+    "Değişiklikler bağlantı kurulduğunda ve kullanıcı giriş yaptığında kaydedilecek.",
+    "cp1255": "לא ניתן לפתוח את הקובץ כי התיקייה אינה קיימת. נא לבדוק את הנתיב ואת ההרשאות.",
+    "koi8_r": "Не удалось открыть файл, потому что каталог не существует. Проверьте путь и права.",
+    "cp874": "ไม่สามารถเปิดแฟ้มได้ เนื่องจากไม่พบโฟลเดอร์ กรุณาตรวจสอบเส้นทางและสิทธิ์การเข้าถึง",
+    "cp1252": "id;name\n1;José\n2;Müller\n3;Søren\n4;François\n5;Niccolò\n6;João\n" + "7;25°C £5\n" * 50,
+    "utf-16-le": "无法打开文件，因为目录不存在。请检查路径和访问权限，然后再试一次。\n",
+    "utf-16-be": "ファイルを開けません。パスとアクセス権を確認してください。\n",
+}
+
+
+@pytest.mark.parametrize("encoding", PARAGRAPHS)
+def test_a_paragraph_is_decoded_surely(encoding):
+    data = PARAGRAPHS[encoding].encode(encoding)
+    decoded = decode(data)
+    assert (decoded.text, decoded.sure, is_binary(data)) == (PARAGRAPHS[encoding], True, False)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1254", "dosyası açılamadı"),
+        ("cp1250", "Zawartość pliku"),
+        ("cp1250", "nelze otevřít adresář"),
+        ("euc_kr", "시간 초과"),
+        ("big5", "無法將 %s 鎖定"),
+        ("euc_jp", "情報要求"),
+        ("cp866", "пропущен разделитель"),
+    ],
+)
+def test_a_few_words_are_right_or_declared_unsure(encoding, text):
+    decoded = decode(text.encode(encoding))
+    assert decoded.text == text or not decoded.sure
+
+
+@given(st.binary(max_size=40))
+def test_any_bytes_can_be_decoded(data):
+    decoded = decode(data)
+    assert decoded.text.encode() or decoded.bom == data
+
+
+def test_a_stray_nul_leaves_text_as_text():
+    data = "first line of the log\nsecond\0 line, café\nthird line\n".encode()
+    assert not is_binary(data) and decode(data).text == data.decode()
+    assert is_binary(data + b"\1") and is_binary(data + bytes(8))
+
+
 def test_binary_is_told_from_wide_text():
     assert (
         is_binary(b"\x7fELF\2\1\1\0\0\0\0\0\0\0\0\0")

@@ -1,14 +1,17 @@
-"""Guessing the encoding of text that isn't Unicode.
+"""Guessing the encoding of text that isn't Unicode, from two opinions.
 
-Each candidate is scored by the share of non-ASCII characters that are ordinary in its languages. That
-works on a single word, where statistical detectors don't; charset-normalizer has the remaining cases.
+Ours scores each candidate by the share of non-ASCII characters that are ordinary in its languages, which
+works on a single word. chardet's language models tell Czech from French, but need a few lines.
 """
 
 import re
+from contextlib import suppress
 from functools import cache
 
 _SAMPLE_BYTES = 16_000
 _HIGH_LINE = re.compile(rb"[\x80-\xff][^\r\n]{0,2000}")
+_WINDOWS_ONLY = re.compile(rb"[\x80-\x9f]")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
 _RUN = re.compile(r"[^\0-\x7f]+")
 
 # Double-byte encodings, likeliest first, with the code ranges of their punctuation and everyday characters.
@@ -24,45 +27,86 @@ _WESTERN_MARKS = frozenset("€…‘’“”„•–—™\xa0¡£¥§©«®�
 _NOT_WESTERN = re.compile("[ƒˆŸ]|(?<=[a-z])[¿¡¹]|[³£¥¼¾](?=[a-z])")
 _CENTRAL_LETTERS = frozenset("ąćęłńóśźżáčďéěíňřšťúůýžöüőűäôľĺŕăâîşţđ")
 
-LEGACY = (*_COMMON, "cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874")
+# Letters of cp1252 whose bytes are everyday letters in Central Europe, Turkey or the Baltics.
+_TWO_FACED = re.compile("[ãæèêìñòõøùûœ]", re.IGNORECASE)
+_TURKISH_OR_ROMANIAN = re.compile("[ðýþ]|[a-z]{2}º|[ºª][a-z]", re.IGNORECASE)
+_OTHER_LATIN = ("cp1250", "cp1254", "cp1257", "iso8859-2")
+
+DOUBLE_BYTE = tuple(_COMMON)
+LEGACY = (*DOUBLE_BYTE, *(f"cp{page}" for page in (*range(1250, 1258), 866, 874)), "koi8-r", "iso8859-2")
 """Every encoding that `guess` can answer."""
+
+_CHARDET_NAMES = {"cp950": "big5hkscs", "euc_jp": "euc_jis_2004"}
 
 
 def guess(data: bytes) -> tuple[str, bool]:
     """The likeliest encoding, and whether it is clear."""
     sample = _sample(data)
+    ours, ranking = _by_characters(sample), _by_language(sample)
+    theirs = max(ranking, key=ranking.__getitem__, default=None)
+    if theirs is None:
+        return ours or "cp1252", False
+    agreed = ours is not None and sample.decode(ours) == sample.decode(theirs, "replace")
+    if _is_ample(sample):
+        return ours if ours and agreed else theirs, True
+    if ours == "cp1252":
+        agreed = _is_western(sample.decode(ours), ranking)
+    return (ours, True) if ours and agreed else (theirs, False)
+
+
+def _is_ample(sample: bytes) -> bool:
+    """Whether there is enough to believe chardet alone. A word that is repeated counts once."""
+    words = {word for word in _WORD.findall(sample) if not word.isascii()}
+    return len(words) >= 12 or sum(byte > 0x7F for word in words for byte in word) >= 32
+
+
+def _is_western(text: str, ranking: dict[str, float]) -> bool:
+    """cp1252 is by far the commonest, so another needs a letter that speaks for it, and a clear lead."""
+    if _NOT_WESTERN.search(text) or _TURKISH_OR_ROMANIAN.search(text):
+        return False
+    rival = max(ranking.get(encoding, 0) for encoding in _OTHER_LATIN)
+    return not _TWO_FACED.search(text) or ranking.get("cp1252", 0) >= 0.65 * rival
+
+
+def _by_characters(sample: bytes) -> str | None:
     scores: dict[str, float] = {}
     for encoding in ("cp1252", *_COMMON, "cp1251", "cp1250"):
-        try:
+        with suppress(UnicodeError):
             scores[encoding] = _score(sample.decode(encoding), encoding)
-        except UnicodeError:
-            continue
     best = max(scores, key=lambda encoding: round(scores[encoding], 1), default="cp1252")
+    if scores.get(best, 0) < 0.75:
+        return None
     if best == "gb18030" and scores.get("cp949", 0) >= scores[best]:
         # Hangul fills a part of the Chinese range, which more than a few words of Chinese would leave.
         runs = _RUN.findall(sample.decode("cp949"))
         if sum(map(len, runs)) >= 8 and len(runs) >= 3:
-            best = "cp949"
-    if scores.get(best, 0) >= 0.75:
-        return best, True
-    from charset_normalizer import from_bytes
+            return "cp949"
+    return best
 
-    found = from_bytes(sample, cp_isolation=list(LEGACY)).best()
-    return (found.encoding if found else "cp1252"), False
+
+def _by_language(sample: bytes) -> dict[str, float]:
+    """chardet's confidence in each encoding that can read the sample."""
+    import chardet
+
+    names = {_CHARDET_NAMES.get(encoding, encoding): encoding for encoding in LEGACY}
+    if _WINDOWS_ONLY.search(sample):
+        del names["iso8859-2"]
+    found = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=names)
+    return {names[name]: one["confidence"] for one in found if (name := one["encoding"] or "") in names}
 
 
 def _sample(data: bytes) -> bytes:
-    """The stretches that hold non-ASCII bytes, each with a little of what comes before."""
+    """The stretches that hold non-ASCII bytes, each with a little of its line before it."""
     parts, size = [], 0
     for found in _HIGH_LINE.finditer(data):
-        before = data[max(0, found.start() - 1) : found.start()]
+        before = re.split(rb"[\r\n]", data[max(0, found.start() - 40) : found.start()])[-1]
         # A stretch that was cut short may end inside a character.
         cut = len(found[0]) > 2000
         parts.append(before + (_whole_characters(found[0]) if cut else found[0]))
         size += len(parts[-1])
         if cut or size > _SAMPLE_BYTES:
             break
-    return b"\n".join(parts)
+    return b"\n".join(parts).replace(b"\0", b" ")
 
 
 def _whole_characters(stretch: bytes) -> bytes:

@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from benthic.text._guess import guess
+from benthic.text._guess import DOUBLE_BYTE, guess
 
 SNIFF_BYTES = 8192
 
@@ -21,6 +21,8 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
+_TANGLED = re.compile("[\udc80-\udcff][^\0-\x7f\udc80-\udcff]|[^\0-\x7f\udc80-\udcff][\udc80-\udcff]")
+_ASIAN = ("gb2312", "cp932", "cp950", "cp949")
 _AS_CP1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 
@@ -64,20 +66,35 @@ def sniff(head: bytes) -> tuple[str | None, bytes]:
             return encoding, bom
     head = head[:SNIFF_BYTES]
     if b"\0" in head and len(head) >= 4:
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-        # Without a BOM, UTF-16 shows in the zero halves of its ASCII characters.
-        if max(even, odd) >= max(2, len(head) / 16, 4 * min(even, odd)):
-            try:
-                if not _CONTROL.search(codecs.getincrementaldecoder(encoding)().decode(head)):
-                    return encoding, b""
-            except UnicodeError:
-                pass
+        return next((one for one in ("utf-16-le", "utf-16-be") if _is_bare_utf16(head, one)), None), b""
     return None, b""
 
 
+def _is_bare_utf16(head: bytes, encoding: str) -> bool:
+    """Without a BOM, UTF-16 shows in the zero halves of its ASCII characters, or in being all Asian text."""
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head)
+    except UnicodeError:
+        return False
+    if _CONTROL.search(text):
+        return False
+    narrow = len(text.encode("latin-1", "ignore"))
+    if narrow >= max(2, len(head) / 16, 4 * (head.count(0) - narrow)):
+        return True
+    is_asian = any(text.encode(one, "ignore").decode(one) == text for one in _ASIAN)
+    return is_asian and narrow > 0 and not _has_stray_nuls(head) and not head.isascii()
+
+
+def _has_stray_nuls(head: bytes) -> bool:
+    """Whether these are lines of text with a rare NUL, as a crash or a paste leaves."""
+    nuls = head.count(0)
+    rare = 32 * nuls <= len(head) and nuls < head.count(b"\n")
+    return rare and not _CONTROL.search(head.replace(b"\0", b"").decode("latin-1"))
+
+
 def is_binary(head: bytes) -> bool:
-    return b"\0" in head[:SNIFF_BYTES] and sniff(head)[0] is None
+    head = head[:SNIFF_BYTES]
+    return b"\0" in head and sniff(head)[0] is None and not _has_stray_nuls(head)
 
 
 def decode(data: bytes) -> Decoded:
@@ -104,7 +121,8 @@ def decode_narrow(body: bytes, bom: bytes = b"", likely: str = "utf-8") -> Decod
     multibyte = len(escaped) - len(escaped.encode("ascii", "ignore")) - strays
     if not bom and multibyte < 3 * strays:
         encoding, sure = guess(body)
-        if not multibyte or (sure and encoding != "cp1252") or multibyte * 2 < strays:
+        # Other encodings pass for UTF-8 here and there by chance, mostly right beside bytes that don't.
+        if not multibyte or (sure and encoding in DOUBLE_BYTE) or _TANGLED.search(escaped):
             return Decoded(body.decode(encoding, "replace"), encoding, sure=sure and _fits(body, encoding))
     return Decoded(escaped.translate(_AS_CP1252), "utf-8", bom, escaped=escaped)
 

@@ -32,7 +32,7 @@ tail -n +{start} "$p" | head -n {count} | head -c {lines.MAX_WINDOW_CHARS}""").p
         return ReadResult(
             f"File '{path}': Binary file exceeds maximum preview size of {MAX_BINARY_BYTES} bytes"
         )
-    elif kind == "odd" or is_wide(head) or len(text) >= lines.MAX_WINDOW_CHARS:
+    elif kind == "odd" or b"\0" in head or is_wide(head) or len(text) >= lines.MAX_WINDOW_CHARS:
         result = _results.read_window(lines.window(blocks(run, real), offset, count), offset, limit)
     else:
         decoded = encodings.decode_narrow(text if offset else text.removeprefix(codecs.BOM_UTF8))

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import resource
 import signal
@@ -67,6 +68,23 @@ def test_a_kill_during_a_write_leaves_the_old_content_and_nothing_else(root):
         FilesystemBackend(sys.argv[1]).write("/a.txt", "new", overwrite=True)"""
     assert subprocess.run([sys.executable, "-c", code, root], check=False).returncode == -signal.SIGKILL
     assert os.listdir(root) == ["a.txt"] and (root / "a.txt").read_text() == "old"
+
+
+def test_a_kill_does_not_tear_a_file_with_hard_links(backend, root):
+    (root.parent / "hard").hardlink_to(root / "a.txt")
+    code = """if True:
+        import os, sys, threading
+        from benthic.backends import FilesystemBackend
+        write = FilesystemBackend(sys.argv[1]).write
+        threading.Thread(target=lambda: write("/a.txt", "n" * 30_000_000, overwrite=True)).start()
+        while os.stat(sys.argv[1] + "/a.txt").st_size == 3:
+            pass
+        os.killpg(0, 9)"""
+    subprocess.run([sys.executable, "-c", code, root], check=False, start_new_session=True, timeout=60)
+    with open(root.parent / "hard", "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        data = file.read()
+    assert len(data) == data.count(b"n") == 30_000_000
 
 
 def test_a_link_out_of_the_root_leads_nowhere_but_can_be_deleted(backend, root):

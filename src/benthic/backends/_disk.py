@@ -4,12 +4,13 @@ import errno
 import os
 import stat
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
+from subprocess import DEVNULL, PIPE, Popen
 
+from benthic.backends import _in_place
 from benthic.backends._storage import Conflict, digest
 
 _PROC = "/proc/self/fd/" if sys.platform == "linux" and os.path.isdir("/proc/self/fd") else None
@@ -93,7 +94,7 @@ def replace(path: str, data: bytes, old: bytes) -> None:
                 # The folder is read-only, the owner can't be kept, or the file is a mount point.
                 if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS) or file.closed:
                     raise
-        _overwrite(file, data, old)
+        _overwrite(file, data)
 
 
 def remove(path: str) -> None:
@@ -126,21 +127,16 @@ def _swap(current: FileIO, path: str, data: bytes, status: os.stat_result) -> No
             raise
 
 
-def _overwrite(file: FileIO, data: bytes, old: bytes) -> None:
-    """Write in place. Only a kill can tear this, and then a copy of the old content is in the temp folder."""
-    with tempfile.NamedTemporaryFile(prefix="benthic-backup-") as backup:
-        backup.write(old)
-        backup.flush()
-        try:
-            _write_at(file, len(old), data[len(old) :])  # a full disk shows before anything is overwritten
-            _write_at(file, 0, data[: len(old)])
-            file.truncate(len(data))
-        except BaseException:
-            with suppress(OSError):
-                file.truncate(len(old))
-                _write_at(file, 0, old)
-            raise
-        os.fsync(file.fileno())
+def _overwrite(file: FileIO, data: bytes) -> None:
+    """Write in place, from a process that finishes, and keeps the lock, even if this one is killed."""
+    if getattr(sys, "frozen", False):  # there is no Python to start
+        _in_place.overwrite(file, data)
+        return
+    command = [sys.executable, "-I", "-S", _in_place.__file__, str(len(data))]
+    with Popen(command, stdin=PIPE, stdout=file, stderr=DEVNULL, start_new_session=True) as writer:
+        writer.communicate(data)
+    if code := writer.returncode:
+        raise OSError(code, os.strerror(code) if code > 0 else "the process that wrote it was killed")
 
 
 @contextmanager
@@ -155,7 +151,7 @@ def _draft(path: str, data: bytes, mode: int = 0o666) -> Iterator[tuple[FileIO, 
         descriptor = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0), mode)
     try:
         with FileIO(descriptor, "w") as file:
-            _write_at(file, 0, data)
+            _in_place.write_at(file, 0, data)
             yield file, name
     finally:
         if name is not None:
@@ -172,13 +168,6 @@ def _link(file: FileIO, name: str | None, path: str) -> None:
 
 def _sibling(path: str, tag: str) -> str:
     return os.path.join(os.path.dirname(path), f".benthic-{tag}.tmp")
-
-
-def _write_at(file: FileIO, position: int, data: bytes) -> None:
-    file.seek(position)
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
 
 
 def _check_unchanged(path: str, status: os.stat_result) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 
 import pytest
 
@@ -9,7 +10,7 @@ from benthic import create_deep_agent
 from benthic._io import ASYNC, SYNC, drive
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend
 from benthic.backends._workspace import Workspace
-from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, WriteResult
+from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, ReadResult, WriteResult
 from benthic.testing import ScriptedModel, call
 from tests.support.places import SixMethods, in_a_graph
 
@@ -170,3 +171,69 @@ def test_abilities_are_told_by_shape(do):
     assert (
         files.shell_note() == "The file tools' `/` is `/srv/app/` in the shell. The shell can't reach `/m`."
     )
+
+
+@pytest.mark.parametrize("text", ["a", "a\n", "a\n\n", "a\r\n", "a\r\nb\r\n\r\n", "a\nb"])
+def test_a_backend_whose_read_drops_line_ends_is_changed_whole(text, do):
+    backend = SixMethods()
+    backend.files = {"/more": text, "/other": text}
+    assert not do(Workspace(backend).append, "/more", "z").error
+    assert not do(Workspace(backend).write, "/other", "z", overwrite=True).error
+    assert backend.files == {"/more": text + "z", "/other": "z"}
+
+
+class Flaky(SixMethods):
+    """Its `write` replaces, and its `read` fails in words that don't say why."""
+
+    def read(self, file_path, offset=0, limit=2000):
+        return ReadResult(error="HTTP 503")
+
+    def write(self, file_path, content):
+        self.files[file_path] = content
+        return WriteResult(path=file_path)
+
+
+def test_a_file_that_cant_be_read_does_not_pass_for_new(do):
+    backend = Flaky()
+    backend.files["/a"] = "work"
+    files = Workspace(backend)
+    assert "HTTP 503" in do(files.write, "/a", "x").error
+    assert "HTTP 503" in do(files.append, "/a", "x").error
+    with pytest.raises(OSError, match="HTTP 503"):
+        do(files.capture, "/a", follow=True)
+    assert not do(files.write, "/b", "new").error
+    assert backend.files == {"/a": "work", "/b": "new"}
+
+
+def test_a_backend_may_raise_for_a_missing_file(do):
+    class Raising(SixMethods):
+        def read(self, file_path, offset=0, limit=2000):
+            return ReadResult(file_data={"content": self.files[file_path], "encoding": "utf-8"})
+
+    files = Workspace(Raising())
+    assert do(files.read_text, "/a") is None
+    assert not do(files.write, "/a", "new").error
+    assert do(files.read_text, "/a") == "new"
+
+
+def test_a_search_that_hangs_is_given_up(do):
+    released = threading.Event()
+
+    class Hanging(SixMethods):
+        search_timeout = 0.01
+
+        def glob(self, pattern, path="/"):
+            released.wait(60)
+
+        def grep(self, pattern, path=None, glob=None):
+            released.wait(60)
+
+        async def agrep(self, pattern, path=None, glob=None):
+            await asyncio.sleep(60)
+
+    files = Workspace(Hanging())
+    try:
+        assert "glob timed out after 0.01 s" in do(files.glob, "*").error
+        assert "grep timed out after 0.01 s" in do(files.grep, "x").error
+    finally:
+        released.set()

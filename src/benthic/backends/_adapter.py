@@ -1,17 +1,20 @@
 """One way to call any backend: ours, a subclass with older signatures, or someone else's."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from benthic._io import IO
-from benthic.backends import _emulate, _results
+from benthic.backends import _deadline, _emulate, _results
 from benthic.backends._base import FAILURES, BaseBackend
 from benthic.backends._intent import Intent, accepted, given, intending, intent_for
 from benthic.backends._runtime import resolve
 from benthic.backends._storage import Saved
 from benthic.backends._twins import AsyncTwins, capped
 from benthic.backends.protocol import (
+    DEFAULT_GREP_TIMEOUT,
     DeleteResult,
     EditResult,
     ExecuteResponse,
@@ -236,9 +239,23 @@ class Adapter:
 
     async def _invoke(self, io: IO, name: str, *args: Any, **options: Any) -> Any:
         method = self._method(io, name)
+        if name in ("glob", "grep") and not self.ours:
+            return await self._search(io, name, partial(method, *args, **options))
         return await (
             method(*args, **options) if self._has_twin(io, name) else io.run(method, *args, **options)
         )
+
+    async def _search(self, io: IO, name: str, search: Callable[[], Any]) -> Any:
+        """Someone else's search may have no time limit. If it has, it gets a second more to answer."""
+        seconds = getattr(self.backend, "search_timeout", None)
+        seconds = seconds if isinstance(seconds, int | float) else DEFAULT_GREP_TIMEOUT
+        try:
+            if self._has_twin(io, name):
+                return await asyncio.wait_for(search(), seconds + 1)
+            return await _deadline.within(io, seconds + 1, search)
+        except TimeoutError:
+            error = f"Error: {name} timed out after {seconds:g} s. Narrow the path or simplify the pattern."
+            return (GlobResult if name == "glob" else GrepResult)(error=error)
 
     async def _call(self, io: IO, kind: type[R], name: str, *args: Any, **options: Any) -> R:
         # Optional arguments go by name, as deepagents passes them, unless the method has other names.

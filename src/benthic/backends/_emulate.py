@@ -40,7 +40,10 @@ async def download(files: "Adapter", io: IO, path: str) -> FileDownloadResponse:
     pages: list[str] = []
     offset: int | None = 0
     while offset is not None:
-        page = await files._call(io, ReadResult, "read", path, offset=offset, limit=_PAGE)
+        try:
+            page = await files._call(io, ReadResult, "read", path, offset=offset, limit=_PAGE)
+        except (FileNotFoundError, KeyError):
+            return FileDownloadResponse(path, error="file_not_found")
         if page.error or page.file_data is None:
             missing = not page.error or _MISSING.search(page.error)
             return FileDownloadResponse(path, error="file_not_found" if missing else page.error)
@@ -70,7 +73,10 @@ async def write(
     files: "Adapter", io: IO, path: str, content: str, overwrite: bool, if_version: str | None
 ) -> WriteResult:
     """Some backends' `write` replaces a file and some refuse to; here the caller decides."""
-    current = await files.version(io, path)
+    try:
+        current = await version(files, io, path)
+    except OSError as error:
+        return WriteResult(error=_results.explain(error, "writing", path))
     if if_version is not None and current != if_version:
         return WriteResult(error=_results.changed_since_read(path))
     if current is not None and not overwrite and if_version is None:
@@ -89,19 +95,22 @@ async def append(files: "Adapter", io: IO, path: str, text: str) -> EditResult:
 
 async def _edit_whole(files: "Adapter", io: IO, path: str, text: str, keep: bool) -> EditResult:
     """One `edit` whose old string is the whole file."""
-    data = await _content(files, io, path)
+    try:
+        data = await _content(files, io, path)
+    except OSError as error:
+        return EditResult(error=_results.explain(error, "editing", path))
     if data is None:
         return EditResult(error=f"Error: File '{path}' not found")
     if not data:
         return await _fill_empty(files, io, path, text)
     old = data.decode("utf-8", "replace")
     # A `read` may have dropped the last line end or changed the others; an `edit` may see only LF.
-    guesses = [old] if old.endswith("\n") or files.implements("download_files") else [old + "\n", old]
-    guesses += [
-        form for one in guesses for form in (lines.unify(one).replace("\n", "\r\n"), lines.unify(one))
+    wholes = [old] if files.implements("download_files") else [old + "\n", old]
+    guesses = [
+        form for one in wholes for form in (one, lines.unify(one).replace("\n", "\r\n"), lines.unify(one))
     ]
     errors = []
-    for guess in dict.fromkeys(guesses):
+    for guess in sorted(dict.fromkeys(guesses), key=len, reverse=True):  # a shorter one could match a part
         result = await files.plain_edit(io, path, guess, guess + text if keep else text)
         if not result.error:
             return result
@@ -186,7 +195,17 @@ def links(backend: Any, path: str) -> list[str]:
 
 
 async def _content(files: "Adapter", io: IO, path: str) -> bytes | None:
+    """None if there is no such file. One that can't be read raises OSError: it must not pass for new."""
     try:
-        return (await files.download_files(io, [path]))[0].content
+        (found,) = await files.download_files(io, [path])
     except NotImplementedError:
-        return (await download(files, io, path)).content
+        found = await download(files, io, path)
+    if found.error and found.error != "file_not_found" and await _is_listed(files, io, path):
+        raise OSError(f"it exists, but can't be read ({found.error})")
+    return found.content
+
+
+async def _is_listed(files: "Adapter", io: IO, path: str) -> bool:
+    """Whether `ls` shows the file, for when an error's words don't tell if it is there."""
+    entries = (await files.ls(io, paths.parent(path))).entries or ()
+    return any(entry["path"] == path and not entry.get("is_dir") for entry in entries)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from benthic.backends._process import cancellable, positive, run, run_command
 from benthic.backends.filesystem import FilesystemBackend
-from benthic.backends.protocol import ExecuteResponse, SandboxBackendProtocol
+from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, ExecuteResponse, SandboxBackendProtocol
+from benthic.text.glob import MAX_ALTERNATIVES
 
 DEFAULT_EXECUTE_TIMEOUT = 120
 
@@ -28,9 +29,18 @@ class LocalShellBackend(FilesystemBackend, SandboxBackendProtocol):
         max_output_bytes: int = 100_000,
         env: dict[str, str] | None = None,
         inherit_env: bool = False,
+        max_file_size_mb: float = 100,
+        search_timeout: float = DEFAULT_GREP_TIMEOUT,
+        max_glob_alternatives: int = MAX_ALTERNATIVES,
     ) -> None:
         positive("timeout", timeout)
-        super().__init__(root_dir, virtual_mode)
+        super().__init__(
+            root_dir,
+            virtual_mode,
+            max_file_size_mb,
+            search_timeout=search_timeout,
+            max_glob_alternatives=max_glob_alternatives,
+        )
         self.shell_root = str(self.cwd) if virtual_mode else "/"
         self._default_timeout = timeout
         self._max_output_bytes = max(0, max_output_bytes)

@@ -12,7 +12,6 @@ from langchain_core.tools import BaseTool
 
 from benthic._io import IO
 from benthic._langgraph.undo import files_undone_on_failure
-from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends._state_files import FilesState
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
@@ -195,10 +194,6 @@ class FilesystemMiddleware(Middleware):
             return await self._call_model(io, request, handler)
 
     async def _call_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        with files_undone_on_failure():
-            return await self._model_call(io, request, handler)
-
-    async def _model_call(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         hidden = [name for name in ("delete", "execute") if not self._workspace.can(name)]
         tools = [
             tool for tool in request.tools if not (getattr(tool, "name", "") in hidden and _is_ours(tool))

@@ -13,15 +13,24 @@ from typing import Any, Literal
 from benthic.backends.protocol import GrepMatch, ReadResult
 from benthic.text.tokens import count_tokens
 
+from ._arguments import Grep
+
 NUM_CHARS_PER_TOKEN = 4
 EMPTY_CONTENT_WARNING = "System reminder: File exists but has empty contents"
+NO_LINES_REQUESTED_WARNING = (
+    "System reminder: no lines were read because `limit` was {limit}. "
+    "The file was not inspected: pass a `limit` of 1 or more."
+)
+GLOB_UNREADABLE_NOTE = "Note: some folders could not be read, so the paths above are valid but incomplete."
 STOPPED_EARLY = (
     "Note: the search stopped early, at {limit}. The results above are valid but incomplete. "
     "Narrow the search to see the rest."
 )
+GLOB_TRUNCATION_NOTE = STOPPED_EARLY.format(limit="its time or size limit")
+GREP_TRUNCATION_NOTE = STOPPED_EARLY.format(limit="its time limit or maximum match count (max_count)")
 
 _CUT = "... [results truncated, try being more specific with your parameters]"
-_CUT_PAGE = "[Output was truncated due to size limits. Go on from where the header says.]"
+READ_FILE_TRUNCATION_MSG = "[Output was truncated due to size limits. Go on from where the header says.]"
 MAX_MEDIA_BYTES = 20 * 1024 * 1024
 _MAX_OTHER_BYTES = 256 * 1024  # archives and programs would fill the thread, and no model reads them
 _VIEWABLE = re.compile(r"image/|audio/|video/|application/(pdf|msword|vnd\.(ms-|openxml))")
@@ -65,13 +74,14 @@ class Refusal(Exception):
 
 
 def exceeds(text: str, tokens: int | None) -> bool:
-    # No character costs over two tokens, so most texts need no counting.
-    return bool(tokens and 2 * len(text) > tokens and count_tokens(text) > tokens)
+    if not tokens or 2 * len(text) <= tokens:  # no character costs over two, so most texts need no counting
+        return False
+    return len(text) > tokens * NUM_CHARS_PER_TOKEN or count_tokens(text) > tokens
 
 
 def _head(text: str, tokens: int | None, reserve: int) -> str:
     """As much of the start of `text` as fits in `tokens` beside `reserve` characters; never nothing."""
-    if not tokens or (len(text) <= tokens * NUM_CHARS_PER_TOKEN and not exceeds(text, tokens)):
+    if not tokens or not exceeds(text, tokens):
         return text
     head = text[: tokens * NUM_CHARS_PER_TOKEN]
     while len(head) > 1 and (count := count_tokens(head)) > tokens:
@@ -97,7 +107,7 @@ def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None
     first = read.start_line or offset + 1
     last = read.end_line or first + text.removesuffix("\n").count("\n")
     if not text.strip() and first == 1 and read.next_offset is None:
-        return f"@@ lines 1-{last} @@\n{EMPTY_CONTENT_WARNING}"
+        return EMPTY_CONTENT_WARNING
     if text.count("\n") > last - first:
         text = text.removesuffix("\n")
     width = len(text) if (end := text.find("\n")) < 0 else end
@@ -106,17 +116,17 @@ def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None
 
     notices = [f"[{read.note}]"] if read.note else []
     fields = [f"from char {skip}"] if skip else []
-    shown = _head(text[skip:], tokens, len(_CUT_PAGE) + 150)
+    shown = _head(text[skip:], tokens, len(READ_FILE_TRUNCATION_MSG) + 150)
     if len(shown) == len(text) - skip:
         fields += [f"next offset {read.next_offset}"] if read.next_offset is not None else []
     elif "\n" in shown:
         shown = shown[: shown.rindex("\n")]
         last = first + shown.count("\n")
-        notices.append(_CUT_PAGE)
+        notices.append(READ_FILE_TRUNCATION_MSG)
         fields += [f"next offset {last}", "truncated due to size"]
     else:
         last, reached = first, skip + len(shown)
-        notices.append(_CUT_PAGE)
+        notices.append(READ_FILE_TRUNCATION_MSG)
         fields += ["truncated mid-line", f"{reached} of {width} chars"]
         fields += [f"continue with offset={first - 1}, char_offset={reached}"]
     lines = f"lines {first}-{last}" + (f" of {read.total_lines}" if read.total_lines is not None else "")
@@ -161,7 +171,20 @@ def match_list(matches: Sequence[GrepMatch], mode: str) -> str:
     return "\n".join(rows)
 
 
-def regex_hint(pattern: str) -> str | None:
-    if _REGEX_SIGNS.search(pattern):
+def no_match_hint(call: Grep) -> str | None:
+    """Why a search may have found nothing although the text is there."""
+    if "\n" in call.pattern or (call.regex and "\\n" in call.pattern):
+        return "Note: grep matches within one line, so a pattern with a line end finds nothing."
+    if (call.glob or "").startswith("!"):
+        return "Note: glob names the files to search; it can't exclude with '!'."
+    if not call.regex and _REGEX_SIGNS.search(call.pattern):
         return "Note: grep matches literal text, not regex, unless you pass regex=true."
+    return anchor_hint(call.glob, call.path)
+
+
+def anchor_hint(glob: str | None, path: str | None) -> str | None:
+    """For a pattern that repeats the folder in which the search starts."""
+    folder = (path or "").strip("/")
+    if folder and (glob or "").lstrip("/").startswith(folder + "/"):
+        return f"Note: the glob pattern starts at path, so leave '{folder}/' out of it."
     return None

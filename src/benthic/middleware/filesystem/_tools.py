@@ -147,6 +147,8 @@ class FileTools:
             text += "\n\nNote: some folders could not be read, so the paths above are valid but incomplete."
         elif found.truncated:
             text += "\n\n" + _results.STOPPED_EARLY.format(limit="its time or size limit")
+        elif not found.matches and (hint := _results.anchor_hint(call.pattern, call.path)):
+            text += "\n\n" + hint
         return Reply(text)
 
     async def grep(self, call: Grep) -> Reply:
@@ -175,7 +177,7 @@ class FileTools:
             parts.append(_results.STOPPED_EARLY.format(limit="its time limit or max_count"))
         if found.note:
             parts.append("Note: some files were cut or skipped." if filtered else f"Note: {found.note}")
-        if not found.matches and not call.regex and (hint := _results.regex_hint(call.pattern)):
+        if not found.matches and (hint := _results.no_match_hint(call)):
             parts.append(hint)
         return Reply("\n\n".join(parts))
 

@@ -19,6 +19,7 @@ from langgraph.types import Checkpointer
 from benthic._adapters import UnchosenModel, default_model
 from benthic._compile import compile_agent
 from benthic._fitting import join_prompts, profile_for, tool_name
+from benthic._langgraph.graph import DeepAgentGraph
 from benthic._langgraph.models import identify
 from benthic._models import model_from_environment, resolve_model
 from benthic._plan import Plan, Stack
@@ -147,7 +148,7 @@ def create_deep_agent(
             "lc_agent_name": name,
         },
     }
-    return agent.with_config(config)
+    return DeepAgentGraph.of(agent).with_config(config)
 
 
 def _check_prices(plan: Plan) -> None:

@@ -4,20 +4,52 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_DURABILITY, NULL_TASK_ID
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START
 
 from benthic._io import IO
 
+OWN_UPDATE = "own_update"  # a key of a checkpoint's metadata
+
+
+def as_own_update(config: RunnableConfig) -> RunnableConfig:
+    """A config for `update_state` that marks the change as the agent's, and not a person's."""
+    return {**config, "metadata": {**config.get("metadata", {}), OWN_UPDATE: True}}
+
+
+def saves_only_at_exit(config: RunnableConfig) -> bool:
+    settings = config.get("configurable", {})
+    return bool(settings.get(CONFIG_KEY_CHECKPOINTER)) and settings.get(CONFIG_KEY_DURABILITY) == "exit"
+
+
+def task_writes(saved: CheckpointTuple, channel: str) -> list[Any]:
+    """What the finished tasks of the step after a checkpoint wrote to a channel."""
+    writes = saved.pending_writes or ()
+    return [value for task, name, value in writes if name == channel and task != NULL_TASK_ID]
+
+
+def command_writes(saved: CheckpointTuple, channel: str) -> list[Any]:
+    """What a `Command(update=...)` given at a checkpoint wrote to a channel."""
+    writes = saved.pending_writes or ()
+    return [value for task, name, value in writes if name == channel and task == NULL_TASK_ID]
+
 
 async def put_state(
-    io: IO, graph: Any, head: CheckpointTuple, values: Mapping[str, Any], metadata: Mapping[str, Any]
+    io: IO,
+    graph: Any,
+    head: CheckpointTuple,
+    values: Mapping[str, Any],
+    like: CheckpointTuple,
+    metadata: Mapping[str, Any],
 ) -> RunnableConfig:
     """Follow `head` with a checkpoint that has exactly `values` and nothing left to run.
 
     `update_state` can't do it: it has no way to empty a key, and it keeps a paused step's results.
+    A later `update_state` goes on from the node that had run last at the checkpoint `like`.
     """
     saver, stored = graph.checkpointer, dict(values)
     for key, channel in graph.channels.items():
@@ -30,5 +62,7 @@ async def put_state(
     checkpoint["v"], checkpoint["id"] = head.checkpoint["v"], str(uuid6(clock_seq=step))
     checkpoint["channel_values"] = stored
     checkpoint["channel_versions"] = dict.fromkeys([*old, *stored], version)
-    details = {**metadata, "source": "update", "step": step, "parents": {}}
+    seen = like.checkpoint["versions_seen"]
+    checkpoint["versions_seen"] = {node: dict(seen[node]) for node in seen.keys() - {START}}
+    details = {**metadata, OWN_UPDATE: True, "source": "update", "step": step, "parents": {}}
     return await io.call(saver, "put", head.config, checkpoint, details, checkpoint["channel_versions"])  # type: ignore[no-any-return]

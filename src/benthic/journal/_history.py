@@ -6,6 +6,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from benthic._io import IO
+from benthic._langgraph.checkpoints import OWN_UPDATE, command_writes
 
 
 class History:
@@ -40,20 +41,27 @@ class History:
         """The checkpoint at which a message came, given a `newer` one that holds it."""
         older = newer + 1
         while await self.holds(older, message_id):
-            newer, older = older, older * 2
+            newer, older = older, await self._leap(older)
         while older - newer > 1:
             middle = (newer + older) // 2
             newer, older = (middle, older) if await self.holds(middle, message_id) else (newer, middle)
         return newer
 
+    async def _leap(self, start: int) -> int:
+        """Twice as far back, but not past a rewind: a message that it took out may have been sent again."""
+        for number in range(start + 1, start * 2):
+            if (found := await self.at(number)) is None or "rewound_to" in found.metadata:
+                return number
+        return start * 2
+
     async def files_set_by_people(self, since: int) -> set[str]:
-        """The files in state that a later input, or `update_state`, changed."""
+        """The files in state that a later input, a `Command` or `update_state` changed."""
         changed: set[str] = set()
         for number in range(since):
-            this, previous = (self.checkpoints[n].metadata for n in (number, number + 1))
-            if previous.get("source") == "input" or (
-                this.get("source") == "update" and "rewound_to" not in this
-            ):
+            this, previous = self.checkpoints[number].metadata, self.checkpoints[number + 1]
+            changed.update(*command_writes(previous, "files"))
+            is_update = this.get("source") == "update" and OWN_UPDATE not in this
+            if is_update or previous.metadata.get("source") == "input":
                 new, old = [(await self.values(n)).get("files", {}) for n in (number, number + 1)]
                 changed |= {path for path in {**new, **old} if new.get(path) != old.get(path)}
         return changed

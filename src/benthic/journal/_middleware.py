@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._io import IO
+from benthic._langgraph.checkpoints import saves_only_at_exit
 from benthic._langgraph.step import Step, current_step
 from benthic.backends._workspace import Workspace
 from benthic.journal._records import Record
@@ -29,7 +30,14 @@ _UNKNOWN_OUTCOME = (
     "Error: the run was cut short during this call, so its outcome is unknown: it may have taken effect "
     "wholly, partly or not at all. It was not run again. Check before you repeat it."
 )
+_NEEDS_CHECKPOINTS = (
+    'A journal can\'t recover or rewind a run with durability="exit", which saves no steps. '
+    'Use "async" or "sync".'
+)
 _SERIALIZER = JsonPlusSerializer()
+
+# Told the thread's id and the ids of the messages that a rewind takes out of it. It may block.
+OnRewind = Callable[[str, set[str]], None]
 
 
 @dataclass(frozen=True)
@@ -53,9 +61,15 @@ class JournalMiddleware(Middleware):
     """Innermost, so that it sees calls as they run. A subagent uses its parent's journal."""
 
     def __init__(
-        self, journal: Journal | None, workspace: Workspace, task: SubAgentMiddleware | None, *, raises: bool
+        self,
+        journal: Journal | None,
+        workspace: Workspace,
+        task: SubAgentMiddleware | None,
+        on_rewind: Sequence[OnRewind],
+        *,
+        raises: bool,
     ) -> None:
-        self.journal, self.workspace, self.task = journal, workspace, task
+        self.journal, self.workspace, self.task, self.on_rewind = journal, workspace, task, on_rewind
         self._raises = raises
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
@@ -75,6 +89,8 @@ class JournalMiddleware(Middleware):
         call, step = request.tool_call, current_step()
         key = digest_of(f"{step.task_id} {call['id']}".encode())[:32]
         repeatable = self._is_repeatable(request)
+        if saves_only_at_exit(request.runtime.config):
+            raise FatalError(_NEEDS_CHECKPOINTS)
         # Were the reply lost in a crash, the model would make this call anew.
         try:
             await step.saved()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
@@ -12,10 +12,10 @@ from langgraph.graph.state import CompiledStateGraph
 
 from benthic._io import ASYNC, IO, SYNC, drive
 from benthic._langgraph.checkpoints import put_state
-from benthic.backends._state_files import FilesState
+from benthic.backends._state_files import FilesState, apply_writes
 from benthic.journal._history import History
 from benthic.journal._middleware import OF_AGENT, is_user_turn
-from benthic.journal._records import in_force
+from benthic.journal._records import Record, in_force
 from benthic.journal._undo import CHANGED, new_mark, undo_files
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
@@ -91,11 +91,8 @@ async def _rewind(
     io: IO, agent: Agent, config: RunnableConfig, to: int | str | None, force: bool, context: Any
 ) -> RewindResult:
     root = OF_AGENT.get(agent.builder)
-    if (
-        root is None
-        or (journal := root.journal) is None
-        or not isinstance(agent.checkpointer, BaseCheckpointSaver)
-    ):
+    journal = root.journal if root else None
+    if root is None or journal is None or not isinstance(agent.checkpointer, BaseCheckpointSaver):
         raise ValueError("rewind needs an agent made by create_deep_agent with checkpointer= and journal=.")
     if (thread_id := config.get("configurable", {}).get("thread_id")) is None:
         raise ValueError('rewind needs the thread: pass {"configurable": {"thread_id": ...}}.')
@@ -103,49 +100,60 @@ async def _rewind(
     if head is None:
         raise ValueError(f"There is nothing to undo: thread {thread_id!r} doesn't exist.")
 
-    history, newest = History(io, agent, head), 0
-    if force and to is None and head.metadata.get("left_alone"):
-        newest, to = 1, head.metadata["rewound_to"]
-        while await history.at(newest) and not await history.holds(newest, to):
-            newest += 1
-    message = _chosen((await history.values(newest)).get("messages", []), to)
-    start = await history.first_with(message.id, newest)
-    values = dict(await history.values(start))
-    cut = next(index for index, each in enumerate(values["messages"]) if each.id == message.id)
-    # Several user messages that came in one input are one turn.
-    while to is None and cut and is_user_turn(earlier := values["messages"][cut - 1]):
-        if await history.holds(start + 1, earlier.id):
-            break
-        cut, message = cut - 1, earlier
-    values["messages"] = values["messages"][:cut]
+    history = History(io, agent, head)
+    message, start, then = await _turn_to_undo(history, to, force)
+    now, began = await history.values(0), history.checkpoints[start]
+    calls = _calls_since(await io.run(journal._records, thread_id), began.checkpoint["id"])
+    undone = {each.id for each in now.get("messages", ())} - {each.id for each in then["messages"]}
 
-    back_to = history.checkpoints[start].checkpoint["id"]
-    records = await io.run(journal._records, thread_id)
-    if any(record.status == "pruned" and record.checkpoint >= back_to for record in records):
-        raise ValueError("That turn can't be undone: the journal's copies of its files have been pruned.")
-    calls = [call for call in in_force(records) if call.checkpoint >= back_to]
-    mark = new_mark(head.checkpoint["id"], back_to)
-    restored, left = await _as_a_run(
-        io, agent, config, context, lambda: undo_files(io, root, journal, thread_id, calls, mark, force)
-    )
+    async def undo_outside_the_state() -> tuple[list[str], dict[str, str]]:
+        for tell in root.on_rewind:
+            await io.run(tell, str(thread_id), undone | {message.id})
+        mark = new_mark(head.checkpoint["id"], began.checkpoint["id"])
+        return await undo_files(io, root, journal, thread_id, calls, mark, force)
 
-    now, then = (await history.values(0)).get("files", {}), dict(values.get("files", {}))
-    theirs = set() if force else await history.files_set_by_people(start)
-    for path in [path for path in {**now, **then} if now.get(path) != then.get(path)]:
-        if path not in theirs:
-            restored.append(path)
-            continue
-        left[path] = CHANGED
-        then.pop(path, None)
-        then.update({path: now[path]} if path in now else {})
-    await put_state(
-        io, agent, head, {**values, "files": then}, {"rewound_to": message.id, "left_alone": len(left)}
-    )
+    restored, left = await _as_a_run(io, agent, config, context, undo_outside_the_state)
+
+    old, new = then.get("files", {}), now.get("files", {})
+    changed = {path for path in {**old, **new} if old.get(path) != new.get(path)}
+    kept = set() if force else changed & await history.files_set_by_people(start)
+    then["files"] = apply_writes(old, [{path: new.get(path) for path in kept}])
+    restored += changed - kept
+    left |= dict.fromkeys(kept, CHANGED)
+    await put_state(io, agent, head, then, began, {"rewound_to": message.id, "left_alone": len(left)})
 
     effects = [call for call in calls if call.has_effects]
     commands = [call.command for call in effects if call.command is not None]
     tools = sorted({call.tool for call in effects if call.command is None})
     return RewindResult(message, sorted(restored), sorted(left), left, commands, tools)
+
+
+async def _turn_to_undo(
+    history: History, to: int | str | None, force: bool
+) -> tuple[AnyMessage, int, dict[str, Any]]:
+    """The turn's first message, the checkpoint at which it came, and the state without it."""
+    newest, last = 0, history.checkpoints[0].metadata
+    if force and to is None and last.get("left_alone"):  # finish the rewind that left files alone
+        newest, to = 1, cast(str, last.get("rewound_to"))
+        while await history.at(newest) and not await history.holds(newest, to):
+            newest += 1
+    message = _chosen((await history.values(newest)).get("messages", []), to)
+    start = await history.first_with(message.id, newest)
+    state = await history.values(start)
+    messages = state["messages"]
+    cut = next(index for index, each in enumerate(messages) if each.id == message.id)
+    # Several user messages that came in one input are one turn.
+    while to is None and cut and is_user_turn(messages[cut - 1]):
+        if await history.holds(start + 1, messages[cut - 1].id):
+            break
+        cut -= 1
+    return messages[cut], start, {**state, "messages": messages[:cut]}
+
+
+def _calls_since(records: list[Record], checkpoint: str) -> list[Record]:
+    if any(record.status == "pruned" and record.checkpoint >= checkpoint for record in records):
+        raise ValueError("That turn can't be undone: the journal's copies of its files have been pruned.")
+    return [call for call in in_force(records) if call.checkpoint >= checkpoint]
 
 
 def _chosen(messages: list[AnyMessage], to: int | str | None) -> AnyMessage:

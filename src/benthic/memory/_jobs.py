@@ -200,6 +200,20 @@ def cancel(database: Database, user: str, thread: str | None = None) -> None:
         tx.run(query, user, thread)
 
 
+def withdraw(database: Database, user: str, thread: str, message_ids: set[str]) -> None:
+    """Take messages out of a thread's waiting jobs."""
+    with database.write(SCHEMA, user) as tx:
+        query = "SELECT id, lines FROM benthic_jobs WHERE user_id = ? AND thread_id = ? AND lease IS NULL"
+        for job, lines in tx.all(query, user, thread):
+            ids = [(line, json.loads(line).get("id")) for line in lines.split("\n") if line]
+            kept = [(line, id_) for line, id_ in ids if id_ not in message_ids]
+            if any(id_ for _, id_ in kept):
+                text = "".join(f"{line}\n" for line, _ in kept)
+                tx.run("UPDATE benthic_jobs SET lines = ? WHERE id = ?", text, job)
+            else:
+                tx.run("DELETE FROM benthic_jobs WHERE id = ?", job)
+
+
 def settle(database: Database, user: str, kind: str, seconds: float) -> bool:
     """Drop the user's waiting jobs of a kind, and wait for the one in hand. False if it is still running."""
     deadline = time.monotonic() + seconds

@@ -17,6 +17,7 @@ from benthic.memory._agent_tools import AgentTools
 from benthic.memory._core import Core
 from benthic.memory._database import Database, identifier
 from benthic.memory._identity import DEFAULT_USER, UserFunction, current_user
+from benthic.memory._jobs import withdraw
 from benthic.memory._mount import FOLDER, LearnedSkills
 from benthic.memory._recall import Recall
 from benthic.memory._records import Change
@@ -152,6 +153,14 @@ class Learning(Middleware):
         if self._core.needs_approval and (waiting := await io.run(self._waiting, user)):
             runtime.stream_writer({"type": "learning", "pending": waiting})
         return {KEY: turn.update} if turn.update else None
+
+    def _rewound(self, thread_id: str, message_ids: set[str]) -> None:
+        """Take undone turns out of search and of the queues. What was already learned from them stays."""
+        user, thread = self._user(), identifier(thread_id, "thread_id")
+        withdraw(self._core.database, user, thread, message_ids)
+        kept = self._core.index.read(user, thread)
+        if undone := [message.position for message in kept if message.message_id in message_ids]:
+            self._core.index.forget_thread(user, thread, start=undone[0])
 
     def _waiting(self, user: str) -> int:
         with reading(self._core.database, user) as rows:

@@ -115,14 +115,15 @@ class SessionIndex:
             rows = select(tx, user_id, "TRUE ORDER BY thread, position")
         return [{**asdict(row.message), "at": row.message.at.isoformat()} for row in rows]
 
-    def forget_thread(self, user_id: str, thread_id: str) -> int:
-        """Erase a thread, and return how many messages it had."""
+    def forget_thread(self, user_id: str, thread_id: str, start: int = 0) -> int:
+        """Erase a thread's messages from position `start` on, and return how many there were."""
         from ._postings import rebuild
 
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
         with self._database.write(SCHEMA, user_id) as tx:
-            rows = select(tx, user_id, "thread_id = ?", thread_id)
-            tx.run("DELETE FROM benthic_messages WHERE user_id = ? AND thread_id = ?", user_id, thread_id)
+            which, values = "thread_id = ? AND position >= ?", (thread_id, _count(start, "start"))
+            rows = select(tx, user_id, which, *values)
+            tx.run(f"DELETE FROM benthic_messages WHERE user_id = ? AND {which}", user_id, *values)
             rebuild(tx, user_id, [row.number for row in rows])
         self._database.scrub()
         return len(rows)

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.graph import StateGraph
 
 from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._langgraph.checkpoints import as_own_update
 from benthic._langgraph.model_node import model_node
 from benthic.middleware._base import Request
 
@@ -96,7 +97,8 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
     files = await _in_graph(io, agent, config, run_context, snapshot.values, work)
     if not done:
         return None
-    await io.call(agent, "update_state", config, {**context.update, **({"files": files} if files else {})})
+    update = {**context.update, **({"files": files} if files else {})}
+    await io.call(agent, "update_state", as_own_update(config), update)
     return done[0]
 
 

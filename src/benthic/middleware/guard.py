@@ -24,6 +24,8 @@ from benthic.middleware._base import (
     with_note,
     with_update,
 )
+from benthic.middleware._ledger import BudgetSpentError
+from benthic.middleware._streamed import StreamedCalls, watching_calls
 
 logger = logging.getLogger(__name__)
 
@@ -78,21 +80,25 @@ class LoopGuardMiddleware(Middleware):
             if (count := result.response_metadata.get("failures", 0)) >= self.stop_after:
                 notice = AIMessage(_STUCK.format(name=result.name, count=count, result=result.text[:500]))
                 return with_update(ModelResponse([notice]), {"stop_reason": "repeated_failure"})
-        response = await handler(request)
-        for _ in range(self.max_reply_retries):
-            if _is_empty(response):
-                response = await handler(request.override(messages=[*request.messages, HumanMessage(_EMPTY)]))
+        with watching_calls() as streamed:
+            response = await handler(request)
+            for _ in range(self.max_reply_retries):
+                if _is_empty(response):
+                    reminded = request.override(messages=[*request.messages, HumanMessage(_EMPTY)])
+                    response = await handler(reminded)
         if _is_empty(response):
             raise BadReplyError(f"The model's reply was empty {self.max_reply_retries + 1} times in a row.")
-        return self._refuse_broken_calls(request, response)
+        return self._refuse_broken_calls(request, response, streamed)
 
-    def _refuse_broken_calls(self, request: Request, response: Response) -> Response:
+    def _refuse_broken_calls(self, request: Request, response: Response, streamed: StreamedCalls) -> Response:
         """Answer the calls that must not run. The graph then runs the rest, and asks the model again."""
         earlier_messages, reply, others = _split(response)
         if reply is None or not (reply.tool_calls or reply.invalid_tool_calls):
             return response
         calls = list(reply.tool_calls)
-        refusals: dict[int, str] = {}
+        refusals = {
+            place: _NOT_JSON.format(args=sent[:200]) for place, sent in streamed.broken(calls).items()
+        }
         for broken in reply.invalid_tool_calls:
             refusals[len(calls)] = _NOT_JSON.format(args=str(broken.get("args"))[:200])
             calls.append(
@@ -133,11 +139,15 @@ class LoopGuardMiddleware(Middleware):
             result = await handler(request)
         except (GraphBubbleUp, FatalError):
             raise
+        except BudgetSpentError as spent:  # no fault of the tool's: the next step stops the run cleanly
+            result = tool_error(request, f"Error: {spent}")
         except Exception as error:
             if self.tool_errors == "raise" or is_invalid_resume(error):
                 raise
             logger.info("Tool %s raised", request.tool_call["name"], exc_info=True)
-            result = tool_error(request, f"Error: {type(error).__name__}: {error}"[:_MAX_ERROR])
+            text = f"Error: {type(error).__name__}: {error}"[:_MAX_ERROR]
+            conflicts = [note for note in getattr(error, "__notes__", ()) if note.startswith("Conflict:")]
+            result = tool_error(request, "\n\n".join([text, *conflicts]))  # from a subagent that failed
 
         def count_failures(message: ToolMessage) -> ToolMessage:
             count = 1 + _earlier_failures(request) if _failed(message) else 0

@@ -85,7 +85,7 @@ def return_fields(
     update: dict[str, Any] = {}
     notes: list[str] = []
     for key, value in after.items():
-        if key in before and _equal(before[key], value):
+        if not step.has(key) or (key in before and _equal(before[key], value)):
             continue
         if (reducer := step.reducer(key)) is not None:
             update[key] = _own_write(reducer, before[key], value) if key in before else value

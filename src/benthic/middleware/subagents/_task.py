@@ -19,7 +19,7 @@ from benthic.backends._state_files import apply_writes
 from benthic.middleware._fork import fork_messages
 from benthic.middleware._ledger import BudgetSpentError, metering
 from benthic.middleware._order import WRITERS
-from benthic.middleware._review import SUBAGENTS
+from benthic.middleware._review import APPROVED, SUBAGENTS
 from benthic.middleware._tools import Context
 from benthic.middleware.subagents._changes import return_fields, return_files
 
@@ -50,17 +50,20 @@ async def run_task(
 
     latest: list[Any] = [{}]
     token = SUBAGENTS.set((*SUBAGENTS.get(), name))
+    approval = APPROVED.set(False)  # approving a task approves none of the subagent's calls
     try:
         with metering(name=name):
             await _invoke(io, agent, {**before, "messages": messages}, name, latest)
-        text = _answer(name, latest[0])
+        text = _answer(name, latest[0], messages[-1])
     except BudgetSpentError as spent:  # a graph that isn't ours has no way to stop cleanly
         text = str(spent)
     except Exception as error:
         if not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error):
-            _return_files(step, name, agent, before, latest[0])  # the work done before the failure is kept
+            for note in _return_files(step, name, agent, before, latest[0]):  # its work so far is kept
+                error.add_note(f"Conflict: {note}")
         raise
     finally:
+        APPROVED.reset(approval)
         SUBAGENTS.reset(token)
 
     after = shared(latest[0])
@@ -92,11 +95,14 @@ async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, late
 
 
 def _earlier_file_writes(step: Step) -> list[Any]:
-    """What file tools wrote earlier in the same reply. Unlike subagents' work, a resume finds it too."""
+    """What file tools wrote earlier in the same reply. Unlike subagents' work, a resume finds it too.
+
+    If middleware tries this call again, the subagent goes on from the files that its failed try left.
+    """
     writes: list[Any] = []
     for sibling in step.siblings():
         if sibling.is_me:
-            break
+            return writes + sibling.writes("files")
         if sibling.call is not None and sibling.call["name"] in WRITERS:
             writes += sibling.writes("files")
     return writes
@@ -115,7 +121,7 @@ def _return_files(
     return return_files(name, before["files"], files)
 
 
-def _answer(name: str, state: Any) -> str:
+def _answer(name: str, state: Any, task: AnyMessage) -> str:
     if not isinstance(state, Mapping) or "messages" not in state:
         raise ValueError(
             f"CompiledSubAgent must return a state containing a 'messages' key; {name!r} didn't."
@@ -125,6 +131,12 @@ def _answer(name: str, state: Any) -> str:
             return data.model_dump_json()
         is_record = dataclasses.is_dataclass(data) and not isinstance(data, type)
         return json.dumps(dataclasses.asdict(data) if is_record else data, ensure_ascii=False, default=str)
-    messages: list[AnyMessage] = convert_to_messages(state["messages"])  # type: ignore[assignment]
-    texts = (message.text.rstrip() for message in reversed(messages) if isinstance(message, AIMessage))
-    return next(filter(None, texts), "")
+    given = state["messages"]
+    messages = convert_to_messages(given if isinstance(given, list | tuple) else [given])
+    asked = [index for index, each in enumerate(messages) if each.type == "human" and each.text == task.text]
+    said = messages[asked[-1] + 1 :] if asked else messages
+    replies = [message for message in said if isinstance(message, AIMessage)]
+    # A `return_direct` tool ends on its result, and a function may answer in plain text.
+    if not replies or (replies[-1].tool_calls and isinstance(said[-1], ToolMessage)):
+        return said[-1].text.rstrip() if said else ""
+    return next(filter(None, (reply.text.rstrip() for reply in reversed(replies))), "")

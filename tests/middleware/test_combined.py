@@ -1,0 +1,136 @@
+"""Approvals, budgets, the loop guard and subagents, beside each other and LangChain's middleware."""
+
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ToolRetryMiddleware,
+)
+from langchain.tools import tool
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+
+from benthic import Budget, FilesystemMiddleware, FilesystemPermission, create_deep_agent
+from benthic.middleware.approvals import ApprovalMiddleware
+from benthic.middleware.budget import BudgetMiddleware
+from benthic.testing import ScriptedModel, call
+from tests.support.agents import by_task, contents, decide, given, results, task
+from tests.support.providers import ModelServer
+
+
+def write(content="x"):
+    return call("write_file", file_path="/a", content=content)
+
+
+def asked(state):
+    return [request["name"] for request in state["__interrupt__"][0].value["action_requests"]]
+
+
+def helper(**spec):
+    return [{"name": "helper", "description": "Helps.", **spec}]
+
+
+@pytest.mark.parametrize("kind", [HumanInTheLoopMiddleware, ApprovalMiddleware])
+def test_a_users_approval_middleware_adds_to_interrupt_on(run, kind):
+    agent = create_deep_agent(
+        ScriptedModel([write(), call("ls"), "done"]),
+        interrupt_on={"write_file": True},
+        middleware=[kind({"ls": True})],
+        checkpointer=InMemorySaver(),
+    )
+    assert asked(run(agent, "go", "1")) == ["write_file"]
+    assert asked(run(agent, decide("approve"), "1")) == ["ls"]
+    assert contents(run(agent, decide("approve"), "1")) == {"/a": "x"}
+
+
+def test_approving_a_task_approves_nothing_inside_it(run):
+    rule = FilesystemPermission(operations=["write"], paths=["/**"], mode="interrupt")
+    inner = create_agent(ScriptedModel([write()]), middleware=[FilesystemMiddleware(permissions=[rule])])
+    agent = create_deep_agent(
+        ScriptedModel([task("job", "helper")]),
+        subagents=helper(runnable=inner),
+        interrupt_on={"task": True},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, "go", "1")
+    assert asked(run(agent, decide("approve"), "1")) == ["write_file"]
+
+
+def test_two_budgets_are_refused():
+    with pytest.raises(ValueError, match="would replace budget="):
+        create_deep_agent(ScriptedModel(), budget=Budget(max_tokens=1), middleware=[BudgetMiddleware()])
+
+
+def test_a_budget_that_ends_inside_a_tool_stops_cleanly_though_errors_are_raised(run):
+    @tool
+    def think() -> str:
+        """Asks a model."""
+        return ScriptedModel(["idea"]).invoke("think").text
+
+    budget = Budget(max_model_calls=1)
+    agent = create_deep_agent(ScriptedModel([call("think")]), [think], budget=budget, tool_errors="raise")
+    assert run(agent, "go")["stop_reason"] == "max_model_calls"
+
+
+@pytest.mark.parametrize("sync", [True, False])
+@pytest.mark.parametrize("end", ['"hal', '"half"', '"half", "x": [1,'])
+def test_streamed_arguments_that_are_not_whole_are_not_run(sync, end):
+    sent = {"name": "write_file", "args": '{"file_path": "/b", "content": ' + end, "id": "cut", "error": None}
+
+    async def stream():
+        return [chunk async for chunk in agent.astream(given(), stream_mode=["messages", "values"])]
+
+    with ModelServer([AIMessage("", tool_calls=[write()], invalid_tool_calls=[sent]), "done"]) as server:
+        agent = create_deep_agent(server.client("openai"))
+        chunks = agent.stream(given(), stream_mode=["messages", "values"]) if sync else asyncio.run(stream())
+        *_, state = (chunk for mode, chunk in chunks if mode == "values")
+    assert contents(state) == {"/a": "x"}
+    assert [r.tool_call_id for r in results(state) if "not a valid JSON" in r.text] == ["cut"]
+
+
+def test_a_subagent_that_ends_on_a_tool_answers_with_its_result(run):
+    @tool(return_direct=True)
+    def look() -> str:
+        """Has the last word."""
+        return "42"
+
+    model = by_task(
+        {"go": [task("job"), "done"], "job": [AIMessage("I'll look.", tool_calls=[call("look")])]}
+    )
+    assert results(run(create_deep_agent(model, [look]), "go"))[0].text == "42"
+
+
+@pytest.mark.parametrize("messages", ["42", ["42"], AIMessage("42"), [("ai", "42"), ("ai", "")]])
+def test_a_function_may_answer_in_any_form_and_keep_keys_of_its_own(run, messages):
+    runnable = RunnableLambda(lambda state: {"messages": messages, "own": state["messages"][0].text})
+    model = ScriptedModel([[task("one", "helper"), task("two", "helper")], "done"])
+    state = run(create_deep_agent(model, subagents=helper(runnable=runnable)), "go")
+    assert [result.text for result in results(state)] == ["42", "42"]
+
+
+def test_a_subagent_that_is_tried_again_goes_on_from_its_files(run):
+    tries = [write("first"), ValueError("once"), call("read_file", file_path="/a"), write("second"), "fine"]
+    model = ScriptedModel([task("job"), *tries, "done"])
+    state = run(create_deep_agent(model, middleware=[ToolRetryMiddleware(initial_delay=0)]), "go")
+    assert (results(state)[0].text, contents(state)) == ("fine", {"/a": "second"})
+
+
+def test_a_failed_subagents_conflict_is_told():
+    scripts = {"one": [write("one"), "fine"], "two": [write("two"), ValueError("broke")]}
+    agent = create_deep_agent(by_task({"go": [[task("one"), task("two")], "done"], **scripts}))
+    state = agent.invoke(given(), {"max_concurrency": 1})
+    assert contents(state) == {"/a": "one", "/a.conflict-1": "two"}
+    assert "broke" in results(state)[1].text and "/a.conflict-1" in results(state)[1].text
+
+
+def test_a_subagents_own_middleware_replaces_shared_middleware_of_its_name(run):
+    agent = create_deep_agent(
+        by_task({"go": [task("job", "helper"), "done"], "job": [call("ls"), "too far"]}),
+        shared_middleware=[ModelCallLimitMiddleware(run_limit=9)],
+        subagents=helper(middleware=[ModelCallLimitMiddleware(run_limit=1)]),
+    )
+    assert "run limit (1/1)" in results(run(agent, "go"))[0].text

@@ -22,7 +22,7 @@ def repaired(messages):
     return PatchToolCallsMiddleware().wrap_model_call(request, lambda request: request.messages)
 
 
-def test_a_call_without_a_result_gets_one_in_every_request_and_none_in_the_thread(run):
+def test_a_call_without_a_result_gets_one_in_every_request(run):
     def look():
         """Look."""
         return "seen"
@@ -37,7 +37,7 @@ def test_a_call_without_a_result_gets_one_in_every_request_and_none_in_the_threa
     assert (first[2].tool_call_id, first[2].status) == ("a", "error")
     assert "cancelled" in first[2].text
     assert second[:5] == first
-    assert len(result["messages"]) == 7
+    assert len(result["messages"]) == 8
 
 
 def test_a_late_result_moves_up_and_a_second_one_goes():

@@ -17,6 +17,7 @@ ASYNC_GREP_TIMEOUT = 35
 ASYNC_GLOB_TIMEOUT = 30
 
 FileOperationError = Literal["file_not_found", "permission_denied", "is_directory", "invalid_path"]
+GlobTruncationReason = Literal["budget", "unreadable", "transport"]
 FILE_NOT_FOUND: Final = "file_not_found"
 PERMISSION_DENIED: Final = "permission_denied"
 IS_DIRECTORY: Final = "is_directory"
@@ -155,7 +156,7 @@ class GlobResult:
     error: str | None = None
     matches: list[FileInfo] | None = None
     truncated: bool = False
-    truncation_reason: Literal["budget", "unreadable", "transport"] | None = None
+    truncation_reason: GlobTruncationReason | None = None
 
 
 @dataclass
@@ -275,3 +276,8 @@ class SandboxBackendProtocol(BackendProtocol):
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         options = {} if timeout is None else accepted(self.execute, timeout=timeout)
         return await asyncio.to_thread(self.execute, command, **options)
+
+
+def execute_accepts_timeout(cls: type[SandboxBackendProtocol]) -> bool:
+    """Whether a backend's `execute` names a `timeout` parameter. Older ones don't."""
+    return bool(accepted(cls.execute, rest=False, timeout=None))

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 from benthic.backends import _records, _results
@@ -19,6 +19,8 @@ MAX_VIDEO_INPUT_BYTES = 1024**3
 MAX_LINE_LENGTH = 5000
 TOOL_RESULT_TOKEN_LIMIT = 20000
 EMPTY_CONTENT_WARNING = "System reminder: File exists but has empty contents"
+EMPTY_OLD_STRING_ERROR = replace.EMPTY_OLD_STRING
+TRUNCATION_MARKER_TEMPLATE = "... [{omitted_lines} lines truncated] ..."
 TRUNCATION_GUIDANCE = "... [results truncated, try being more specific with your parameters]"
 
 
@@ -132,12 +134,19 @@ def validate_path(path: str, *, allowed_prefixes: Sequence[str] | None = None) -
     if ".." in slashed.split("/") or path.startswith("~"):
         raise ValueError(f"Path traversal not allowed: {path}")
     if re.match("[A-Za-z]:", path):
-        raise ValueError(f"Windows absolute paths are not supported: {path}. Use a path that starts with /.")
+        raise ValueError(
+            f"Windows absolute paths are not supported: {path}. Use virtual paths, such as /a.txt."
+        )
     paths.check(path)
     clean = "/" + posixpath.normpath(slashed).lstrip("/")
     if allowed_prefixes is not None and not clean.startswith(tuple(allowed_prefixes)):
         raise ValueError(f"Path must start with one of {allowed_prefixes}: {path}")
     return clean
+
+
+def compile_grep_include_glob(pattern: str) -> Callable[[str], bool]:
+    """A test for paths relative to where a search starts. Raises InvalidGlobPatternError."""
+    return Glob(pattern).matches
 
 
 def grep_matches_from_files(

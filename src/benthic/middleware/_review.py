@@ -59,7 +59,9 @@ def ask(
         if not isinstance(decisions, list | tuple):
             raise ValueError('Resume with {"decisions": [{"type": "approve"}, ...]}, one for each request.')
         if len(decisions) != len(configs):
-            raise ValueError(f"Got {len(decisions)} decisions for {len(configs)} waiting tool calls.")
+            raise ValueError(
+                f"Number of human decisions ({len(decisions)}) does not match the {len(configs)} calls."
+            )
         for decision, config in zip(decisions, configs, strict=True):
             _check(decision, config, tools)
         return decisions
@@ -80,7 +82,7 @@ def _check(decision: Any, config: Mapping[str, Any], tools: Collection[str] | No
     kind = decision.get("type") if isinstance(decision, Mapping) else None
     if kind not in config["allowed_decisions"]:
         raise ValueError(
-            f"Decision {decision!r} is not allowed for tool {config['action_name']!r}: its "
+            f"Unexpected human decision: {decision!r} is not allowed for tool {config['action_name']!r}. Its "
             f'"type" must be one of {config["allowed_decisions"]}.'
         )
     if kind == "edit":

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
-from benthic.backends.protocol import BackendProtocol
+from benthic.backends.protocol import BackendProtocol, FileDownloadResponse
 from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
 from benthic.middleware._content import api_of, text_block
 from benthic.middleware._sources import check_template, fill, mount_points, source_list
@@ -97,12 +97,12 @@ class MemoryMiddleware(Middleware):
         return fill(template, agent_memory=memory or "(No memory loaded)")
 
     async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        loaded = {path: await self._load(io, path) for path in self.sources}
+        found = await self._workspace.download(io, self.sources) if self.sources else []
+        loaded = {path: self._text(path, file) for path, file in zip(self.sources, found, strict=True)}
         contents = {path: text for path, text in loaded.items() if text is not None}
         return None if contents == state.get("memory_contents") else {"memory_contents": contents}
 
-    async def _load(self, io: IO, path: str) -> str | None:
-        [found] = await self._workspace.download(io, [path])
+    def _text(self, path: str, found: FileDownloadResponse) -> str | None:
         if found.error in ("file_not_found", "is_directory", "invalid_path"):
             if path not in self._warned:
                 self._warned.add(path)

@@ -1,24 +1,54 @@
 """Pairs every tool call with one result, as providers require."""
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.runtime import Runtime
 
 from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request
+from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update
 from benthic.middleware._reading import follow
 
+_UNFINISHED = "did not complete: it was cancelled or interrupted, and its outcome is unknown"
+_MALFORMED = "could not be executed: its arguments were malformed or truncated"
 
-class PatchToolCallsMiddleware(Middleware):
+
+class _RequestRepair(Middleware):
     """Repairs each request, and leaves the stored history as it is.
 
     A call without a result gets an error result. A result that came late moves up to its call, a second
     one for the same call is left out, and one without a call is shown as plain text.
     """
 
+    @property
+    def name(self) -> str:
+        return "PatchToolCallsMiddleware" if type(self) is _RequestRepair else super().name
+
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         pairing = follow(self, request.messages, _Pairing)
         if pairing.reordered or pairing.waiting:
             request = request.override(messages=pairing.messages.copy())
         return await handler(request)
+
+
+class PatchToolCallsMiddleware(_RequestRepair):
+    """Repairs each request. In a plain `create_agent` it also stores the missing results as a run begins."""
+
+    async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        stored: list[AnyMessage] = state.get("messages") or []
+        answered = {message.tool_call_id for message in stored if isinstance(message, ToolMessage)}
+        messages: list[AnyMessage] = []
+        for message in stored:
+            messages += [message, *(each for key, each in _stand_ins(message).items() if key not in answered)]
+        if len(messages) == len(stored):
+            return None
+        return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}
+
+    def _joined(self, backend: Any, mounts: Mapping[str, Any]) -> Any:
+        # The hook is a graph node, and would cost every run and every subagent a checkpoint.
+        return _RequestRepair() if type(self) is PatchToolCallsMiddleware else self
 
 
 class _Pairing:
@@ -36,13 +66,10 @@ class _Pairing:
         else:
             self.reordered |= bool(self.waiting)
             self.messages.append(message)
-        if isinstance(message, AIMessage):
-            calls = {call["id"]: call["name"] for call in (*message.tool_calls, *message.invalid_tool_calls)}
-            for call_id, name in calls.items():
-                if call_id is not None:
-                    self._called.add(call_id)
-                    self.waiting[call_id] = len(self.messages)
-                    self.messages.append(_stand_in(call_id, name))
+        for call_id, stand_in in _stand_ins(message).items():
+            self._called.add(call_id)
+            self.waiting[call_id] = len(self.messages)
+            self.messages.append(stand_in)
 
     def _add_result(self, result: ToolMessage) -> None:
         place = self.waiting.pop(result.tool_call_id, None)
@@ -55,9 +82,16 @@ class _Pairing:
             self.messages.append(HumanMessage(f"{label}\n{result.text}", id=result.id))
 
 
-def _stand_in(call_id: str, name: str | None) -> ToolMessage:
-    text = (
-        f"Tool call {name} with id {call_id} did not complete: it was cancelled or interrupted, and its "
-        "outcome is unknown."
-    )
-    return ToolMessage(text, name=name, tool_call_id=call_id, status="error", id=f"missing-{call_id}")
+def _stand_ins(message: AnyMessage) -> dict[str, ToolMessage]:
+    """An error result for each of a message's calls, by call id."""
+    if not isinstance(message, AIMessage):
+        return {}
+    results = {}
+    for call in (*message.tool_calls, *message.invalid_tool_calls):
+        if (call_id := call["id"]) is not None:
+            why = _UNFINISHED if isinstance(call["args"], dict) else _MALFORMED
+            text = f"Tool call {call['name']} with id {call_id} {why}."
+            results[call_id] = ToolMessage(
+                text, name=call["name"], tool_call_id=call_id, status="error", id=f"missing-{call_id}"
+            )
+    return results

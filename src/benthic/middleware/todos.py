@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from langchain.agents.middleware.types import AgentState, OmitFromInput
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from benthic._io import IO
@@ -30,7 +31,7 @@ class _TodoState(AgentState[Any]):
 
 
 class _Write(Arguments):
-    todos: list[Todo]
+    todos: list[Todo] = Field(description="The whole list.")
 
 
 class TodoListMiddleware(Middleware):

@@ -16,13 +16,13 @@ class Registry(dict[str, P], Generic[P]):
     def add(self, key: str, profile: P) -> None:
         provider, colon, model = key.partition(":")
         if not key:
-            raise ValueError("A profile's key must be a non-empty string.")
+            raise ValueError("Profile key must be a non-empty string.")
         if colon and not (provider and model):
             raise ValueError(f"Profile key {key!r} has an empty provider or model half.")
+        if key != key.strip():
+            raise ValueError(f"Profile key {key!r} has leading or trailing whitespace.")
         if provider != provider.strip() or model != model.strip():
-            raise ValueError(
-                f"Profile key {key!r} has stray whitespace; write 'provider' or 'provider:model'."
-            )
+            raise ValueError(f"Profile key {key!r} has whitespace adjacent to ':'; write 'provider:model'.")
         self[key] = self._merge(self[key], profile) if key in self else profile
 
     def find(self, spec: str) -> P | None:

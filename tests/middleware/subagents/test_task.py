@@ -46,7 +46,8 @@ def test_tools_are_inherited_unless_given(own, has_ping):
 
 def test_an_unknown_type_lists_the_known_ones(run):
     state = run(create_deep_agent(ScriptedModel([task("job", "nobody"), "done"])), "go")
-    assert "nobody does not exist" in results(state)[0].text and "`general-purpose`" in results(state)[0].text
+    assert "nobody because it does not exist" in results(state)[0].text
+    assert "`general-purpose`" in results(state)[0].text
 
 
 @pytest.mark.parametrize(

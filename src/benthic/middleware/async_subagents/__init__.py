@@ -5,14 +5,26 @@ from langgraph_sdk import get_client, get_sync_client  # noqa: F401 - `_tasks.co
 from benthic.middleware.async_subagents._middleware import (
     ASYNC_TASK_TOOL_DESCRIPTION,
     AsyncSubAgentMiddleware,
+    CancelAsyncTaskSchema,
+    CheckAsyncTaskSchema,
+    ListAsyncTasksSchema,
+    StartAsyncTaskSchema,
+    UpdateAsyncTaskSchema,
 )
+from benthic.middleware.async_subagents._notices import NUM_CHARS_PER_TOKEN
 from benthic.middleware.async_subagents._tasks import AsyncSubAgent, AsyncSubAgentState, AsyncTask, TaskEvent
 
 __all__ = [
     "ASYNC_TASK_TOOL_DESCRIPTION",
+    "NUM_CHARS_PER_TOKEN",
     "AsyncSubAgent",
     "AsyncSubAgentMiddleware",
     "AsyncSubAgentState",
     "AsyncTask",
+    "CancelAsyncTaskSchema",
+    "CheckAsyncTaskSchema",
+    "ListAsyncTasksSchema",
+    "StartAsyncTaskSchema",
     "TaskEvent",
+    "UpdateAsyncTaskSchema",
 ]

@@ -10,6 +10,7 @@ from langchain.agents.middleware.types import hook_config
 from langchain_core.messages import ToolMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command
+from pydantic import Field
 
 from benthic._io import IO
 from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
@@ -42,22 +43,30 @@ _LIST = "List your background tasks with their current statuses."
 Outcome = Command[Any] | str
 
 
-class _Start(Arguments):
-    description: str
-    subagent_type: str
+class StartAsyncTaskSchema(Arguments):
+    description: str = Field(description="The whole job, with all the context it needs.")
+    subagent_type: str = Field(description="A name from the list.")
 
 
 class _OneTask(Arguments):
-    task_id: str
+    task_id: str = Field(description="As start_async_task gave it.")
 
 
-class _Update(_OneTask):
-    message: str
+class CheckAsyncTaskSchema(_OneTask):
+    pass
 
 
-class _List(Arguments):
+class UpdateAsyncTaskSchema(_OneTask):
+    message: str = Field(description="The further instructions.")
+
+
+class CancelAsyncTaskSchema(_OneTask):
+    pass
+
+
+class ListAsyncTasksSchema(Arguments):
     status_filter: Literal["running", "pending", "waiting", "success", "error", "cancelled", "all"] | None = (
-        None
+        Field(None, description="Only tasks last seen with this status.")
     )
 
 
@@ -76,18 +85,18 @@ class AsyncSubAgentMiddleware(Middleware):
         )
         start = ASYNC_TASK_TOOL_DESCRIPTION.format(available_agents=listing)
         self.tools = [
-            make_tool("start_async_task", start, _Start, self._start),
-            make_tool("check_async_task", _CHECK, _OneTask, self._check, idempotent=True),
-            make_tool("update_async_task", _UPDATE, _Update, self._update),
-            make_tool("cancel_async_task", _CANCEL, _OneTask, self._cancel, idempotent=True),
-            make_tool("list_async_tasks", _LIST, _List, self._list, idempotent=True),
+            make_tool("start_async_task", start, StartAsyncTaskSchema, self._start),
+            make_tool("check_async_task", _CHECK, CheckAsyncTaskSchema, self._check, idempotent=True),
+            make_tool("update_async_task", _UPDATE, UpdateAsyncTaskSchema, self._update),
+            make_tool("cancel_async_task", _CANCEL, CancelAsyncTaskSchema, self._cancel, idempotent=True),
+            make_tool("list_async_tasks", _LIST, ListAsyncTasksSchema, self._list, idempotent=True),
         ]
 
     def _client(self, io: IO, name: str) -> Any:
         spec = self._specs[name]
         if io.sync and not spec.get("url"):
             raise ValueError(
-                f"Async subagent {name!r} has no url, so it needs an async run, such as ainvoke."
+                f"Async subagent {name!r} has no url configured, and ASGI transport needs an async run."
             )
         loop = None if io.sync else asyncio.get_running_loop()  # an async client is bound to its loop
         known = self._clients.get((name, io.sync))
@@ -111,7 +120,7 @@ class AsyncSubAgentMiddleware(Middleware):
         )
         return str(run["run_id"])
 
-    async def _start(self, io: IO, runtime: Context, args: _Start) -> Outcome:
+    async def _start(self, io: IO, runtime: Context, args: StartAsyncTaskSchema) -> Outcome:
         name = args.subagent_type
         if name not in self._specs:
             known = ", ".join(f"`{each}`" for each in self._specs)
@@ -148,7 +157,7 @@ class AsyncSubAgentMiddleware(Middleware):
             return f"Failed to get run status: {error}"
         return _outcome(runtime, json.dumps(report, ensure_ascii=False, default=str), task)
 
-    async def _update(self, io: IO, runtime: Context, args: _Update) -> Outcome:
+    async def _update(self, io: IO, runtime: Context, args: UpdateAsyncTaskSchema) -> Outcome:
         if isinstance(task := _tracked(runtime, args), str):
             return task
         name, messages = task["agent_name"], [{"role": "user", "content": args.message}]
@@ -163,7 +172,8 @@ class AsyncSubAgentMiddleware(Middleware):
         if strategy == "enqueue":
             updated["status"] = "pending"
             updated["superseded_run_ids"] = [*task.get("superseded_run_ids", ()), task["run_id"]]
-        return _outcome(runtime, f"Updated async subagent. task_id: {task['task_id']}", updated)
+        note = ". It was waiting for a human, whose question is dropped." * (task["status"] == "waiting")
+        return _outcome(runtime, f"Updated async subagent. task_id: {task['task_id']}{note}", updated)
 
     async def _cancel(self, io: IO, runtime: Context, args: _OneTask) -> Outcome:
         if isinstance(task := _tracked(runtime, args), str):
@@ -171,7 +181,8 @@ class AsyncSubAgentMiddleware(Middleware):
         thread_id = task["thread_id"]
         try:
             runs = self._client(io, task["agent_name"]).runs
-            await done(io, runs.cancel(thread_id=thread_id, run_id=task["run_id"]))
+            if task["status"] != "waiting":  # a paused run has ended, and the server refuses to cancel it
+                await done(io, runs.cancel(thread_id=thread_id, run_id=task["run_id"]))
             for run_id in reversed(task.get("superseded_run_ids", ())):
                 if (await done(io, runs.get(thread_id=thread_id, run_id=run_id)))["status"] in (
                     "pending",
@@ -184,7 +195,7 @@ class AsyncSubAgentMiddleware(Middleware):
             runtime, f"Cancelled async subagent task: {task['task_id']}", with_status(task, "cancelled")
         )
 
-    async def _list(self, io: IO, runtime: Context, args: _List) -> Outcome:
+    async def _list(self, io: IO, runtime: Context, args: ListAsyncTasksSchema) -> Outcome:
         known = runtime.state.get("async_tasks") or {}
         chosen = [task for task in known.values() if args.status_filter in (None, "all", task["status"])]
         if not chosen:
@@ -240,8 +251,9 @@ def _validate(specs: Sequence[Mapping[str, Any]]) -> None:
             raise ValueError(f"AsyncSubAgent {spec.get('name')!r} must specify {sorted(missing)}.")
         for key, choices in (("mode", ("isolated", "fork")), ("update_strategy", ("interrupt", "enqueue"))):
             if spec.get(key, choices[0]) not in choices:
+                expected = " or ".join(map(repr, choices))
                 raise ValueError(
-                    f"AsyncSubAgent {spec['name']!r} has invalid {key} {spec[key]!r}; use one of {choices}."
+                    f"AsyncSubAgent {spec['name']!r} has invalid {key} {spec[key]!r}; expected {expected}."
                 )
 
 

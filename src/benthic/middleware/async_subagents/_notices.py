@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 # The names on the wire are deepagents', so that either can be the other's subagent.
 EVENT_KEY = "deepagents_notification"
 PARENT_KEY = "deepagents_parent"
-_MAX_REPORT = 8000
+NUM_CHARS_PER_TOKEN = 4
+_MAX_REPORT = 2000 * NUM_CHARS_PER_TOKEN
 
 
 def notice(task: AsyncTask, report: Mapping[str, Any]) -> HumanMessage:

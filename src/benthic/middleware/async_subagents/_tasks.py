@@ -10,8 +10,8 @@ from typing_extensions import TypedDict
 
 from benthic._io import IO
 
-FINISHED = frozenset({"success", "error", "timeout", "cancelled"})
-_WAITING = "It waits for a person, who answers on its own thread. You can't answer for them; check later."
+FINISHED = frozenset({"success", "error", "timeout", "cancelled", "interrupted"})
+_WAITING = "It is waiting for a human, who answers on its own thread. You can't do that; check later."
 
 
 class AsyncSubAgent(TypedDict):
@@ -86,15 +86,22 @@ async def look_up(io: IO, client: Any, task: AsyncTask) -> tuple[AsyncTask, dict
     """The task as it is now, and a report on it."""
     thread_id = task["thread_id"]
     run = await done(io, client.runs.get(thread_id=thread_id, run_id=task["run_id"]))
+    thread: Mapping[str, Any] = {}
+    if run["status"] == "success":  # also when it paused
+        thread = await done(io, client.threads.get(thread_id=thread_id))
+    if run["status"] == "interrupted" or thread.get("status") in ("busy", "error"):
+        # A person who answers or redirects the subagent starts another run on its thread.
+        run = next(iter(await done(io, client.runs.list(thread_id=thread_id, limit=1))), run)
+        task = {**task, "run_id": run.get("run_id", task["run_id"])}
+        if run["status"] == "success":
+            thread = await done(io, client.threads.get(thread_id=thread_id))
     report = {
         "status": "cancelled" if run["status"] == "interrupted" else run["status"],
         "thread_id": thread_id,
     }
     if run["status"] == "error":
-        report["error"] = str(run.get("error") or "The subagent's run failed.")
+        report["error"] = str(run.get("error") or "The subagent's run encountered an error.")
     elif run["status"] == "success":
-        # A run that pauses also ends as a success, and the person's answer starts another.
-        thread = await done(io, client.threads.get(thread_id=thread_id))
         if thread.get("status") == "interrupted":
             questions = [each for group in (thread.get("interrupts") or {}).values() for each in group]
             report.update(status="waiting", interrupts=questions, note=_WAITING)

@@ -4,24 +4,82 @@ from benthic.backends._state_files import FilesState as FilesystemState
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
 
-from ._arguments import DEFAULT_READ_LIMIT, DEFAULT_READ_OFFSET, FsToolName
+from ._arguments import (
+    DEFAULT_READ_LIMIT,
+    DEFAULT_READ_OFFSET,
+    DELETE_TOOL_DESCRIPTION,
+    EDIT_FILE_TOOL_DESCRIPTION,
+    EXECUTE_TOOL_DESCRIPTION,
+    GLOB_TOOL_DESCRIPTION,
+    GREP_GLOB_DESCRIPTION,
+    GREP_OUTPUT_MODE_DESCRIPTION,
+    GREP_TOOL_DESCRIPTION,
+    LIST_FILES_TOOL_DESCRIPTION,
+    READ_FILE_TOOL_DESCRIPTION,
+    TOOLS_EXCLUDED_FROM_EVICTION,
+    WRITE_FILE_TOOL_DESCRIPTION,
+    FsToolName,
+)
+from ._arguments import Delete as DeleteSchema
+from ._arguments import Edit as EditFileSchema
+from ._arguments import Execute as ExecuteSchema
+from ._arguments import Glob as GlobSchema
+from ._arguments import Grep as GrepSchema
+from ._arguments import Ls as LsSchema
+from ._arguments import Read as ReadFileSchema
+from ._arguments import Write as WriteFileSchema
 from ._middleware import FilesystemMiddleware, supports_execution
+from ._offload import TOO_LARGE_HUMAN_MSG, TOO_LARGE_TOOL_MSG
 from ._permissions import FilesystemOperation, FilesystemPermission
-from ._results import EMPTY_CONTENT_WARNING, NUM_CHARS_PER_TOKEN
+from ._results import (
+    EMPTY_CONTENT_WARNING,
+    GLOB_TRUNCATION_NOTE,
+    GLOB_UNREADABLE_NOTE,
+    GREP_TRUNCATION_NOTE,
+    NO_LINES_REQUESTED_WARNING,
+    NUM_CHARS_PER_TOKEN,
+    READ_FILE_TRUNCATION_MSG,
+)
 from ._results import MAX_MEDIA_BYTES as MAX_VIDEO_INPUT_BYTES
 
 __all__ = [
     "DEFAULT_READ_LIMIT",
     "DEFAULT_READ_OFFSET",
+    "DELETE_TOOL_DESCRIPTION",
+    "EDIT_FILE_TOOL_DESCRIPTION",
     "EMPTY_CONTENT_WARNING",
+    "EXECUTE_TOOL_DESCRIPTION",
     "GLOB_TIMEOUT",
+    "GLOB_TOOL_DESCRIPTION",
+    "GLOB_TRUNCATION_NOTE",
+    "GLOB_UNREADABLE_NOTE",
+    "GREP_GLOB_DESCRIPTION",
+    "GREP_OUTPUT_MODE_DESCRIPTION",
+    "GREP_TOOL_DESCRIPTION",
+    "GREP_TRUNCATION_NOTE",
+    "LIST_FILES_TOOL_DESCRIPTION",
     "MAX_VIDEO_INPUT_BYTES",
+    "NO_LINES_REQUESTED_WARNING",
     "NUM_CHARS_PER_TOKEN",
+    "READ_FILE_TOOL_DESCRIPTION",
+    "READ_FILE_TRUNCATION_MSG",
+    "TOOLS_EXCLUDED_FROM_EVICTION",
+    "TOO_LARGE_HUMAN_MSG",
+    "TOO_LARGE_TOOL_MSG",
+    "WRITE_FILE_TOOL_DESCRIPTION",
+    "DeleteSchema",
+    "EditFileSchema",
+    "ExecuteSchema",
     "FileData",
     "FilesystemMiddleware",
     "FilesystemOperation",
     "FilesystemPermission",
     "FilesystemState",
     "FsToolName",
+    "GlobSchema",
+    "GrepSchema",
+    "LsSchema",
+    "ReadFileSchema",
+    "WriteFileSchema",
     "supports_execution",
 ]

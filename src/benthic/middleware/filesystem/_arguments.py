@@ -11,6 +11,8 @@ Overwrite = Literal["seen", "always", "never"]
 
 DEFAULT_READ_OFFSET = 0
 DEFAULT_READ_LIMIT = 100
+GREP_GLOB_DESCRIPTION = "Only files that match, such as *.py."
+GREP_OUTPUT_MODE_DESCRIPTION = "content shows the lines and their numbers."
 
 
 class Ls(Arguments):
@@ -50,9 +52,9 @@ class Glob(Arguments):
 class Grep(Arguments):
     pattern: str = Field(description="The text to find.")
     path: str | None = Field(None, description="File or folder to search. Default: all.")
-    glob: str | None = Field(None, description="Only files that match, such as *.py.")
+    glob: str | None = Field(None, description=GREP_GLOB_DESCRIPTION)
     output_mode: Literal["files_with_matches", "content", "count"] = Field(
-        "files_with_matches", description="content shows the lines and their numbers."
+        "files_with_matches", description=GREP_OUTPUT_MODE_DESCRIPTION
     )
     max_count: int | None = Field(None, gt=0, description="Most matching lines in all.")
     regex: bool = Field(False, description="pattern is a regular expression.")
@@ -76,6 +78,8 @@ ARGUMENTS: dict[str, type[Arguments]] = {
     "grep": Grep,
     "execute": Execute,
 }
+# They bound their own text.
+TOOLS_EXCLUDED_FROM_EVICTION = ("ls", "glob", "grep", "read_file", "edit_file", "write_file", "delete")
 READ_ONLY = frozenset({"ls", "read_file", "glob", "grep"})
 
 _WRITE = {
@@ -83,21 +87,33 @@ _WRITE = {
     "always": "Create a file, with its folders, or replace one.",
     "never": "Create a file, with its folders. It can't replace one.",
 }
+LIST_FILES_TOOL_DESCRIPTION = "List a folder. Subfolders end with /."
+READ_FILE_TOOL_DESCRIPTION = (
+    "Read a page of a text file, or view an image or PDF. The first line, `@@ lines a-b of n @@`, is no "
+    "part of the file; it says how to get the next page. Read several files in one reply when you can."
+)
+WRITE_FILE_TOOL_DESCRIPTION = _WRITE["seen"]
+EDIT_FILE_TOOL_DESCRIPTION = (
+    "Replace exact text in a file, indentation included, or append to it. Unless replace_all, old_string "
+    "must occur once: add the lines around it to make it unique. Several edits in one reply apply in order."
+)
+DELETE_TOOL_DESCRIPTION = "Delete a file, or a folder with everything in it."
+GLOB_TOOL_DESCRIPTION = "Find files by name. A pattern with no / matches at any depth; others start at path."
+GREP_TOOL_DESCRIPTION = "Search the contents of files, for literal text unless regex."
+EXECUTE_TOOL_DESCRIPTION = (
+    "Run a shell command, and get its output and exit code. Each command has a new shell and no input. To "
+    "read, search or edit files, prefer the file tools."
+)
 
 
 def descriptions(overwrite: Overwrite) -> dict[str, str]:
     return {
-        "ls": "List a folder. Subfolders end with /.",
-        "read_file": "Read a page of a text file, or view an image or PDF. The first line, "
-        "`@@ lines a-b of n @@`, is no part of the file; it says how to get the next page. "
-        "Read several files in one reply when you can.",
+        "ls": LIST_FILES_TOOL_DESCRIPTION,
+        "read_file": READ_FILE_TOOL_DESCRIPTION,
         "write_file": _WRITE[overwrite],
-        "edit_file": "Replace exact text in a file, indentation included, or append to it. "
-        "Unless replace_all, old_string must occur once: add the lines around it to make it unique. "
-        "Several edits in one reply apply in order.",
-        "delete": "Delete a file, or a folder with everything in it.",
-        "glob": "Find files by name. A pattern with no / matches at any depth; others start at path.",
-        "grep": "Search the contents of files, for literal text unless regex.",
-        "execute": "Run a shell command, and get its output and exit code. "
-        "Each command has a new shell and no input. To read, search or edit files, prefer the file tools.",
+        "edit_file": EDIT_FILE_TOOL_DESCRIPTION,
+        "delete": DELETE_TOOL_DESCRIPTION,
+        "glob": GLOB_TOOL_DESCRIPTION,
+        "grep": GREP_TOOL_DESCRIPTION,
+        "execute": EXECUTE_TOOL_DESCRIPTION,
     }

@@ -11,6 +11,7 @@ from langgraph.errors import GraphBubbleUp
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
+from benthic.backends.utils import TRUNCATION_MARKER_TEMPLATE
 from benthic.middleware._content import M, text_block
 
 from ._access import Access
@@ -19,7 +20,11 @@ from ._results import exceeds
 logger = logging.getLogger(__package__)
 
 _SAVED_TO = "lc_evicted_to"
-_HOW = "Page through it with read_file (offset, limit), or search it with grep. A preview:"
+_HOW = "\n\nPage through it with read_file, or search it with grep. A preview:\n\n{content_sample}"
+TOO_LARGE_TOOL_MSG = (
+    "Tool result too large, so it was saved in the filesystem at this path: {file_path}" + _HOW
+)
+TOO_LARGE_HUMAN_MSG = "Message content too large, so it was saved to the filesystem at: {file_path}" + _HOW
 _END_LINES = 5
 _LINE_WIDTH = 1000
 
@@ -43,7 +48,7 @@ class Offloader:
             return message
         if message.name == "execute" and isinstance(message.artifact, dict):
             message = message.model_copy(update={"artifact": {**message.artifact, "output_file": path}})
-        return _shortened(message, f"Tool result too large, so it was saved at this path: {path}")
+        return _shortened(message, TOO_LARGE_TOOL_MSG, path)
 
     def is_huge(self, message: AnyMessage) -> bool:
         """Whether a message of the history is to be sent as a preview."""
@@ -90,7 +95,7 @@ class Offloader:
 def as_sent(message: M) -> M:
     """The message, or a preview if its text was saved."""
     path = message.additional_kwargs.get(_SAVED_TO)
-    return _shortened(message, f"Message content too large, so it was saved at: {path}") if path else message
+    return _shortened(message, TOO_LARGE_HUMAN_MSG, path) if path else message
 
 
 def _text(message: BaseMessage) -> str:
@@ -107,8 +112,8 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def _shortened(message: M, heading: str) -> M:
-    stub = f"{heading}\n\n{_HOW}\n\n{_preview(_text(message))}"
+def _shortened(message: M, template: str, path: str) -> M:
+    stub = template.format(file_path=path, content_sample=_preview(_text(message)))
     others = [] if isinstance(message.content, str) else [b for b in message.content if not _is_text(b)]
     return message.model_copy(update={"content": [text_block(stub), *others] if others else stub})
 
@@ -126,5 +131,5 @@ def _preview(text: str) -> str:
             line = f"{line[:half]} ... [{len(line) - _LINE_WIDTH} characters truncated] ... {line[-half:]}"
         rows.append(f"{number}  {line}")
     if total > len(lines):
-        rows.insert(_END_LINES, f"... [{total - len(lines)} lines truncated] ...")
+        rows.insert(_END_LINES, TRUNCATION_MARKER_TEMPLATE.format(omitted_lines=total - len(lines)))
     return "\n".join(rows)

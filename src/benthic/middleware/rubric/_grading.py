@@ -92,6 +92,7 @@ def _transcript(messages: Sequence[AnyMessage]) -> str:
         ]
         text = "\n".join(filter(None, [message.text, *calls]))
         role = {"human": "user", "ai": "assistant"}.get(message.type, message.type)
+        role += f":{message.name}" if message.type == "tool" and message.name else ""
         lines.append(f"[{role}] {text[:_MAX_CHARACTERS]}{'...(truncated)' * (len(text) > _MAX_CHARACTERS)}")
     return "\n\n".join(lines)
 
@@ -104,5 +105,9 @@ def revision_request(evaluation: RubricEvaluation) -> HumanMessage:
     for criterion in evaluation["criteria"]:
         verdict = "met; keep it so" if criterion["passed"] else criterion["gap"]
         lines.append(f"- {criterion['name']}: {verdict}")
+    if evaluation["unverified"]:
+        lines.append(
+            "It could not verify every criterion: show the evidence for each, and keep what is right."
+        )
     source = RUBRIC_GRADER_MESSAGE_SOURCE
     return HumanMessage("\n".join(lines), name=source, additional_kwargs={"lc_source": source})

@@ -32,7 +32,7 @@ from benthic.middleware.rubric._grading import (
 
 logger = logging.getLogger(__name__)
 
-_UNVERIFIED = "The grader left criteria out, so its pass can't be accepted. Show that each one is met."
+_UNVERIFIED = "The grader did not account for every criterion, so its pass is not accepted. It said: "
 
 
 class RubricState(AgentState[Any]):
@@ -81,6 +81,14 @@ class RubricMiddleware(Middleware):
             raise TypeError(f"`max_iterations` must be an int, got {type(max_iterations).__name__}.")
         if max_iterations < 1:
             raise ValueError(f"`max_iterations` must be positive, got {max_iterations}.")
+        if build_grader_state is not None and grader_state_schema is None:
+            raise ValueError("`grader_state_schema` is required with `build_grader_state`, to hold its keys.")
+        for name, given in (
+            ("prepare_messages_for_grader", prepare_messages_for_grader),
+            ("build_grader_state", build_grader_state),
+        ):
+            if given is not None and not callable(given):
+                raise TypeError(f"`{name}` must be callable, got {type(given).__name__}.")
         self.max_iterations = max_iterations
         self._model, self._tools = model, list(tools or ())
         self._options: dict[str, Any] = {
@@ -182,4 +190,5 @@ class RubricMiddleware(Middleware):
                 return {**verdict, "unverified": False}
         if verdict["result"] != "satisfied":
             return {**verdict, "unverified": False}
-        return {**verdict, "result": "needs_revision", "explanation": _UNVERIFIED, "unverified": True}
+        explanation = _UNVERIFIED + verdict["explanation"]
+        return {**verdict, "result": "needs_revision", "explanation": explanation, "unverified": True}

@@ -3,7 +3,7 @@
 import inspect
 import posixpath
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage
@@ -33,7 +33,9 @@ def disclosed_skill_tool_names(state: Mapping[str, object]) -> frozenset[str]:
 
 
 def as_resolver(tools: SkillTools) -> SkillToolResolver:
-    if isinstance(tools, BaseTool | str):
+    if isinstance(tools, BaseTool | str) or not (
+        tools is None or callable(tools) or isinstance(tools, Iterable)
+    ):
         raise TypeError(f"tools must be a list of tools or a resolver, got a single {type(tools).__name__}")
     if callable(tools):
         return tools

@@ -4,6 +4,7 @@ from benthic.middleware.subagents._middleware import (
     SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY,
     TASK_TOOL_DESCRIPTION,
     SubAgentMiddleware,
+    TaskToolSchema,
     create_sub_agent,
 )
 from benthic.middleware.subagents._specs import (
@@ -23,5 +24,6 @@ __all__ = [
     "CompiledSubAgent",
     "SubAgent",
     "SubAgentMiddleware",
+    "TaskToolSchema",
     "create_sub_agent",
 ]

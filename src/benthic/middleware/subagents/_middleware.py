@@ -34,13 +34,14 @@ TASK_TOOL_DESCRIPTION = (
 )
 # A configurable value under this key is the response format of the subagents that the run calls.
 SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY = "__deepagents_subagent_response_format"
+_FORKED = " (inherits your full conversation)"
 
 Builder = Callable[[Mapping[str, Any]], Runnable[Any, Any]]
 
 
-class _Task(Arguments):
+class TaskToolSchema(Arguments):
     description: str = Field(description="The whole job, with all the context it needs and what to report.")
-    subagent_type: str
+    subagent_type: str = Field(description="A name from the list.")
 
 
 def create_sub_agent(
@@ -131,20 +132,25 @@ class SubAgentMiddleware(Middleware):
         self._building = threading.Lock()
         self.subagent_names = frozenset(specs)
         listing = "\n".join(
-            f"- {name}: {spec['description']}{' (Sees this conversation.)' * (spec.get('mode') == 'fork')}"
+            f"- {name}: {spec['description']}{_FORKED * (spec.get('mode') == 'fork')}"
             for name, spec in specs.items()
         )
         self.system_prompt = self._prompt and f"{self._prompt}\n\nAvailable subagent types:\n\n{listing}"
-        description = self._description.replace("{available_agents}", listing)
-        self.tools = [make_tool("task", description, _Task, self._task)]
+        try:
+            description = self._description.format(available_agents=listing)
+        except (KeyError, IndexError, ValueError):  # its other braces are just text
+            description = self._description.replace("{available_agents}", listing)
+        self.tools = [make_tool("task", description, TaskToolSchema, self._task)]
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         return await handler(with_system(request, self.system_prompt))
 
-    async def _task(self, io: IO, runtime: Context, args: _Task) -> Command[Any] | ToolMessage:
+    async def _task(self, io: IO, runtime: Context, args: TaskToolSchema) -> Command[Any] | ToolMessage:
         name = args.subagent_type
         if refusal := self._why_not(name):
             return ToolMessage(refusal, tool_call_id=runtime.tool_call_id, name="task", status="error")
+        if not runtime.tool_call_id:
+            raise ValueError("Tool call ID is required: the subagent's answer must name its call.")
         response_format = runtime.config.get("configurable", {}).get(SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY)
         agent = self._built.get(name) if response_format is None else None
         agent = agent or await io.run(self._agent, name, response_format)
@@ -169,7 +175,8 @@ class SubAgentMiddleware(Middleware):
     def _why_not(self, name: str) -> str | None:
         if self._refusal is None and name not in self._specs:
             names = ", ".join(f"`{known}`" for known in self._specs)
-            return f"Error: subagent {name} does not exist; the only allowed types are {names}"
+            missing = f"cannot invoke subagent {name} because it does not exist"
+            return f"Error: {missing}, the only allowed types are {names}"
         if len(SUBAGENTS.get()) >= self.max_depth:
             return f"Error: subagents may be nested only {self.max_depth} levels deep. Do this job yourself."
         return self._refusal

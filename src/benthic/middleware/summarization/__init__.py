@@ -10,14 +10,23 @@ from ._limits import (
 from ._middleware import SummarizationMiddleware, create_summarization_middleware
 from ._outside import Compaction, ContextUsage, acompact, acontext_usage, compact, context_usage
 from ._prompts import DEFAULT_SUMMARY_PROMPT
+from ._state import EVENT as SUMMARIZATION_EVENT_KEY
+from ._state import SESSION as SUMMARIZATION_SESSION_ID_KEY
 from ._state import SummarizationEvent, SummarizationState
-from ._tool import SummarizationToolMiddleware, create_summarization_tool_middleware
+from ._tool import (
+    CompactConversationSchema,
+    SummarizationToolMiddleware,
+    create_summarization_tool_middleware,
+)
 
 DEEPAGENTS_DEFAULT_SUMMARY_PROMPT = DEFAULT_SUMMARY_PROMPT
 
 __all__ = [
     "DEEPAGENTS_DEFAULT_SUMMARY_PROMPT",
     "DEFAULT_SUMMARY_PROMPT",
+    "SUMMARIZATION_EVENT_KEY",
+    "SUMMARIZATION_SESSION_ID_KEY",
+    "CompactConversationSchema",
     "Compaction",
     "ContextSize",
     "ContextUsage",

@@ -37,7 +37,9 @@ class Archive:
             return None
         return path
 
-    async def save_history(self, io: IO, messages: Sequence[AnyMessage], previous: str | None) -> str | None:
+    async def save_history(
+        self, io: IO, messages: Sequence[AnyMessage], previous: str | None, session: str | None = None
+    ) -> str | None:
         """Add `messages` to the history that `previous` ends with, and return its path. Safe to repeat."""
         media: dict[str, bytes] = {}
         try:
@@ -45,6 +47,8 @@ class Archive:
             mark = digest(f"{[each.id for each in messages]}{body}")
             section = f"## Summarized at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} ({mark})\n\n{body}\n\n"
             path = self._workspace.artifact("conversation_history", f"session_{mark}.md")
+            if session and not previous:
+                previous = path = self._workspace.artifact("conversation_history", f"{session}.md")
             earlier = await self._workspace.read_text(io, previous) if previous else None
             if previous and earlier and (mark in earlier or len(earlier) < _HISTORY_CHARACTERS):
                 path, text = previous, earlier if mark in earlier else earlier + section

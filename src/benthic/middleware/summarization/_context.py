@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
@@ -16,7 +17,7 @@ from benthic.middleware._stream import emit
 
 from ._archive import Archive
 from ._limits import Limits, first_within
-from ._state import EVENT, TRIMS, VERSION, SummarizationEvent, Trims, resume_at, stored
+from ._state import EVENT, SESSION, TRIMS, VERSION, SummarizationEvent, Trims, resume_at, stored
 from ._summary import Writer, summary_message
 from ._text import digest, transcript
 from ._view import View, key_of, safe_cut
@@ -121,7 +122,10 @@ class Context:
         emit(self.runtime, {"type": "compaction", "status": "started", "tokens": view.tokens})
         cut, summary = await self._summary(cut, room, optional)
         leaving, old = view.sources[view.first : cut], self.event
-        path = await self.archive.save_history(self.io, leaving, old.get("file_path") if old else None)
+        previous = old.get("file_path") if old else None
+        path = await self.archive.save_history(self.io, leaving, previous, self.state.get(SESSION))
+        if path:
+            self.update[SESSION] = PurePosixPath(path).stem
         message = summary_message(
             summary,
             previous=old["summary_message"] if old else None,
@@ -136,7 +140,7 @@ class Context:
         anchored: SummarizationEvent = {
             "cutoff_index": self.start,
             "summary_message": message,
-            "file_path": path or (old.get("file_path") if old else None),
+            "file_path": path or previous,
             "anchor_id": leaving[-1].id,
             "created_at_index": self._stored_count,
             "version": VERSION,

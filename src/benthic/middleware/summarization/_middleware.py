@@ -60,6 +60,7 @@ class SummarizationMiddleware(Middleware):
     """
 
     state_schema = SummarizationState
+    serialized_name = "SummarizationMiddleware"  # for a profile that excludes it by class
 
     def __init__(
         self,
@@ -189,7 +190,7 @@ def create_summarization_middleware(
 ) -> SummarizationMiddleware:
     """The default agent's: at 85% of the window it keeps 10%, or at 170,000 tokens 6 messages."""
     if isinstance(model, str):
-        raise TypeError("`create_summarization_middleware` expects a `BaseChatModel`, not a model's name.")
+        raise TypeError("`create_summarization_middleware` expects `model` to be a `BaseChatModel`.")
     middleware = SummarizationMiddleware(
         model,
         backend=backend,

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from benthic.backends._state_files import FilesState
 
 EVENT = "_summarization_event"
+SESSION = "_summarization_session_id"
 TRIMS = "_context_trims"
 VERSION = 1
 
@@ -44,6 +45,8 @@ class Trims(TypedDict, total=False):
 
 class SummarizationState(FilesState):
     _summarization_event: Annotated[NotRequired[SummarizationEvent | None], PrivateStateAttr]
+    # The name of the history's latest file, without its folder or suffix.
+    _summarization_session_id: Annotated[NotRequired[str | None], PrivateStateAttr]
     _context_trims: Annotated[NotRequired[Trims | None], PrivateStateAttr]
 
 

@@ -23,6 +23,10 @@ from ._summary import author_of
 _NAME = "compact_conversation"
 
 
+class CompactConversationSchema(Arguments):
+    pass
+
+
 class SummarizationToolMiddleware(Middleware):
     """Adds `compact_conversation`, which works from halfway to `summarization`'s trigger."""
 
@@ -31,7 +35,11 @@ class SummarizationToolMiddleware(Middleware):
     def __init__(self, summarization: SummarizationMiddleware, *, system_prompt: str | None = None) -> None:
         self.system_prompt = system_prompt
         self._summarization = summarization
-        self.tools = [make_tool(_NAME, prompts.TOOL_DESCRIPTION, Arguments, self._compact, idempotent=True)]
+        self.tools = [
+            make_tool(
+                _NAME, prompts.TOOL_DESCRIPTION, CompactConversationSchema, self._compact, idempotent=True
+            )
+        ]
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         joined = copy.copy(self)

@@ -103,8 +103,8 @@ class HarnessProfileConfig:
                 raise TypeError(f"`{key}` must be a mapping, got {type(value).__name__}")
             elif key == "general_purpose_subagent":
                 given[key] = GeneralPurposeSubagentProfile.from_dict(value)
-            else:
-                _check_strings(key, [*value, *value.values()])
+            elif not all(isinstance(each, str) for each in (*value, *value.values())):
+                raise TypeError(f"`{key}` keys and values must be strings")
         return cls(**given)
 
     def to_harness_profile(self) -> HarnessProfile:
@@ -119,7 +119,8 @@ class HarnessProfileConfig:
         for entry in profile.excluded_middleware:
             if not (name := entry if isinstance(entry, str) else getattr(entry, "serialized_name", None)):
                 raise ValueError(
-                    f"A config cannot serialize `excluded_middleware` class {entry!r}: give its name."
+                    f"A config cannot serialize `excluded_middleware` class {entry!r}: it has no "
+                    "`serialized_name`. Exclude it by name."
                 )
             names.add(name)
         return cls(**{**values, "excluded_middleware": frozenset(names)})
@@ -134,15 +135,15 @@ def _settle(profile: HarnessProfile | HarnessProfileConfig) -> None:
     for entry in profile.excluded_middleware:
         name = entry if isinstance(entry, str) else entry.__name__
         if not name.strip():
-            raise ValueError("`excluded_middleware` entries must be non-empty names.")
+            raise ValueError("`excluded_middleware` entries must be non-empty, non-whitespace names.")
         if ":" in name:
             raise ValueError(
-                f"`excluded_middleware` takes plain names; the class-path {name!r} is not supported."
+                f"`excluded_middleware` takes names: class-path {name!r} is not currently supported."
             )
         if isinstance(entry, str) and name.startswith("_"):
             raise ValueError(f"`excluded_middleware` entry {name!r} cannot start with '_'.")
         if name in _REQUIRED:
-            raise ValueError(f"{name} is required scaffolding and cannot be excluded. Use `excluded_tools`.")
+            raise ValueError(f"{name}: required scaffolding cannot be excluded. Use `excluded_tools`.")
 
 
 def _check_keys(cls: Any, data: Mapping[str, Any]) -> None:

@@ -7,8 +7,12 @@ from langchain.agents import create_agent
 from benthic._fitting import (
     redescribed,
 )
+from benthic._langgraph.model_node import untrace
+from benthic._langgraph.tools import spare_threads
 from benthic._plan import Graph, Plan, Stack
 from benthic.journal._middleware import OF_AGENT, JournalMiddleware
+from benthic.middleware._binding import BindOnce
+from benthic.middleware._chain import Chain, chained
 from benthic.middleware._state import DeepAgentState
 
 
@@ -17,11 +21,13 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         plan.model,
         [redescribed(tool, plan.profile) for tool in plan.tools],
         system_prompt=plan.system_prompt,
-        middleware=stack,
+        middleware=chained([*stack, BindOnce()]),
         response_format=plan.response_format,
         state_schema=plan.state_schema or DeepAgentState,
         name=plan.name,
         **options,
     )
+    untrace(agent, Chain)
+    spare_threads(agent)
     OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
     return agent

@@ -9,17 +9,19 @@ from langgraph.channels import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
 
-# A snapshot copies the whole value, so frequent ones make a thread's storage quadratic.
-SNAPSHOT_EVERY = 500
 
+def delta_channel(
+    reducer: Callable[[Any, Sequence[Any]], Any], snapshot_every: int = 200
+) -> DeltaChannel[Any]:
+    """A channel rebuilt by replaying writes. `reducer` must be deterministic however they are batched.
 
-def delta_channel(reducer: Callable[[Any, Sequence[Any]], Any]) -> DeltaChannel[Any]:
-    """A channel rebuilt by replaying writes. `reducer` must be deterministic however they are batched."""
-    return DeltaChannel(reducer, snapshot_frequency=SNAPSHOT_EVERY)
+    A snapshot copies the whole value, so frequent ones make a thread large, and rare ones slow to reopen.
+    """
+    return DeltaChannel(reducer, snapshot_frequency=snapshot_every)
 
 
 def messages_channel() -> DeltaChannel[Any]:
-    return delta_channel(_messages_delta_reducer)  # type: ignore[arg-type]
+    return delta_channel(_messages_delta_reducer, snapshot_every=600)  # type: ignore[arg-type]
 
 
 def keeps_input(graph: Any, key: str) -> bool:

@@ -8,6 +8,9 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 
+# The variables through which one closure calls the next, from the node to each hook.
+_LINKS = ("wrap_model_call_handler", "awrap_model_call_handler", "single_handler", "outer", "inner")
+
 
 @dataclass(frozen=True)
 class ModelNode:
@@ -31,6 +34,26 @@ def _wrapping(handler: Any) -> list[AgentMiddleware[Any, Any]]:
         return []
     handler = inspect.unwrap(handler, stop=inspect.ismethod)
     if inspect.ismethod(handler):
-        return [handler.__self__] if isinstance(handler.__self__, AgentMiddleware) else []
+        owner = handler.__self__  # may run the hooks of several middleware
+        return list(getattr(owner, "_parts", [owner])) if isinstance(owner, AgentMiddleware) else []
     links = inspect.getclosurevars(handler).nonlocals
-    return [found for name in ("single_handler", "outer", "inner") for found in _wrapping(links.get(name))]
+    return [found for name in _LINKS for found in _wrapping(links.get(name))]
+
+
+def untrace(agent: Any, kind: type) -> None:
+    """Take the hooks of `kind` out of their tracing wrappers, which in async runs cost two thread hops each."""
+
+    def bare(handler: Any) -> Any:
+        hook = inspect.unwrap(handler, stop=inspect.ismethod)
+        if inspect.ismethod(hook):
+            return hook if isinstance(hook.__self__, kind) else handler
+        if inspect.isfunction(handler):
+            for name, cell in zip(handler.__code__.co_freevars, handler.__closure__ or (), strict=True):
+                if name in _LINKS:
+                    cell.cell_contents = bare(cell.cell_contents)
+        return handler
+
+    model, tools = (agent.builder.nodes[name].runnable for name in ("model", "tools"))
+    bare(model.func)
+    bare(model.afunc)
+    tools._wrap_tool_call, tools._awrap_tool_call = bare(tools._wrap_tool_call), bare(tools._awrap_tool_call)

@@ -28,7 +28,7 @@ _scratch: WeakKeyDictionary[Any, _Scratch] = WeakKeyDictionary()
 _guard = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sibling:
     """A task of the running step, this one included. `call` is its tool call, if it has one."""
 
@@ -82,12 +82,18 @@ class Step:
         """Write to a channel, as part of this task's result."""
         self._configurable[CONFIG_KEY_SEND]([(channel, value)])
 
+    def own_writes(self) -> Any:
+        """This task's live queue of (channel, value) pairs."""
+        task = None if self._loop is None else self._loop.tasks.get(self.task_id)
+        return [] if task is None else task.writes
+
     def siblings(self) -> Iterator[Sibling]:
         """The step's tasks, in the order in which their writes will be applied."""
+        me = self.task_id
         for task in list(self._loop.tasks.values()) if self._loop is not None else ():
             given = task.input
             is_call = task.name == "tools" and isinstance(given, list) and len(given) == 1
-            yield Sibling(given[0] if is_call else None, task.id == self.task_id, task)
+            yield Sibling(given[0] if is_call else None, task.id == me, task)
 
     def has_ended(self, sibling: Sibling) -> bool:
         """Whether it has finished, failed or paused, so that waiting for it is pointless."""

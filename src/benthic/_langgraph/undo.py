@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from benthic._langgraph.step import current_step
 
@@ -15,7 +14,7 @@ def files_undone_on_failure() -> Iterator[None]:
     and the run would end with no reply.
     """
     step = current_step()
-    writes: Any = next((sibling._task.writes for sibling in step.siblings() if sibling.is_me), [])
+    writes = step.own_writes()
     before = len(writes)
     try:
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 from langchain.agents.middleware.types import (
@@ -27,8 +28,8 @@ ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 Update = dict[str, Any] | None
 
 # Our name for each hook, and LangChain's.
-_WRAPS = {"_around_model": "wrap_model_call", "_around_tool": "wrap_tool_call"}
-_NODES = {
+WRAPS = {"_around_model": "wrap_model_call", "_around_tool": "wrap_tool_call"}
+NODES = {
     "_before_run": "before_agent",
     "_before_reply": "before_model",
     "_after_reply": "after_model",
@@ -45,7 +46,7 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for names, make in ((_WRAPS, _wrap_hooks), (_NODES, _node_hooks)):
+        for names, make in ((WRAPS, wrap_hooks), (NODES, _node_hooks)):
             for ours, theirs in names.items():
                 if ours in vars(cls):
                     for name, hook in zip((theirs, "a" + theirs), make(ours), strict=True):
@@ -82,7 +83,8 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         return self
 
 
-def _wrap_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+@cache
+def wrap_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def sync_hook(self: Middleware, request: Any, handler: Callable[[Any], Any]) -> Any:
         async def call(request: Any) -> Any:
             return handler(request)

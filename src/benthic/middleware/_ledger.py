@@ -22,7 +22,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from benthic._langgraph.step import current_step
 from benthic.middleware._prices import cost_usd, require_price
-from benthic.middleware._usage import Budget, add_usage, reached
+from benthic.middleware._usage import Budget, Counts, add_counts, reached, usage_of
 from benthic.text.tokens import count_tokens
 
 
@@ -42,7 +42,7 @@ class Meter(BaseCallbackHandler):
 
     def __init__(self, parent: "Meter | None", name: str, budget: Budget | None = None) -> None:
         self.name, self.budget = name, budget
-        self.usage: dict[str, Any] = {}
+        self._shares: dict[str, Counts] = {}
         self.started = time.monotonic()
         self._above: tuple[Meter, ...] = (parent, *parent._above) if parent else ()
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
@@ -53,13 +53,18 @@ class Meter(BaseCallbackHandler):
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def usage(self) -> dict[str, Any]:
+        """Empty if no call was counted."""
+        with self._lock:
+            return usage_of(self._shares) if self._shares else {}
+
     def budgets(self) -> list[tuple["Meter", Budget]]:
         return [(meter, meter.budget) for meter in (self, *self._above) if meter.budget is not None]
 
     def add(self, usage: Mapping[str, Any]) -> None:
-        with self._lock:
-            for meter in (self, *self._above):
-                meter.usage = add_usage(meter.usage, usage)
+        for name, counts in usage.get("agents", {}).items():
+            self._count(counts, name)
 
     def spent(self) -> str | None:
         limits = (reached(budget, {**m.usage, "seconds": m.seconds}) for m, budget in self.budgets())
@@ -77,8 +82,10 @@ class Meter(BaseCallbackHandler):
         if self._admitted:
             self._count({"model_calls": -self._admitted})
 
-    def _count(self, counts: dict[str, Any]) -> None:
-        self.add({**counts, "agents": {self.name: counts}})
+    def _count(self, counts: Counts, name: str | None = None) -> None:
+        with self._lock:
+            for meter in (self, *self._above):
+                add_counts(meter._shares, name or self.name, counts)
 
     def _prices(self) -> dict[str, tuple[float, float]]:
         return {model: price for _, budget in self.budgets() for model, price in budget.prices.items()}
@@ -155,7 +162,7 @@ def run_meter(budget: Budget | None = None) -> Meter:
         recorded = step.value("usage") or {}
         meter.started -= recorded.get("seconds", 0)
         for usage in (recorded, *(w for sibling in step.siblings() for w in sibling.writes("usage"))):
-            meter.add({**usage, "seconds": 0})
+            meter.add(usage)
         return meter
 
 

@@ -5,11 +5,12 @@ from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from langchain.tools import ToolRuntime
-from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool
+from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, Field
 
 from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._langgraph.tools import RuntimeTool
 
 Context = ToolRuntime[Any, Any]
 
@@ -24,7 +25,7 @@ class Arguments(BaseModel):
 A = TypeVar("A", bound=Arguments)
 
 
-class _Tool(StructuredTool):
+class _Tool(RuntimeTool):
     @property
     def tool_call_schema(self) -> Any:
         if isinstance(self.args_schema, type) and issubclass(self.args_schema, Arguments):

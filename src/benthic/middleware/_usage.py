@@ -3,20 +3,26 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from langgraph.channels import BinaryOperatorAggregate
 from typing_extensions import TypedDict
 
 from benthic.middleware._prices import Prices
 
-_SUMS = (
-    "model_calls",
-    "input_tokens",
-    "output_tokens",
-    "cached_tokens",
-    "cache_write_tokens",
-    "total_tokens",
-)
+Counts = dict[str, Any]
+
+_VERSION = 1
+# The order of the keys is part of the stored form.
+_NOTHING: Counts = {
+    "model_calls": 0,
+    "input_tokens": 0,
+    "output_tokens": 0,
+    "cached_tokens": 0,
+    "cache_write_tokens": 0,
+    "total_tokens": 0,
+    "cost_usd": 0.0,
+}
 _LIMITS = {
     "max_model_calls": "model_calls",
     "max_tokens": "total_tokens",
@@ -77,17 +83,43 @@ def reached(budget: Budget, usage: Mapping[str, Any]) -> str | None:
     return None
 
 
+def add_counts(shares: dict[str, Counts], agent: str, counts: Mapping[str, Any]) -> None:
+    """Add to an agent's share, in place. `counts` may lack keys."""
+    share = shares.get(agent) or shares.setdefault(agent, _NOTHING.copy())
+    for key, amount in counts.items():
+        if key in share:
+            share[key] = None if amount is None or share[key] is None else share[key] + amount
+
+
+def usage_of(shares: Mapping[str, Counts], seconds: float = 0.0) -> dict[str, Any]:
+    """The agents' shares, and their totals."""
+    total: dict[str, Counts] = {}
+    for share in shares.values():
+        add_counts(total, "", share)
+    agents = {name: share.copy() for name, share in shares.items()}
+    return {**total.get("", _NOTHING), "seconds": seconds, "agents": agents}
+
+
 def add_usage(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
-    """The sum of two usages, either of which may lack keys. `seconds` is a clock reading, not an amount."""
-    agents = dict(left.get("agents", {}))
+    """The sum of two usages, either of which may be empty. `seconds` is a clock reading, not an amount."""
+    shares = {name: share.copy() for name, share in left.get("agents", {}).items()}
     for name, counts in right.get("agents", {}).items():
-        agents[name] = _add_counts(agents.get(name, {}), counts)
-    seconds = max(left.get("seconds", 0.0), right.get("seconds", 0.0))
-    return {**_add_counts(left, right), "seconds": seconds, "agents": agents}
+        add_counts(shares, name, counts)
+    return usage_of(shares, max(left.get("seconds", 0.0), right.get("seconds", 0.0)))
 
 
-def _add_counts(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
-    total: dict[str, Any] = {key: left.get(key, 0) + right.get(key, 0) for key in _SUMS}
-    ours, theirs = left.get("cost_usd", 0.0), right.get("cost_usd", 0.0)
-    total["cost_usd"] = None if ours is None or theirs is None else ours + theirs
-    return total
+class UsageChannel(BinaryOperatorAggregate[Any]):
+    """Every checkpoint holds the usage, so it is stored as bare numbers: [version, seconds, shares]."""
+
+    def checkpoint(self) -> Any:
+        shares = {name: [*map(share.get, _NOTHING)] for name, share in self.value.get("agents", {}).items()}
+        return [_VERSION, self.value.get("seconds", 0.0), shares]
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        if isinstance(checkpoint, list):
+            if checkpoint[0] > _VERSION:
+                raise ValueError("This thread's usage was stored by a newer Benthic. Upgrade to open it.")
+            _, seconds, stored = checkpoint
+            shares = {name: dict(zip(_NOTHING, numbers, strict=True)) for name, numbers in stored.items()}
+            checkpoint = usage_of(shares, seconds)
+        return super().from_checkpoint(checkpoint)

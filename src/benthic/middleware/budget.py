@@ -22,13 +22,13 @@ from benthic.middleware._base import (
     with_update,
 )
 from benthic.middleware._ledger import BudgetSpentError, metering, run_meter
-from benthic.middleware._usage import AgentUsage, Budget, Usage, add_usage
+from benthic.middleware._usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
 
 __all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
 
 
 class _BudgetState(AgentState[Any]):
-    usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, add_usage]]
+    usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, UsageChannel(dict, add_usage)]]
     stop_reason: NotRequired[Annotated[str | None, OmitFromInput]]
 
 
@@ -60,6 +60,6 @@ class BudgetMiddleware(Middleware):
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         with metering(run_meter(self.budget)) as meter, files_undone_on_failure():
             result = await handler(request)
-        if meter.usage and (step := current_step()).has("usage"):
-            step.send("usage", meter.usage)
+        if (usage := meter.usage) and (step := current_step()).has("usage"):
+            step.send("usage", usage)
         return result

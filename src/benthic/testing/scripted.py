@@ -116,11 +116,11 @@ def _chunks(result: ChatResult) -> Iterator[ChatGenerationChunk]:
     assert isinstance(message, AIMessage)
     content = message.content
     for piece in re.findall(r"\S+\s*|\s+", content) if isinstance(content, str) else [content]:
-        yield ChatGenerationChunk(message=AIMessageChunk(piece))
+        yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
     calls = [(c["name"], json.dumps(c["args"]), c["id"]) for c in message.tool_calls]
     broken = [(c["name"], c["args"], c["id"]) for c in message.invalid_tool_calls]
     last = AIMessageChunk(
-        "",
+        content="",
         tool_call_chunks=[
             tool_call_chunk(name=name, args=args, id=id_, index=index)
             for index, (name, args, id_) in enumerate([*calls, *broken])

@@ -166,3 +166,31 @@ def test_the_file_tools_reach_skills_on_another_backend(run, start, tmp_path):
 def test_bad_settings_are_named(start, options, error, cause):
     with pytest.raises(error, match=cause):
         start(**options)
+
+
+def test_the_limit_on_a_header_can_be_set(start, tmp_path, caplog):
+    put(tmp_path, {"skills/long/SKILL.md": skill("long", "x" * 200)})
+    driver = start(max_front_matter_chars=100)
+    driver.turn()
+    assert "**bill**" in driver.prompt and "**long**" not in driver.prompt
+    assert "over the limit of 100 characters" in caplog.text
+
+
+def test_the_file_may_be_named_in_small_letters(start, tmp_path):
+    put(tmp_path, {"skills/small/skill.md": skill("small")})
+    driver = start()
+    driver.turn()
+    assert "**small**" in driver.prompt
+
+
+def test_a_skill_on_which_the_backend_raises_is_skipped(run, tmp_path, caplog):
+    class Failing(FilesystemBackend):
+        def download_files(self, paths):
+            if "/skills/bad/SKILL.md" in paths:
+                raise RuntimeError("the bucket is down")
+            return super().download_files(paths)
+
+    put(tmp_path, {"skills/bad/SKILL.md": skill("bad"), "skills/good/SKILL.md": skill("good")})
+    driver = Driver(run, SkillsMiddleware(backend=Failing(tmp_path), sources=["/skills/"]))
+    driver.turn()
+    assert "**good**" in driver.prompt and "the bucket is down" in caplog.text

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
-from benthic.text.front_matter import split_front_matter
+from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
 
 MAX_SKILL_FILE_SIZE = 10 * 1024 * 1024
 MAX_SKILL_NAME_LENGTH = 64
@@ -35,7 +36,9 @@ class SkillMetadata(TypedDict):
     allowed_tools: list[str]
 
 
-async def load_source(io: IO, workspace: Workspace, source: str, warn: Warn) -> list[SkillMetadata]:
+async def load_source(
+    io: IO, workspace: Workspace, source: str, warn: Warn, max_header: int
+) -> list[SkillMetadata]:
     """The skills in a folder of skills, or the one in a skill's own folder. OSError if it can't be listed."""
     if _is_skill_file(source):
         paths = [source]
@@ -49,20 +52,25 @@ async def load_source(io: IO, workspace: Workspace, source: str, warn: Warn) -> 
     skills = []
     for path in paths:
         try:
-            if (text := await workspace.read_text(io, path)) is not None:
-                skills.append(parse_skill(text, path, warn))
-        except (OSError, ValueError) as error:
+            for spelling in dict.fromkeys((path, posixpath.join(posixpath.dirname(path), "skill.md"))):
+                if (text := await workspace.read_text(io, spelling)) is not None:
+                    skills.append(parse_skill(text, spelling, warn, max_header))
+                    break
+        except GraphBubbleUp:
+            raise
+        except Exception as error:  # someone else's backend may raise anything
             warn(f"Skipping {path}: {error}")
     if not skills:
         warn(f"No skills loaded from '{source}': a skill is a folder in it that holds a SKILL.md.")
     return skills
 
 
-def parse_skill(text: str, path: str, warn: Warn) -> SkillMetadata:
+def parse_skill(text: str, path: str, warn: Warn, max_header: int = MAX_FRONT_MATTER) -> SkillMetadata:
     """Raises ValueError if `text` is no skill. Lesser faults are warned of and mended."""
     if len(text) > MAX_SKILL_FILE_SIZE:
         raise ValueError(f"content too large (the limit is {MAX_SKILL_FILE_SIZE:,} characters)")
-    fields = {key.lower().replace("_", "-"): value for key, value in split_front_matter(text)[0].items()}
+    header, _ = split_front_matter(text, max_header)
+    fields = {key.lower().replace("_", "-"): value for key, value in header.items()}
     if not fields:
         raise ValueError("no valid YAML frontmatter found")
 

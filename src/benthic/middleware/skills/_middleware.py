@@ -25,7 +25,7 @@ from benthic.middleware._base import (
     with_update,
 )
 from benthic.middleware._sources import check_template, fill, mount_points, source_list
-from benthic.text.front_matter import split_front_matter
+from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
 
 from . import _prompt
 from ._loading import SkillMetadata, load_source
@@ -64,6 +64,7 @@ class SkillsMiddleware(Middleware):
         system_prompt: A template with the three slots of the default, or None to load into state only.
         tools: What `metadata.include_tools` in a SKILL.md may name: a list, or a function of the name
             and the runtime. The model is offered them once it has read that skill.
+        max_front_matter_chars: A skill with a longer header is skipped with a warning.
     """
 
     state_schema = SkillsState
@@ -75,7 +76,10 @@ class SkillsMiddleware(Middleware):
         sources: Sequence[SkillSource],
         system_prompt: str | None = _prompt.SKILLS_SYSTEM_PROMPT,
         tools: SkillTools = None,
+        max_front_matter_chars: int = MAX_FRONT_MATTER,
     ) -> None:
+        if max_front_matter_chars <= 0:
+            raise ValueError(f"max_front_matter_chars must be positive, got {max_front_matter_chars}")
         check_template(system_prompt)
         if system_prompt is not None and (missing := [slot for slot in _SLOTS if slot not in system_prompt]):
             raise ValueError(f"system_prompt missing required format slot(s): {', '.join(missing)}")
@@ -85,6 +89,7 @@ class SkillsMiddleware(Middleware):
         self.system_prompt_template = system_prompt
         self._backend = backend
         self._workspace = Workspace(backend)
+        self._max_header = max_front_matter_chars
         self._resolver = as_resolver(tools)
         self._warned: set[str] = set()
 
@@ -145,7 +150,7 @@ class SkillsMiddleware(Middleware):
         errors = []
         for source in self.sources:
             try:
-                found = await load_source(io, self._workspace, source, self._warn)
+                found = await load_source(io, self._workspace, source, self._warn, self._max_header)
                 skills.update((skill["name"], skill) for skill in found)
             except OSError as error:
                 errors.append(_prompt.shortened(f"Cannot load skills from '{source}': {error}"))
@@ -161,7 +166,8 @@ class SkillsMiddleware(Middleware):
                 text = await self._workspace.read_text(io, skills[name]["path"]) if name in skills else None
                 if text is None:
                     raise FileNotFoundError("there is no such skill")
-                messages.append(_prompt.pinned_message(skills[name], split_front_matter(text)[1]))
+                _, body = split_front_matter(text, self._max_header)
+                messages.append(_prompt.pinned_message(skills[name], body))
             except (OSError, ValueError) as error:
                 logger.warning("Cannot pin the skill %r: %s", name, error)
         return messages

@@ -201,6 +201,7 @@ def test_a_file_that_cant_be_read_does_not_pass_for_new(do):
     assert "HTTP 503" in do(files.append, "/a", "x").error
     with pytest.raises(OSError, match="HTTP 503"):
         do(files.capture, "/a", follow=True)
+    assert do(files.read_text, "/b") is None
     assert not do(files.write, "/b", "new").error
     assert backend.files == {"/a": "work", "/b": "new"}
 

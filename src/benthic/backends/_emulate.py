@@ -42,10 +42,10 @@ async def download(files: "Adapter", io: IO, path: str) -> FileDownloadResponse:
     while offset is not None:
         try:
             page = await files._call(io, ReadResult, "read", path, offset=offset, limit=_PAGE)
-        except (FileNotFoundError, KeyError):
-            return FileDownloadResponse(path, error="file_not_found")
+        except (FileNotFoundError, KeyError) as error:
+            page = ReadResult(error=repr(error))
         if page.error or page.file_data is None:
-            missing = not page.error or _MISSING.search(page.error)
+            missing = not page.error or _MISSING.search(page.error) or await _exists(files, io, path) is False
             return FileDownloadResponse(path, error="file_not_found" if missing else page.error)
         content = page.file_data["content"]
         if page.file_data.get("encoding") == "base64":
@@ -200,12 +200,14 @@ async def _content(files: "Adapter", io: IO, path: str) -> bytes | None:
         (found,) = await files.download_files(io, [path])
     except NotImplementedError:
         found = await download(files, io, path)
-    if found.error and found.error != "file_not_found" and await _is_listed(files, io, path):
+    if found.error and found.error != "file_not_found" and await _exists(files, io, path):
         raise OSError(f"it exists, but can't be read ({found.error})")
     return found.content
 
 
-async def _is_listed(files: "Adapter", io: IO, path: str) -> bool:
-    """Whether `ls` shows the file, for when an error's words don't tell if it is there."""
-    entries = (await files.ls(io, paths.parent(path))).entries or ()
-    return any(entry["path"] == path and not entry.get("is_dir") for entry in entries)
+async def _exists(files: "Adapter", io: IO, path: str) -> bool | None:
+    """What `ls` says, for when an error's words don't tell if the file is there. None if it fails too."""
+    listing = await files.ls(io, paths.parent(path))
+    if listing.error and not _MISSING.search(listing.error):
+        return None
+    return any(entry["path"] == path and not entry.get("is_dir") for entry in listing.entries or ())

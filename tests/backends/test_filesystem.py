@@ -201,3 +201,9 @@ def test_grep_skips_what_git_ignores(tmp_path):
     assert sorted(set(found(backend.grep("")))) == wanted
     assert sorted(set(found(backend.grep("", "/sub")))) == [one for one in wanted if one.startswith("/sub/")]
     assert found(backend.grep("x", "/build")) == ["/build/a"]
+
+
+def test_a_streamed_file_names_its_guessed_encoding_too(backend, root):
+    (root / "big.txt").write_bytes(b"plain line\n" * 500_000 + "配置文件的说明\n".encode("gbk"))
+    page = backend.read("/big.txt", 500_000, 1)
+    assert (page.file_data["content"], page.note) == ("配置文件的说明\n", "This file was decoded as gb18030.")

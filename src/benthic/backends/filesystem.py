@@ -219,8 +219,10 @@ class FilesystemBackend(BaseBackend):
                 result = _results.read_bytes(path, data, offset, limit)
                 result.version = self._version_of(path, data)
             else:
-                result = _results.read_window(lines.window(lines.blocks(file), offset, limit), offset, limit)
-                result.version = _status_version(status)
+                notes: list[str] = []
+                window = lines.window(lines.blocks(file, notes), offset, limit)
+                result = _results.read_window(window, offset, limit)
+                result.version, result.note = _status_version(status), " ".join(notes) or None
         return result
 
     def _version_of(self, path: str, data: bytes) -> str:

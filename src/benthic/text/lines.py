@@ -55,8 +55,11 @@ def window(blocks: Iterable[str], offset: int, limit: int) -> Window:
     return Window("".join(parts), taken, seen)
 
 
-def blocks(stream: IO[bytes]) -> Iterator[str]:
-    """A text file of any size as unified text, in blocks that end where lines do."""
+def blocks(stream: IO[bytes], notes: list[str] | None = None) -> Iterator[str]:
+    """A text file of any size as unified text, in blocks that end where lines do.
+
+    What a reader should know about the decoding is added to `notes`.
+    """
     head = stream.read(SNIFF_BYTES)
     encoding, bom = sniff(head)
     wide = encoding not in (None, "utf-8")
@@ -69,6 +72,8 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
         else:
             decoded = decode_narrow(block.encode("latin-1"), bom, likely)
             likely = decoded.encoding if decoded.sure else likely
+            if notes is not None and decoded.note and decoded.note not in notes:
+                notes.append(decoded.note)
             yield unify(decoded.text)
 
 

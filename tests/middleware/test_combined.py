@@ -13,6 +13,7 @@ from langchain.tools import tool
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
 from benthic import Budget, FilesystemMiddleware, FilesystemPermission, create_deep_agent
 from benthic.middleware.approvals import ApprovalMiddleware
@@ -134,3 +135,23 @@ def test_a_subagents_own_middleware_replaces_shared_middleware_of_its_name(run):
         subagents=helper(middleware=[ModelCallLimitMiddleware(run_limit=1)]),
     )
     assert "run limit (1/1)" in results(run(agent, "go"))[0].text
+
+
+def test_replies_that_share_an_id_are_all_kept(run):
+    replies = [AIMessage("", tool_calls=[call("ls")], id="chatcmpl-1")] * 2
+    agent = create_deep_agent(ScriptedModel([*replies, AIMessage("done", id="chatcmpl-1")]))
+    assert [m.type for m in run(agent, "go")["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
+
+
+def test_a_structured_response_that_was_cut_off_is_asked_for_again(run):
+    class Found(BaseModel):
+        names: list[str]
+
+    cut = AIMessage(
+        "", tool_calls=[call("Found", names=["a"])], response_metadata={"finish_reason": "length"}
+    )
+    state = run(
+        create_deep_agent(ScriptedModel([cut, call("Found", names=["a", "b"])]), response_format=Found), "go"
+    )
+    assert state["structured_response"].names == ["a", "b"]
+    assert [result.status for result in results(state)] == ["error", "success"]

@@ -1,12 +1,10 @@
 """Keeps the loop going past failing tools and malformed replies, and stops it when it is stuck."""
 
 import logging
-import uuid
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFromInput, ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._io import IO
@@ -16,7 +14,6 @@ from benthic.middleware._base import (
     ModelHandler,
     ModelResult,
     Request,
-    Response,
     ToolHandler,
     ToolResult,
     map_result,
@@ -25,23 +22,26 @@ from benthic.middleware._base import (
     with_update,
 )
 from benthic.middleware._ledger import BudgetSpentError
-from benthic.middleware._streamed import StreamedCalls, watching_calls
+from benthic.middleware._replies import (
+    BadReplyError,
+    as_new_message,
+    is_empty,
+    last_results,
+    refuse_broken_calls,
+)
+from benthic.middleware._streamed import watching_calls
+
+__all__ = ["BadReplyError", "LoopGuardMiddleware"]
 
 logger = logging.getLogger(__name__)
 
 _EMPTY = "Your last reply was empty. Call a tool, or answer in words."
-_NOT_JSON = "Error: not run, because its arguments were not a valid JSON object: {args}\nSend the call again."
-_CUT_OFF = "Error: not run, because the reply hit the output token limit. Send it again in smaller parts."
 _REPEATING = (
     "Warning: this same call has now failed {count} times. Change your approach, or say what blocks you."
 )
 _STUCK = "Stopped early: the same `{name}` call failed {count} times. Its last result was:\n{result}"
 _LOOK_BACK = 200  # messages
 _MAX_ERROR = 4000  # characters
-
-
-class BadReplyError(RuntimeError):
-    """The model kept giving replies that can't be used. The thread can go on."""
 
 
 class _GuardState(AgentState[Any]):
@@ -76,63 +76,20 @@ class LoopGuardMiddleware(Middleware):
         self.stop_after = stop_after
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        for result in _last_results(request.messages):
+        for result in last_results(request.messages):
             if (count := result.response_metadata.get("failures", 0)) >= self.stop_after:
                 notice = AIMessage(_STUCK.format(name=result.name, count=count, result=result.text[:500]))
                 return with_update(ModelResponse([notice]), {"stop_reason": "repeated_failure"})
         with watching_calls() as streamed:
             response = await handler(request)
             for _ in range(self.max_reply_retries):
-                if _is_empty(response):
+                if is_empty(response):
                     reminded = request.override(messages=[*request.messages, HumanMessage(_EMPTY)])
                     response = await handler(reminded)
-        if _is_empty(response):
+        if is_empty(response):
             raise BadReplyError(f"The model's reply was empty {self.max_reply_retries + 1} times in a row.")
-        return self._refuse_broken_calls(request, response, streamed)
-
-    def _refuse_broken_calls(self, request: Request, response: Response, streamed: StreamedCalls) -> Response:
-        """Answer the calls that must not run. The graph then runs the rest, and asks the model again."""
-        earlier_messages, reply, others = _split(response)
-        if reply is None or not (reply.tool_calls or reply.invalid_tool_calls):
-            return response
-        calls = list(reply.tool_calls)
-        refusals = {
-            place: _NOT_JSON.format(args=sent[:200]) for place, sent in streamed.broken(calls).items()
-        }
-        for broken in reply.invalid_tool_calls:
-            refusals[len(calls)] = _NOT_JSON.format(args=str(broken.get("args"))[:200])
-            calls.append(
-                ToolCall(name=broken["name"] or "unknown", args={}, id=broken["id"], type="tool_call")
-            )
-        if _was_cut_off(reply) and not others:
-            refusals[len(calls) - 1] = _CUT_OFF
-        # Some local servers give no ids, or the same one twice.
-        ids = [call["id"] for call in calls]
-        for index, call in enumerate(calls):
-            if not call["id"] or call["id"] in ids[:index]:
-                calls[index] = {**call, "id": f"call_{uuid.uuid4().hex[:24]}"}
-        if not refusals and calls == reply.tool_calls:
-            return response
-
-        earlier = (
-            result.response_metadata.get("bad_replies", 0) for result in _last_results(request.messages)
-        )
-        count = 1 + max(earlier, default=0) if len(refusals) == len(calls) else 0
-        if count > self.max_reply_retries:
-            cause = "cut off by the output token limit" if _was_cut_off(reply) else "not valid JSON"
-            raise BadReplyError(f"The model's tool call was {cause} {count} times in a row.")
-        answers = [
-            ToolMessage(
-                text,
-                name=calls[index]["name"],
-                tool_call_id=calls[index]["id"],
-                status="error",
-                response_metadata={"bad_replies": count},
-            )
-            for index, text in refusals.items()
-        ]
-        reply = reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
-        return ModelResponse([*earlier_messages, reply, *others, *answers], response.structured_response)
+        response = refuse_broken_calls(request, response, streamed, self.max_reply_retries)
+        return as_new_message(request, response)
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         try:
@@ -158,44 +115,6 @@ class LoopGuardMiddleware(Middleware):
             return message
 
         return map_result(result, count_failures)
-
-
-def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
-    results = []
-    for message in reversed(messages):
-        if not isinstance(message, ToolMessage):
-            break
-        results.append(message)
-    return results
-
-
-def _split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
-    """The reply, with the messages that inner middleware put before and after it."""
-    for index, message in reversed(list(enumerate(response.result))):
-        if isinstance(message, AIMessage):
-            return response.result[:index], message, response.result[index + 1 :]
-    return response.result, None, []
-
-
-def _is_empty(response: Response) -> bool:
-    _, reply, after = _split(response)
-    if reply is None or after or reply.tool_calls or reply.invalid_tool_calls:
-        return False
-    if (
-        response.structured_response is not None
-        or reply.text.strip()
-        or reply.additional_kwargs.get("refusal")
-    ):
-        return False
-    return all(block["type"] in ("text", "reasoning") for block in reply.content_blocks)
-
-
-def _was_cut_off(reply: AIMessage) -> bool:
-    details = reply.response_metadata
-    reasons = [details.get(key) for key in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
-    reasons.append((details.get("incomplete_details") or {}).get("reason"))
-    limits = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-    return any(str(reason).lower() in limits for reason in reasons)
 
 
 def _failed(result: ToolMessage) -> bool:

@@ -53,3 +53,10 @@ def test_a_huge_line_is_read_whole_and_grep_says_where_the_match_is(opened):
         (match,) = result.matches
         assert match["text"] == f"[characters 4999800-5000300 of {len(line)}] {line[4999800:5000300]}"
         assert match["line"] == 2 and "cut" in result.note
+
+
+def test_a_search_of_a_binary_file_says_that_it_was_skipped(opened):
+    with opened() as backend:
+        backend.upload_files([("/data.db", b"\0\1needle")])
+        found = backend.grep("needle", "/data.db")
+        assert (found.matches, found.note) == ([], "This is a binary file, which is not searched.")

@@ -117,11 +117,16 @@ class Searchable(Storage):
                     query.unreadable.append(file)
         except TimeoutError:
             return timed_out(matches, query, self.search_timeout)
+        if is_file and query.met_binary:
+            return GrepResult(matches=[], note="This is a binary file, which is not searched.")
         return grep_result(matches, query)
 
 
 def hits_in(data: bytes, query: Query) -> Iterable[Hit]:
-    if not query.may_match(data) or encodings.is_binary(data):
+    if not query.may_match(data):
+        return ()
+    if encodings.is_binary(data):
+        query.met_binary = True
         return ()
     return query.search([lines.unify(encodings.decode(data).text)])
 

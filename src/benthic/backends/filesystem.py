@@ -205,7 +205,9 @@ class FilesystemBackend(BaseBackend):
         with file:
             if _size(file) <= _LARGE:
                 yield from hits_in(file.readall(), query)
-            elif not _is_binary(file):
+            elif _is_binary(file):
+                query.met_binary = True
+            else:
                 yield from query.search(lines.blocks(file))
 
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:

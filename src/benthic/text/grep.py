@@ -58,6 +58,7 @@ class Query:
         self.deadline = time.monotonic() + seconds
         self.unreadable: list[str] = []
         self.shortened = False
+        self.met_binary = False
         forms = sorted({pattern, *(unicodedata.normalize(form, pattern) for form in ("NFC", "NFD"))})
         self._expression: Any = None
         if regex:

@@ -24,7 +24,7 @@ from benthic.middleware.budget import BudgetMiddleware
 from benthic.middleware.filesystem import FilesystemMiddleware
 from benthic.middleware.subagents import SubAgentMiddleware
 
-_FORK_REFUSAL = "Error: you are a subagent and cannot delegate. Do this job yourself."
+_FORK_REFUSAL = "Error: you are a subagent and cannot delegate to another subagent. Do this job yourself."
 
 
 def assemble(plan: Plan) -> Stack:

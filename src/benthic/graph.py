@@ -38,8 +38,13 @@ if TYPE_CHECKING:
     from benthic.memory import Learning
     from benthic.middleware.async_subagents import AsyncSubAgent
 
-__all__ = ["DeepAgentState", "create_deep_agent", "get_default_model"]
+__all__ = ["BASE_AGENT_PROMPT", "DeepAgentState", "create_deep_agent", "get_default_model"]
 
+# No agent gets this unasked. Older programs add it to their own `system_prompt`.
+BASE_AGENT_PROMPT = (
+    "You are a deep agent that completes tasks with tools. Look before you change anything, keep going until "
+    "the task is done, check your work, and report briefly. Ask only when you can't go on without an answer."
+)
 # Sync runs otherwise get a pool sized by the processor count, too small for calls that only wait.
 _PARALLEL_CALLS = 64
 

@@ -8,6 +8,7 @@ from langchain.agents.middleware.types import AgentState
 
 from benthic._langgraph.channels import delta_channel
 from benthic._langgraph.step import Step, current_step
+from benthic.backends._runtime import RuntimeUnavailable
 from benthic.backends.protocol import FileData
 
 Changes = Mapping[str, FileData | None]
@@ -82,7 +83,7 @@ def step_files() -> Iterator[StepFiles]:
     """Hold the step's lock, and give its files."""
     step = current_step()
     if not step.has("files"):
-        raise RuntimeError(
+        raise RuntimeUnavailable(
             "StateBackend must be used inside a LangGraph graph execution whose state has `files`, such as "
             'an agent with FilesystemMiddleware. To start with files, pass them in the input: {"files": ...}.'
         )

@@ -5,7 +5,6 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
-_REJECTED = "The user rejected this `{name}` call, so it was not run."
 EDITED = "Note: the user edited this call before it ran. It is shown above as it ran; don't repeat your own."
 _UNASKED = "Error: not run, because this call came to need approval while the run was paused. Send it again."
 RESULT_NOTES = {"reject": "The call ran, but the user rejected its result.", "respond": "The user adds:"}
@@ -50,15 +49,20 @@ def decided(reply: AIMessage, decisions: Mapping[str | None, Any]) -> list[AnyMe
     return [reply.model_copy(update={"tool_calls": calls, "response_metadata": metadata}), *answers]
 
 
+def rejection(name: str, reason: str | None) -> str:
+    more = f"Their reason: {reason}" if reason else "Do not retry it unless they ask."
+    return f"User rejected the tool call for `{name}`, so it was not executed. {more}"
+
+
 def _answer_instead(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage:
     kind, text = decision["type"], decision.get("message") or ""
     if kind == "reject":
-        reason = f"Their reason: {text}" if text else "Don't try it again unless they ask."
-        text = f"{_REJECTED.format(name=call['name'])} {reason}"
+        text = rejection(call["name"], text)
     return ToolMessage(
         _UNASKED if kind == "unasked" else text,
         name=call["name"],
         tool_call_id=call["id"],
         status="success" if kind == "respond" else "error",
         response_metadata={"decision": kind},
+        additional_kwargs={"lc_source": "hitl_interrupt_decision", "lc_data": {"decision": kind}},
     )

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
+from benthic.middleware._decisions import rejection
 from benthic.middleware._review import APPROVED, DECISIONS, ask
 from benthic.middleware._tools import Arguments, Context
 
@@ -45,8 +46,7 @@ class Calls:
         request = {"name": name, "args": args, "description": description, **({"diff": diff} if diff else {})}
         decision: Mapping[str, Any] = ask([request], DECISIONS, tools=self.names)[0]
         if decision["type"] == "reject":
-            said = decision.get("message") or ""
-            raise Refusal(f"The user rejected this `{name}` call, so it was not run. {said}".rstrip())
+            raise Refusal(rejection(name, decision.get("message")))
         if decision["type"] == "respond":
             return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
         if decision["type"] == "edit":

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -23,10 +23,13 @@ from benthic.middleware._review import APPROVED, SUBAGENTS
 from benthic.middleware._tools import Context
 from benthic.middleware.subagents._changes import return_fields, return_files
 
-# State that belongs to one agent. So does every key that starts with an underscore.
+# State that belongs to one agent. `create_deep_agent` adds every key that is marked private.
 _OWN_KEYS = frozenset(
     {"messages", "todos", "structured_response", "usage", "stop_reason", "rubric", "jump_to"}
     | {"skills_metadata", "skills_load_errors", "pinned_skills", "memory_contents", "hitl_edited_tool_calls"}
+    | {"_summarization_event", "_summarization_session_id", "_context_trims", "_skill_tools_disclosed"}
+    | {"_rubric_status", "_rubric_iterations", "_rubric_evaluations", "_rubric_criteria", "_active_rubric"}
+    | {"_current_grading_run_id", "_learning"}
 )
 
 
@@ -41,7 +44,7 @@ async def run_task(
     name, step = spec["name"], current_step()
 
     def shared(state: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in state.items() if not (k in _OWN_KEYS or k in private or k.startswith("_"))}
+        return {k: v for k, v in state.items() if k not in _OWN_KEYS and k not in private}
 
     before = shared(runtime.state)
     if step.has("files"):
@@ -83,6 +86,8 @@ async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, late
         "configurable": {"ls_agent_type": "subagent"},
     }
     if not isinstance(agent, Pregel):
+        # A graph merges this with the parent's metadata; anything else would get it alone.
+        config["metadata"] = {**ensure_config()["metadata"], **config["metadata"]}
         latest[0] = await io.call(agent, "invoke", state, config)
     elif io.sync:
         for values in agent.stream(state, config, stream_mode="values", output_keys=agent.output_channels):

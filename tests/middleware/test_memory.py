@@ -92,3 +92,11 @@ def test_templates(run, memory):
         memory(system_prompt="No slot.")
     with pytest.raises(TypeError, match="list of paths"):
         MemoryMiddleware(backend=StateBackend(), sources="/AGENTS.md")
+
+
+def test_a_comment_in_code_is_part_of_the_rule(run, memory, tmp_path):
+    rules = "Keep `<!-- prettier-ignore -->` lines.\n```html\n<!-- header -->\n```\nEnd."
+    put(tmp_path, {"a.md": f"<!-- a `private` note -->{rules}<!-- another -->"})
+    driver = Driver(run, memory("/a.md"))
+    driver.turn()
+    assert driver.prompt == f"/a.md\n\n{rules}"

@@ -83,8 +83,8 @@ async def write(
         return WriteResult(error=_results.already_exists(path))
     result = await files.plain_write(io, path, content, **({} if current is None else {"overwrite": True}))
     if current is not None and result.error and _EXISTS.search(result.error):
-        error = (await _edit_whole(files, io, path, content, keep=False)).error
-        result = WriteResult(error, None if error else path)
+        edited = await _edit_whole(files, io, path, content, keep=False)
+        result = WriteResult(edited.error, None if edited.error else path)
     result.version = None if result.error else await files.version(io, path)
     return result
 

@@ -33,8 +33,8 @@ a fact about the project), save it there with edit_file. Never save secrets or p
 </memory_guidelines>"""
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-# An unclosed comment matches too, so that the search stays linear.
-_COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
+# Code matches so that a comment in it stays. What is unclosed matches so that the search stays linear.
+_COMMENT = re.compile(r"^ *```[^`\n]*\n.*?(?:^ *```|\Z)|`[^`\n]+`|<!--.*?(-->|\Z)", re.DOTALL | re.MULTILINE)
 
 
 class MemoryState(AgentState[Any]):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benthic import create_deep_agent
+from benthic import create_deep_agent, rewind
 from benthic._io import ASYNC, SYNC, drive
 from benthic.backends import (
     CompositeBackend,
@@ -15,7 +15,9 @@ from benthic.backends import (
 )
 from benthic.backends._workspace import Workspace
 from benthic.testing import BackendConformance, ScriptedModel, call
+from tests.support.agents import thread
 from tests.support.places import SixMethods
+from tests.support.rewinding import check_a_turn_and_its_rewind, journaled
 
 
 def no_keys(path, text):
@@ -55,10 +57,8 @@ class TestAroundAForeignBackend(BackendConformance):
     def backend(self):
         return PolicyBackend(SixMethods(), check=no_keys, max_bytes=1000)
 
-    def test_delete_removes_a_file_or_a_folder(self, backend):
+    def test_what_it_lacks_is_an_error_result(self, backend):
         assert "not supported" in backend.delete("/a").error
-
-    test_transfers_keep_exact_bytes = None  # it has no transfers
 
 
 @pytest.mark.parametrize("rule", [{"check": no_keys}, {"max_bytes": 6}])
@@ -171,3 +171,19 @@ def test_the_model_sees_the_refusal_and_goes_on(run):
     result = run(agent, "go")
     assert "it holds a key" in result["messages"][2].text
     assert list(result["files"]) == ["/fine"]
+
+
+def test_a_turn_and_its_rewind(disk, run, tmp_path):
+    backend = PolicyBackend(disk, check=no_keys, max_bytes=100, read_only=["/locked"], audit=[].append)
+    check_a_turn_and_its_rewind(backend, run, tmp_path)
+
+
+def test_a_rewind_keeps_a_folder_that_the_rate_limit_hides(disk, tmp_path):
+    backend = PolicyBackend(disk, rate_limit=(5, 3600))
+    agent = journaled(backend, tmp_path, call("write_file", file_path="/new/a", content="the agent's"))
+    agent.invoke({"messages": ["go"]}, thread())
+    disk.write("/new/b", "a person's")
+    while not backend.ls("/").error:
+        pass
+    assert rewind(agent, thread()).restored == ["/new/a"]
+    assert [path.name for path in (disk.cwd / "new").iterdir()] == ["b"]

@@ -60,8 +60,8 @@ async def undo_files(
     for path in [*removals, *sorted(todo.keys() - set(removals))]:
         workspace, original = todo[path]
         is_folder = bool((original or chains[path][-1].after or {}).get("is_dir"))
-        if is_folder and original is None and (await workspace.ls(io, path)).entries:
-            continue
+        if is_folder and original is None and (await workspace.ls(io, path)).entries != []:
+            continue  # it holds other files, or can't be listed and so may
         try:
             error = await workspace.restore(io, path, await io.run(_saved, journal, original))
         except FileNotFoundError as gone:

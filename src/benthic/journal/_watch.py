@@ -1,5 +1,6 @@
 """What a file tool's call changes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -43,7 +44,9 @@ class Watch:
         watch = cls(workspace, str(path), deletes)
         watch.before = await watch._look(io)
         for folder in () if watch.before or deletes else map(str, path.parents[:-1]):
-            if (await workspace.ls(io, folder)).error is None:
+            if not re.search(
+                "not.found|no such|not exist", (await workspace.ls(io, folder)).error or "", re.I
+            ):
                 break
             watch.new_folders.append(folder)
         return watch

@@ -16,6 +16,7 @@ class BackendConformance:
 
     Only `ls`, `read`, `write`, `edit`, `glob` and `grep` are required: tests of the other methods are skipped
     if they are absent. Set `strict = True` to also require what Benthic's own backends promise.
+    For a sandbox, set its `shell_root` to an empty folder inside it, which then stands for `/`.
     """
 
     strict = False
@@ -225,5 +226,5 @@ def _paths(result: Any) -> list[str]:
 
 
 def _needs(backend: Any, *methods: str) -> None:
-    if not all(map(Adapter(backend).implements, methods)):
+    if not all(map(Adapter(backend).can, methods)):
         raise SkipTest(f"the backend has no {' and '.join(methods)}")

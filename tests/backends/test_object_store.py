@@ -1,13 +1,15 @@
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 
 import pytest
 from obstore.store import MemoryStore, S3Store
 
 from benthic.backends import ObjectStoreBackend
 from benthic.testing import BackendConformance
-from tests.support.storage import S3Server
+from tests.support.rewinding import check_a_turn_and_its_rewind
+from tests.support.storage import LossyProxy, S3Server
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +103,24 @@ def test_failures_are_results_that_name_the_cause(backend, options):
 def test_a_store_without_conditional_writes_is_refused(tmp_path):
     with pytest.raises(ValueError, match="FilesystemBackend"):
         ObjectStoreBackend(tmp_path.as_uri())
+
+
+def test_a_change_whose_answer_is_lost_is_made_once(backend, options):
+    with closing(LossyProxy(options["endpoint"])) as proxy:
+        unlucky = ObjectStoreBackend(S3Store(**{**options, "endpoint": proxy.url}))
+        proxy.lose_answer = lambda: backend.edit("/a", "end", "theirs end")
+        assert unlucky.write("/a", "end").error is None
+        proxy.lose_answer = lambda: backend.edit("/a", "theirs", "THEIRS")
+        assert unlucky.edit("/a", "end", "mine end").error is None
+    assert backend.read("/a").file_data["content"] == "THEIRS mine end"
+
+
+def test_an_edit_keeps_the_content_type_and_metadata(backend):
+    attributes = {"Content-Type": "text/html", "Cache-Control": "no-cache", "owner": "docs"}
+    backend.store.put("a.html", b"one", attributes=attributes)
+    assert backend.edit("/a.html", "one", "two").error is None
+    assert backend.store.get("a.html").attributes.items() > attributes.items()
+
+
+def test_a_turn_and_its_rewind(backend, run, tmp_path):
+    check_a_turn_and_its_rewind(backend, run, tmp_path)

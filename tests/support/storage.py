@@ -10,6 +10,8 @@ import subprocess
 import tempfile
 import threading
 import uuid
+from contextlib import closing
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -89,6 +91,7 @@ class HubServer(ThreadingHTTPServer):
         self.pulls = 0
         self.conflicts = 0
         self.refuse = None  # a status for every commit
+        self.lose_answer = None  # called after the next commit, which is then answered with a 502
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def client(self):
@@ -118,7 +121,11 @@ class HubServer(ThreadingHTTPServer):
             if parent and not self.commits[-1][0].startswith(parent):
                 self.conflicts += 1
                 return 409, {"detail": "parent commit is not the head"}
-            return 200, {"commit": {"commit_hash": self.commit(body["files"])}}
+            made, meanwhile, self.lose_answer = self.commit(body["files"]), self.lose_answer, None
+            if meanwhile:
+                meanwhile()
+                return 502, {"detail": "bad gateway"}
+            return 200, {"commit": {"commit_hash": made}}
         if url.path.endswith("/directories"):
             self.pulls += 1
             wanted = parse_qs(url.query).get("commit", [""])[0]
@@ -156,6 +163,40 @@ class _HubHandler(_Handler):
         self.reply(status, json.dumps(answer).encode())
 
     do_POST = do_GET
+
+
+class LossyProxy(ThreadingHTTPServer):
+    """Passes requests on to `target`. After the next PUT it calls `lose_answer`, and answers with a 503."""
+
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), _ProxyHandler)
+        self.url, self.target = f"http://127.0.0.1:{self.server_port}", urlsplit(target).netloc
+        self.lose_answer = None
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _ProxyHandler(_Handler):
+    def do_GET(self):
+        with closing(HTTPConnection(self.server.target)) as connection:
+            connection.request(self.command, self.path, self.body(), dict(self.headers))
+            answer = connection.getresponse()
+            data = answer.read()
+        if self.command == "PUT" and (meanwhile := self.server.lose_answer):
+            self.server.lose_answer = None
+            meanwhile()
+            return self.reply(503, b"")
+        self.send_response_only(answer.status)
+        for name, value in answer.getheaders():
+            if name.lower() != "transfer-encoding":
+                self.send_header(name, value)
+        self.end_headers()
+        return self.wfile.write(data)
+
+    do_HEAD = do_PUT = do_GET
 
 
 class SandboxServer(ThreadingHTTPServer):

@@ -6,14 +6,14 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from benthic.backends import _results
 from benthic.backends._base import BaseBackend
-from benthic.backends._storage import Blob, Conflict, Kind
+from benthic.backends._storage import Blob, Conflict, Kind, Saved
 from benthic.backends.protocol import FileInfo, FileUploadResponse, LsResult
 from benthic.text.paths import PathError, within
 
@@ -113,6 +113,10 @@ class ContextHubBackend(BaseBackend):
     def _delete(self, path: str) -> None:
         self._retried(lambda: BaseBackend._delete(self, path))
 
+    def _save(self, path: str, follow: bool) -> Iterator[tuple[str, Saved]]:
+        self.refresh()  # from a stale copy, a rewind would take someone else's edit for the agent's
+        return super()._save(path, follow)
+
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
         return self._lock
 
@@ -166,15 +170,35 @@ class ContextHubBackend(BaseBackend):
             path[1:]: None if text is None else FileEntry(content=text) for path, text in changes.items()
         }
         self._cached = None  # whatever goes wrong, the Hub may have moved on
+        if parent.hash is None and self._pull().hash is not None:  # with no parent, the Hub checks nothing
+            raise Conflict
         with _unavailable():
             try:
                 url = self._client.push_agent(self._identifier, files=entries, parent_commit=parent.hash)
             except LangSmithConflictError as error:
-                if self._head().hash == parent.hash:  # nobody was quicker, so trying again wouldn't help
+                head = self._head()
+                if head.hash == parent.hash:  # nobody was quicker, so trying again wouldn't help
                     raise
+                if _was_resent(error) and any(
+                    head.files.get(one) != parent.files.get(one) for one in changes
+                ):
+                    if head.after(changes) == head:
+                        return
+                    raise OSError(
+                        "the Hub's answer was lost: read the file to see if it has the change"
+                    ) from error
                 raise Conflict from error
         if made := re.search(r"[/:]([0-9a-f]{8,64})$", urlsplit(url).path):
             self._cached = replace(parent.after(changes), hash=made[1])
+
+
+def _was_resent(error: BaseException | None) -> bool:
+    """Whether the client sent the commit more than once, and so may have conflicted with itself."""
+    while error is not None:
+        with suppress(AttributeError):
+            return bool(error.response.raw.retries.history)  # type: ignore[attr-defined]
+        error = error.__cause__ or error.__context__
+    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Files in S3, Google Cloud Storage or Azure Blob Storage."""
 
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _PARALLEL = 16
+# Metadata: the ids of an object's latest changes, newest first. Azure allows no "-", some proxies no "_".
+_CHANGES, _REMEMBERED = "benthicchangesv1", 50
 _DENIED = "the object store denied access: check the credentials"
 _NO_BUCKET = "the object store has no such bucket"
 
@@ -69,16 +72,27 @@ class ObjectStoreBackend(BaseBackend):
         return None if found is None else self._whole(found)
 
     def _whole(self, found: "GetResult") -> Blob:
-        meta = found.meta
+        meta, attributes = found.meta, found.attributes
         self._check_size(meta["size"])
         with _translated():
-            return Blob(bytes(found.bytes()), meta)
+            return Blob(bytes(found.bytes()), (meta, attributes))
 
     def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+        meta, attributes = old.tag if old else ({}, {})
         # S3 and Azure compare the ETag, Google the version.
-        mode: Any = {key: old.tag[key] for key in ("e_tag", "version") if old.tag[key]} if old else "create"
-        with _translated():
-            self.store.put(path[1:], data, mode=mode, use_multipart=False)
+        mode: Any = {key: meta[key] for key in ("e_tag", "version") if meta[key]} if old else "create"
+        change = secrets.token_hex(6)
+        changes = " ".join([change, *attributes.get(_CHANGES, "").split()][:_REMEMBERED])
+        kept = {name: value for name, value in attributes.items() if name != "Content-Encoding"}
+        try:
+            with _translated():
+                self.store.put(
+                    path[1:], data, mode=mode, attributes=kept | {_CHANGES: changes}, use_multipart=False
+                )
+        except OSError:
+            # If only the answer was lost, the client's own retry has conflicted with this very change.
+            if (found := self._open(path)) is None or change not in found.attributes.get(_CHANGES, ""):
+                raise
 
     def _remove(self, path: str, kind: Kind) -> None:
         doomed = iter([path] if kind == "file" else [info["path"] for info in self._scan(path + "/")])

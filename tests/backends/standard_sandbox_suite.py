@@ -1,4 +1,4 @@
-"""LangChain's own suite. It imports deepagents, so test_sandbox.py runs it with `-p benthic.compat`."""
+"""LangChain's own suite. It imports deepagents, so test_sandbox_standard.py runs it under the alias."""
 
 import sys
 from pathlib import Path

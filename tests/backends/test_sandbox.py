@@ -1,7 +1,5 @@
 import asyncio
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,8 +10,8 @@ from benthic.backends import FilesystemBackend
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.testing import BackendConformance
+from tests.support.rewinding import check_a_turn_and_its_rewind
 from tests.support.sandboxes import HostShell, busybox_folder, rooted
-from tests.support.services import ROOT
 
 
 class Narrow(HostShell):
@@ -48,17 +46,14 @@ class TestConformance(BackendConformance):
     strict = True
 
     @pytest.fixture
-    def backend(self, sandbox):
-        return sandbox
+    def backend(self, tmp_path, root, busybox):
+        """GNU's tools are covered by BubblewrapSandbox, which runs the same scripts."""
+        yield rooted(HostShell(tmp_path, busybox), root)
+        assert not list(tmp_path.rglob(".benthic-*"))
 
 
-def test_langchains_standard_suite():
-    suite = Path(__file__).with_name("standard_sandbox_suite.py")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "benthic.compat", "-p", "no:cacheprovider", suite]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-5000:]
-    assert "6 xfailed" in done.stdout
-    assert "skipped" not in done.stdout
+def test_a_turn_and_its_rewind(tmp_path, root, busybox, run):
+    check_a_turn_and_its_rewind(HostShell(tmp_path, busybox), run, tmp_path, str(root))
 
 
 def test_low_limits_on_commands_and_output_lose_nothing(tmp_path, root):

@@ -37,6 +37,11 @@ class Podman:
         self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
         home, runtime = self.owned("home"), self.owned("run")
         self.folder.chmod(0o755)
+        # By default all of a user's stores number their locks in one piece of shared memory.
+        (settings := home / ".config/containers").mkdir(parents=True)
+        (settings / "containers.conf").write_text('[engine]\nlock_type = "file"\n')
+        for folder in (settings, settings.parent):
+            os.chown(folder, self.user.pw_uid, self.user.pw_gid)
         ids = [f"--reuid={self.user.pw_uid}", f"--regid={self.user.pw_gid}", "--clear-groups"]
         command = [
             *(["setpriv", *ids] if os.geteuid() == 0 else []),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benthic.backends._confined import ConfinedSandbox, existing_folder, mount_point
 from benthic.backends._process import Finished, run
+from benthic.backends._shell.resident import ResidentShells
 
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
 
@@ -73,6 +74,7 @@ class DockerSandbox(ConfinedSandbox):
         self._env = [f"--env={name}={value}" for name, value in (env or {}).items()]
         self.container_id = container_id or f"benthic-{uuid.uuid4().hex[:12]}"
         self._remove_container: weakref.finalize[..., DockerSandbox] | None = None
+        self._shells = ResidentShells([self._engine, "exec", "--interactive", "--", self.id])
         start = None if workdir is None and container_id else mount_point(workdir or "/workspace")
         try:
             if image and start:
@@ -84,6 +86,7 @@ class DockerSandbox(ConfinedSandbox):
         except BaseException:
             self.close()
             raise
+        weakref.finalize(self, self._shells.close)
 
     @property
     def id(self) -> str:
@@ -91,6 +94,7 @@ class DockerSandbox(ConfinedSandbox):
 
     def close(self) -> None:
         super().close()
+        self._shells.close()
         if self._remove_container:
             self._remove_container()
 
@@ -128,12 +132,11 @@ class DockerSandbox(ConfinedSandbox):
         return done.stdout.kept().decode().strip()
 
     def _enter(self, argv: list[str], timeout: float, limit: int, stdin: bytes | None) -> Finished:
-        options = ["--interactive"] if stdin != b"" else []
-        if stdin is None:
-            options += ["--workdir", self.workdir, *self._env]
-            argv = ["/bin/sh", "-c", _SUPERVISE, "sh", *argv]
+        if stdin is not None:
+            return self._shells.run(argv, timeout, limit, stdin)
+        enter = [self._engine, "exec", "--interactive", "--workdir", self.workdir, *self._env, "--", self.id]
         return run(
-            [self._engine, "exec", *options, "--", self.id, *argv], timeout=timeout, limit=limit, stdin=stdin
+            [*enter, "/bin/sh", "-c", _SUPERVISE, "sh", *argv], timeout=timeout, limit=limit, stdin=None
         )
 
 

@@ -1,4 +1,4 @@
-"""Work for an agent. Each function takes the library, a size and a scratch folder, and returns its figures."""
+"""Work for an agent. Each function takes the library, a size and a scratch folder, and gives figures."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""One measurement in a process of its own: `measure.py LIBRARY MODULE.WORK SIZE FOLDER` prints its figures."""
+"""One measurement in a process of its own: `measure.py LIBRARY MODULE.WORK SIZE FOLDER`."""
 
 import json
 import resource

@@ -178,6 +178,24 @@ def test_ripgrep_changes_no_answer(root, monkeypatch, pattern, options, times):
     assert results[0] == results[1] and [match["line"] for match in results[0].matches] == [2] * times
 
 
+@pytest.mark.parametrize("options", [{}, {"glob": "*.{txt,py}"}, {"glob": "a:[b"}, {"include_ignored": True}])
+def test_what_ripgrep_skips_is_still_searched(root, monkeypatch, options):
+    path = program("rg", "apt-get install ripgrep")
+    (root / "sub/.git").mkdir(parents=True)
+    for number in range(150):
+        (root / f"sub/{number}.txt").write_text("hay")
+    (root / "sub/.ignore").write_text("*.py")
+    (root / "sub/.gitignore").write_text("ignored.txt")
+    for name in ("a.py", ".hidden.txt", "ignored.txt", ".git/config", "a:[b", "two\nlines.txt"):
+        (root / "sub" / name).write_text("needle")
+    (root / "sub/late.txt").write_bytes(b"hay\n" * 50_000 + b"\0\nneedle")
+    results = []
+    for rg in (path, None, "/bin/false", "/missing"):
+        monkeypatch.setattr(_ripgrep, "find", lambda rg=rg: rg)
+        results.append(FilesystemBackend(root).grep("needle", "/sub", **options))
+    assert results[0].matches and all(result == results[0] for result in results)
+
+
 def test_grep_skips_what_git_ignores(tmp_path):
     git = program("git", "apt-get install git")
     rules = {

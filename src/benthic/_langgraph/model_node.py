@@ -41,7 +41,7 @@ def _wrapping(handler: Any) -> list[AgentMiddleware[Any, Any]]:
 
 
 def untrace(agent: Any, kind: type) -> None:
-    """Take the hooks of `kind` out of their tracing wrappers, which in async runs cost two thread hops each."""
+    """Take the hooks of `kind` out of their tracing wrappers, which cost two thread hops in async runs."""
 
     def bare(handler: Any) -> Any:
         hook = inspect.unwrap(handler, stop=inspect.ismethod)

@@ -17,6 +17,19 @@ _PROC = "/proc/self/fd/" if sys.platform == "linux" and os.path.isdir("/proc/sel
 _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # a FIFO would hang an open
 
 
+def resolved(path: str) -> str:
+    """`os.path.realpath`, which is slow, unless Linux confirms at once that `path` has no links in it."""
+    if _PROC is not None:
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_PATH)
+            try:
+                if os.readlink(f"{_PROC}{descriptor}") == path:
+                    return path
+            finally:
+                os.close(descriptor)
+    return os.path.realpath(path)
+
+
 @contextmanager
 def pinned(path: str) -> Iterator[str]:
     """A name for `path`, which has no links in it, that holds if a folder above is swapped for a link."""

@@ -1,19 +1,22 @@
-"""ripgrep as a sieve: it only says which files hold a search's bytes, so no answer depends on it."""
+"""ripgrep as a sieve. It only names files that can't match, so what it skips changes no answer."""
 
 import os
 import shutil
-import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import suppress
 from itertools import chain, islice
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-from benthic.text.grep import Query
+from benthic.text.glob import Glob
+from benthic.text.grep import BINARY_SUFFIXES, Query
 
 _WORTH_A_PROCESS = 100
-_COMMAND_BYTES = 20_000 if sys.platform == "win32" else 150_000
-_OPTIONS = ("--no-config", "--files-with-matches", "--null", "--text", "--encoding=none", "--no-messages")
+_OPTIONS = (
+    *("--no-config", "--files-without-match", "--null", "--encoding=none", "--no-mmap", "--no-messages"),
+    *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude"),
+)
 
 
 def find() -> str | None:
@@ -21,54 +24,45 @@ def find() -> str | None:
     return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
 
 
-def sift(root: str, files: Iterable[str], query: Query) -> Iterator[str]:
-    """Those of `files`, which are absolute under `root`, that may match. Batches let a search stop early."""
+def sift(root: str, folder: str, files: Iterable[str], query: Query, glob: Glob | None) -> Iterator[str]:
+    """Those of `files`, which lie in `folder` under `root`, that may match."""
     rest = iter(files)
     first = list(islice(rest, _WORTH_A_PROCESS))
     program = find() if len(first) == _WORTH_A_PROCESS and query.literals else None
-    if program is None:
-        yield from chain(first, rest)
-        return
-    escaped = ("".join(f"\\x{byte:02x}" for byte in needle[:100]) for needle in query.needles)
-    command = [program, *_OPTIONS, f"--regexp=(?{'i' * query.ignore_case}-u){'|'.join(escaped)}", "--"]
-    # Each batch is searched while the walk finds the next.
-    with ExitStack() as stack:
-        running: list[Iterator[str]] = []
-        for batch in _batches(chain(first, rest)):
-            running.append(_start(command, root, batch, query, stack))
-            if len(running) > 2:
-                yield from running.pop(0)
-        yield from chain(*running)
+    cleared: set[str] = set()
+    if program is not None:
+        with suppress(OSError), tempfile.TemporaryFile() as output:
+            command = [program, *_OPTIONS, *_pattern(query), *_filters(query, glob), "--", "."]
+            with Popen(command, cwd=root + folder, stdin=DEVNULL, stdout=output, stderr=PIPE) as process:
+                try:
+                    _walk_beside(process, rest, first, query)
+                finally:
+                    process.kill()
+            output.seek(0)
+            names = os.fsdecode(output.read()).replace(os.sep, "/").split("\0")[:-1]
+            cleared = {folder + name[2:] for name in names}
+    return (file for file in chain(first, rest) if file not in cleared)
 
 
-def _batches(files: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for file in files:
-        batch.append(file)
-        size += (len(file) if file.isascii() else 4 * len(file)) + 10
-        if size > _COMMAND_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _walk_beside(process: Popen[bytes], rest: Iterator[str], found: list[str], query: Query) -> None:
+    """Go on with the walk while ripgrep runs. It gets half the time, so that a huge tree still gives hits."""
+    patience = query.seconds_left() / 2
+    while query.seconds_left() > patience and process.poll() is None and (more := list(islice(rest, 500))):
+        found += more
+    with suppress(TimeoutExpired):
+        process.communicate(timeout=max(0, query.seconds_left() - patience))  # `wait` would poll
 
 
-def _start(command: list[str], root: str, files: list[str], query: Query, stack: ExitStack) -> Iterator[str]:
-    """If ripgrep fails in any way, every file passes."""
-    try:
-        arguments = [*command, *("." + file for file in files)]
-        process = Popen(arguments, cwd=root or "/", stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
-    except OSError:
-        return iter(files)
-    stack.enter_context(process)
-    stack.callback(process.kill)
+def _pattern(query: Query) -> list[str]:
+    # ripgrep never clears a file that holds a NUL, and is twice as fast without the needles that do.
+    needles = [needle[:100] for needle in query.needles if b"\0" not in needle]
+    escaped = ("".join(f"\\x{byte:02x}" for byte in needle) for needle in needles)
+    return [f"--regexp=(?{'i' * query.ignore_case}-u){'|'.join(escaped)}"]
 
-    def passed() -> Iterator[str]:
-        try:
-            output, _ = process.communicate(timeout=query.seconds_left())
-        except TimeoutExpired:
-            raise TimeoutError from None
-        found = sorted(name[1:] for name in os.fsdecode(output).split("\0") if name)
-        yield from found if process.returncode in (0, 1) else files
 
-    return passed()
+def _filters(query: Query, glob: Glob | None) -> list[str]:
+    """Spares it most of the files that the search leaves out."""
+    options = [f"--type-add=binary:*.{suffix}" for suffix in BINARY_SUFFIXES] + ["--type-not=binary"]
+    if glob is not None:
+        options += [f"--type-add=wanted:{names[-1]}" for names in glob.start] + ["--type=wanted"]
+    return [*options, "--no-ignore" if query.include_ignored else "--glob=!.git/"]

@@ -73,7 +73,7 @@ class FilesystemBackend(BaseBackend):
 
     def _real(self, path: str) -> str:
         """The host's path, with every link followed."""
-        real = _posix(os.path.realpath(self._root + path))
+        real = _posix(_disk.resolved(self._root + path))
         if self.virtual_mode and not paths.within(real, self._root):
             raise PermissionError("it is a link that leads outside the root directory")
         return real
@@ -194,10 +194,11 @@ class FilesystemBackend(BaseBackend):
             if query.include_ignored
             else self._rules_at(folder, paths.as_folder(self._normalize("")))
         )
-        return _walk.searched(self._root, folder, query, glob, rules, self._gitignore)
+        files = _walk.searched(self._root, folder, query, glob, rules, self._gitignore)
+        return _ripgrep.sift(self._root, folder, files, query, glob)
 
     def _candidates(self, files: Iterable[str], query: Query) -> Iterable[str]:
-        return _walk.holding(self._root, _ripgrep.sift(self._root, files, query), query)
+        return _walk.holding(self._root, files, query)
 
     def _hits(self, path: str, query: Query) -> Iterator[Hit]:
         if (file := self._open(path)) is None:

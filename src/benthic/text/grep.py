@@ -127,16 +127,16 @@ class Query:
         return self._with_context(blocks) if self.context_lines else self._plain(blocks)
 
     def _plain(self, blocks: Iterable[str]) -> Iterator[Hit]:
-        number = 1
+        number, earlier, counted = 1, "", 0
         for block in blocks:
             self.seconds_left()
-            counted = 0
+            number += earlier.count("\n", counted)  # only now, as most files are one block
+            earlier, counted = block, 0
             for start, line in self._likely_lines(block):
                 if (column := self.column(line)) >= 0:
                     number += block.count("\n", counted, start)
                     counted = start
                     yield Hit(number, self.excerpt(line, column))
-            number += block.count("\n", counted)
 
     def _likely_lines(self, block: str) -> Iterator[tuple[int, str]]:
         """The lines worth testing, each with its position."""

@@ -5,13 +5,16 @@ import sqlite3
 from contextlib import ExitStack, closing
 
 import pytest
-from langchain.tools import tool
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.errors import InvalidUpdateError
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
 
-from benthic import create_deep_agent, rewind
+from benthic import DeepAgentState, create_deep_agent, rewind
 from benthic.testing import call
 from tests.support.agents import by_task, contents, given, results, task, thread
 
@@ -87,3 +90,19 @@ def test_finished_calls_outlive_a_cancelled_run():
 
     state = asyncio.run(asyncio.wait_for(main(), 60))
     assert (contents(state), len(results(state))) == (KEPT, 2)
+
+
+def test_a_step_that_the_state_refused_does_not_block_the_thread(run):
+    class State(DeepAgentState):
+        note: str
+
+    @tool
+    def note(runtime: ToolRuntime) -> Command:
+        """Sets a key that takes one value a step."""
+        return Command(update={"note": "x", "messages": [ToolMessage("", tool_call_id=runtime.tool_call_id)]})
+
+    model = by_task({"go": [[call("note"), call("note")]], "next": ["ok"]})
+    agent = create_deep_agent(model, [note], state_schema=State, checkpointer=InMemorySaver())
+    with pytest.raises(InvalidUpdateError):
+        run(agent, "go", "1")
+    assert run(agent, "next", "1")["messages"][-1].text == "ok"

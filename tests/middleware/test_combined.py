@@ -13,13 +13,14 @@ from langchain.tools import tool
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from benthic import Budget, FilesystemMiddleware, FilesystemPermission, create_deep_agent
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.budget import BudgetMiddleware
 from benthic.testing import ScriptedModel, call
-from tests.support.agents import by_task, contents, decide, given, results, task
+from tests.support.agents import by_task, contents, decide, given, results, task, thread
 from tests.support.providers import ModelServer
 
 
@@ -155,3 +156,35 @@ def test_a_structured_response_that_was_cut_off_is_asked_for_again(run):
     )
     assert state["structured_response"].names == ["a", "b"]
     assert [result.status for result in results(state)] == ["error", "success"]
+
+
+def test_paused_subagents_cannot_spend_each_others_share_again(run):
+    scripts = {"one": [write(), *[call("ls")] * 20], "two": [*[call("ls")] * 4, write(), "done"]}
+    model = by_task({"go": [[task("one"), task("two")]], **scripts})
+    agent = create_deep_agent(
+        model,
+        interrupt_on={"write_file": True},
+        budget=Budget(max_model_calls=9),
+        checkpointer=InMemorySaver(),
+    )
+    config = {**thread(), "max_concurrency": 1}
+    answers = {each.id: decide("approve").resume for each in run(agent, "go", config=config)["__interrupt__"]}
+    state = run(agent, Command(resume=answers), config=config)
+    assert state["usage"]["model_calls"] == len(model.requests) == 9
+
+
+@pytest.mark.parametrize("kind", ["plain", "nested"])
+def test_what_any_subagent_spent_before_its_pauses_counts_once(run, kind):
+    @tool
+    def ask() -> str:
+        """Pauses."""
+        return interrupt("May I?")
+
+    model = ScriptedModel(
+        [task("job", "helper"), *[task("job")] * (kind == "nested"), call("ask"), call("ask"), *["done"] * 3]
+    )
+    inner = (create_agent if kind == "plain" else create_deep_agent)(model, [ask])
+    agent = create_deep_agent(model, subagents=helper(runnable=inner), checkpointer=InMemorySaver())
+    for each in ("go", Command(resume="yes"), Command(resume="yes")):
+        usage = run(agent, each, "1")["usage"]
+    assert (usage["model_calls"], usage["total_tokens"]) == (len(model.requests), 110 * len(model.requests))

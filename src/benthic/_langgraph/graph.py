@@ -1,5 +1,6 @@
 """A compiled graph that keeps what an unfinished step had done when a new message comes."""
 
+import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from functools import wraps
@@ -15,6 +16,8 @@ from langgraph.types import Command
 
 from benthic._io import ASYNC, IO, SYNC, drive
 from benthic._langgraph.checkpoints import as_own_update, task_writes
+
+logger = logging.getLogger(__name__)
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -32,12 +35,12 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return graph
 
     @wraps(CompiledStateGraph.stream)
-    def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:  # type: ignore[override]
+    def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         drive(self._keep_finished_work(SYNC, input, config))
         yield from super().stream(input, config, **options)
 
     @wraps(CompiledStateGraph.astream)
-    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         await self._keep_finished_work(ASYNC, input, config)
         async with aclosing(cast(Any, super().astream(input, config, **options))) as chunks:
             async for chunk in chunks:
@@ -58,5 +61,9 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if head is None or not task_writes(head, "messages"):
             return
         run_id = config.get("metadata", {}).get("run_id")
-        if run_id is None or run_id != head.metadata.get("run_id"):  # a server's retry resumes the step
+        if run_id is not None and run_id == head.metadata.get("run_id"):  # a server's retry resumes the step
+            return
+        try:
             await io.call(self, "update_state", as_own_update(config), None, as_node=END)
+        except Exception as error:  # such as writes that the state refuses: the thread must still go on
+            logger.warning("The work of the thread's unfinished step could not be kept: %s", error)

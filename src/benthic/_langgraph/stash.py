@@ -14,6 +14,7 @@ from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.config import get_config
 
 from benthic._io import IO
+from benthic._langgraph.step import Step
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ async def stashed(io: IO, name: str) -> list[Any]:
         logger.warning("Could not look for a stored %s.", name, exc_info=True)
         return []
     return [value for saved in recent for _, channel, value in saved.pending_writes or () if channel == name]
+
+
+def stashed_in(step: Step, name: str) -> list[Any]:
+    """What earlier tries of this step stashed under `name`. It was loaded with the checkpoint."""
+    writes = step._loop.checkpoint_pending_writes if step._loop is not None else ()
+    return [value for _, channel, value in tuple(writes) if channel == name]
 
 
 def _place() -> tuple[Any, dict[str, Any]] | None:

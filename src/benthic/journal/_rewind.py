@@ -108,7 +108,7 @@ async def _rewind(
 
     async def undo_outside_the_state() -> tuple[list[str], dict[str, str]]:
         for tell in root.on_rewind:
-            await io.run(tell, str(thread_id), undone | {message.id})
+            await io.run(tell, str(thread_id), undone | {str(message.id)})
         mark = new_mark(head.checkpoint["id"], began.checkpoint["id"])
         return await undo_files(io, root, journal, thread_id, calls, mark, force)
 

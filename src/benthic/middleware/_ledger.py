@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
@@ -20,10 +21,14 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
-from benthic._langgraph.step import current_step
+from benthic._io import IO
+from benthic._langgraph.stash import stash, stashed_in
+from benthic._langgraph.step import Step, current_step
 from benthic.middleware._prices import cost_usd, require_price
 from benthic.middleware._usage import Budget, Counts, add_counts, reached, usage_of
 from benthic.text.tokens import count_tokens
+
+_PAUSED = "paused_usage_v1"
 
 
 class BudgetSpentError(ModelError):
@@ -42,6 +47,7 @@ class Meter(BaseCallbackHandler):
 
     def __init__(self, parent: "Meter | None", name: str, budget: Budget | None = None) -> None:
         self.name, self.budget = name, budget
+        self.resumed = False  # whether it holds all that was spent under it before a pause
         self._shares: dict[str, Counts] = {}
         self.started = time.monotonic()
         self._above: tuple[Meter, ...] = (parent, *parent._above) if parent else ()
@@ -62,9 +68,12 @@ class Meter(BaseCallbackHandler):
     def budgets(self) -> list[tuple["Meter", Budget]]:
         return [(meter, meter.budget) for meter in (self, *self._above) if meter.budget is not None]
 
-    def add(self, usage: Mapping[str, Any]) -> None:
-        for name, counts in usage.get("agents", {}).items():
-            self._count(counts, name)
+    def restore(self, usage: Mapping[str, Any]) -> None:
+        """Add what was spent before a resume, here and to the meters above that don't have it yet."""
+        with self._lock:
+            for meter in takewhile(lambda each: not each.resumed, (self, *self._above)):
+                for name, counts in usage.get("agents", {}).items():
+                    add_counts(meter._shares, name, counts)
 
     def spent(self) -> str | None:
         limits = (reached(budget, {**m.usage, "seconds": m.seconds}) for m, budget in self.budgets())
@@ -82,10 +91,10 @@ class Meter(BaseCallbackHandler):
         if self._admitted:
             self._count({"model_calls": -self._admitted})
 
-    def _count(self, counts: Counts, name: str | None = None) -> None:
+    def _count(self, counts: Counts) -> None:
         with self._lock:
             for meter in (self, *self._above):
-                add_counts(meter._shares, name or self.name, counts)
+                add_counts(meter._shares, self.name, counts)
 
     def _prices(self) -> dict[str, tuple[float, float]]:
         return {model: price for _, budget in self.budgets() for model, price in budget.prices.items()}
@@ -162,15 +171,35 @@ def run_meter(budget: Budget | None = None) -> Meter:
         recorded = step.value("usage") or {}
         meter.started -= recorded.get("seconds", 0)
         for usage in (recorded, *(w for sibling in step.siblings() for w in sibling.writes("usage"))):
-            meter.add(usage)
+            meter.restore(usage)
+        _restore_paused_calls(step, meter)
         return meter
 
 
+async def keep_over_pause(io: IO, call_id: str | None, meter: Meter) -> None:
+    """A tool call that pauses writes nothing to the state, so what it has spent is stored beside it."""
+    if usage := meter.usage:
+        await stash(io, _PAUSED, [call_id, usage])
+
+
+def _restore_paused_calls(step: Step, run: Meter) -> None:
+    """Count them all at once: the first subagent to go on must not spend what the others already have."""
+    latest = dict(sorted(stashed_in(step, _PAUSED), key=lambda each: each[1]["model_calls"]))
+    for sibling in step.siblings() if latest else ():
+        if sibling.call is not None and sibling.call["id"] in latest and not sibling.writes("usage"):
+            meter = step.shared[Meter, sibling.call["id"]] = Meter(run, run.name)
+            meter.restore(latest[sibling.call["id"]])
+            meter.resumed = True
+
+
 @contextmanager
-def metering(parent: Meter | None = None, name: str | None = None) -> Iterator[Meter]:
-    """Count what the block spends, under `parent` or the current meter."""
+def metering(
+    parent: Meter | None = None, name: str | None = None, *, call_id: str | None = None
+) -> Iterator[Meter]:
+    """Count what the block spends, under `parent` or the current meter. A tool call goes on from a pause."""
     parent = parent or _current.get()
-    meter = Meter(parent, name or (parent.name if parent else "main"))
+    paused: Meter | None = current_step().shared.get((Meter, call_id)) if call_id else None
+    meter = paused or Meter(parent, name or (parent.name if parent else "main"))
     token = _current.set(meter)
     try:
         yield meter

@@ -38,10 +38,10 @@ class StreamedCalls(BaseCallbackHandler):
         """The arguments as they were sent, by the place in `calls` of each call that wasn't whole."""
         if not self._chunks:
             return {}
-        found = {}
+        found: dict[int, str] = {}
         for sent in (self._chunks[0] + self._chunks[1:]).tool_call_chunks:
             if (text := sent["args"]) and not _is_json(text):
-                completed = AIMessageChunk("", tool_call_chunks=[sent]).tool_calls
+                completed = AIMessageChunk(content="", tool_call_chunks=[sent]).tool_calls
                 found |= {place: text for place, call in enumerate(calls) if call in completed}
         return found
 
@@ -55,7 +55,7 @@ def _is_json(text: str) -> bool:
 
 
 _current: ContextVar[StreamedCalls | None] = ContextVar("benthic_streamed_calls", default=None)
-register_configure_hook(_current, inheritable=False)  # type: ignore[arg-type]
+register_configure_hook(_current, inheritable=False)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFromInput, ToolCallRequest
 from langchain_core.messages import AIMessage
+from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Overwrite
 
@@ -21,7 +22,7 @@ from benthic.middleware._base import (
     Update,
     with_update,
 )
-from benthic.middleware._ledger import BudgetSpentError, metering, run_meter
+from benthic.middleware._ledger import BudgetSpentError, keep_over_pause, metering, run_meter
 from benthic.middleware._usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
 
 __all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
@@ -58,8 +59,13 @@ class BudgetMiddleware(Middleware):
         return with_update(response, {**update, "usage": {**meter.usage, "seconds": round(run.seconds, 3)}})
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        with metering(run_meter(self.budget)) as meter, files_undone_on_failure():
-            result = await handler(request)
+        call_id = request.tool_call["id"]
+        try:
+            with metering(run_meter(self.budget), call_id=call_id) as meter, files_undone_on_failure():
+                result = await handler(request)
+        except GraphBubbleUp:
+            await keep_over_pause(io, call_id, meter)
+            raise
         if (usage := meter.usage) and (step := current_step()).has("usage"):
             step.send("usage", usage)
         return result

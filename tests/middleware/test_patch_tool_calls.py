@@ -4,8 +4,10 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
 
+from benthic import create_deep_agent
 from benthic.middleware import PatchToolCallsMiddleware
 from benthic.testing import ScriptedModel, call
+from tests.support.providers import ModelServer
 from tests.support.wire import OpenAI
 
 
@@ -76,3 +78,14 @@ any_message = st.one_of(
 @given(st.lists(any_message, min_size=1, max_size=12))
 def test_any_history_becomes_a_valid_request(messages):
     OpenAI().check({"model": "m", "messages": convert_to_openai_messages(repaired(messages))})
+
+
+def test_a_thread_from_a_server_that_reuses_ids_can_go_on_with_anthropic():
+    history = [HumanMessage("go"), asks("0"), answers("0", "one"), asks("0"), answers("0", "two"), asks("0")]
+    with ModelServer(["Done."]) as server:
+        agent = create_deep_agent(server.client("anthropic"))
+        stored = agent.invoke({"messages": [*history, HumanMessage("and?")]})["messages"]
+    sent = [message for message in server.requests[0].messages if message.type == "tool"]
+    assert [message.text for message in sent[:2]] == ["one", "two"]
+    assert len({message.tool_call_id for message in sent}) == 3
+    assert {message.tool_call_id for message in stored if message.type == "tool"} == {"0"}

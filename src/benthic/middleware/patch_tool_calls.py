@@ -19,7 +19,8 @@ class _RequestRepair(Middleware):
     """Repairs each request, and leaves the stored history as it is.
 
     A call without a result gets an error result. A result that came late moves up to its call, a second
-    one for the same call is left out, and one without a call is shown as plain text.
+    one for the same call is left out, and one without a call is shown as plain text. A call id that an
+    earlier reply used gets a suffix, since Anthropic refuses a history in which one comes twice.
     """
 
     @property
@@ -59,11 +60,13 @@ class _Pairing:
         self.waiting: dict[str, int] = {}
         self.reordered = False
         self._called: set[str] = set()
+        self._renamed: dict[str, str] = {}  # for each id that was used again, its latest form
 
     def add(self, message: AnyMessage) -> None:
         if isinstance(message, ToolMessage):
             self._add_result(message)
         else:
+            message = self._with_new_ids(message) if isinstance(message, AIMessage) else message
             self.reordered |= bool(self.waiting)
             self.messages.append(message)
         for call_id, stand_in in _stand_ins(message).items():
@@ -71,7 +74,22 @@ class _Pairing:
             self.waiting[call_id] = len(self.messages)
             self.messages.append(stand_in)
 
+    def _with_new_ids(self, reply: AIMessage) -> AIMessage:
+        ids = (call["id"] for call in (*reply.tool_calls, *reply.invalid_tool_calls))
+        new = {old: f"{old}_{len(self.messages)}" for old in ids if old in self._called}
+        if not new:
+            return reply
+        self._renamed |= new
+        self.reordered = True
+        fields = {name: getattr(reply, name) for name in ("tool_calls", "invalid_tool_calls", "content")}
+        lists = {name: value for name, value in fields.items() if isinstance(value, list)}
+        return reply.model_copy(
+            update={name: [_renamed(each, new) for each in lists[name]] for name in lists}
+        )
+
     def _add_result(self, result: ToolMessage) -> None:
+        if (call_id := self._renamed.get(result.tool_call_id)) is not None:
+            result = result.model_copy(update={"tool_call_id": call_id})
         place = self.waiting.pop(result.tool_call_id, None)
         if place is not None:
             self.messages[place] = result
@@ -80,6 +98,13 @@ class _Pairing:
         if result.tool_call_id not in self._called:
             label = f"[Output of an earlier call to {result.name or 'a tool'}, not written by the user]"
             self.messages.append(HumanMessage(f"{label}\n{result.text}", id=result.id))
+
+
+def _renamed(item: Any, new: Mapping[str, str]) -> Any:
+    """A tool call, or the content block that repeats it, under its new id."""
+    if not isinstance(item, dict):
+        return item
+    return {**item, **{key: new[item[key]] for key in ("id", "call_id") if item.get(key) in new}}
 
 
 def _stand_ins(message: AnyMessage) -> dict[str, ToolMessage]:

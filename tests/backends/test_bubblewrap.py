@@ -1,6 +1,8 @@
 import os
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +28,22 @@ class TestBubblewrap(ConfinedChecks):
 def test_a_killed_agent_leaves_no_command(project, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     kill_during_a_command(f"BubblewrapSandbox({str(project)!r})")
+
+
+NEVER_REAPS = """
+import ctypes, os, sys
+from benthic.backends import BubblewrapSandbox
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # orphans come here, as they do to a container's first process
+BubblewrapSandbox(sys.argv[1]).execute("sleep 300 & echo started")
+try:
+    print(os.wait())
+except ChildProcessError:
+    print("no child")
+"""
+
+
+def test_it_leaves_no_zombie(project):
+    assert subprocess.check_output([sys.executable, "-c", NEVER_REAPS, project]) == b"no child\n"
 
 
 def test_what_is_missing_is_named_at_construction(tmp_path, monkeypatch):

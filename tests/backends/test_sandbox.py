@@ -151,6 +151,17 @@ def test_large_files_give_the_same_answers_as_on_disk(sandbox, root, encoding, e
         assert found == disk.grep(pattern, **options)
 
 
+def test_text_after_a_stray_nul_is_found(sandbox, root):
+    (root / "a.csv").write_text("name,city,amount\nZoë\0,Köln,1234.50\nlast,Paris,7\n")
+    for word in ("Köln", "1234"):
+        assert [one["line"] for one in sandbox.grep(word).matches] == [2]
+
+
+def test_a_streamed_read_says_when_the_encoding_is_a_guess(sandbox, root):
+    (root / "a").write_bytes(b"caf\xe9 and padding\r" * 200_000)
+    assert sandbox.read("/a", 0, 1).note == FilesystemBackend(root).read("/a", 0, 1).note is not None
+
+
 def test_odd_names(sandbox, root):
     for name in ("new\nline", "-n", "a: b", "*", " "):
         assert sandbox.write(f"/d/{name}", "needle").error is None

@@ -74,7 +74,7 @@ class BubblewrapSandbox(ConfinedSandbox):
         private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-"))
         self._cleanup = weakref.finalize(self, shutil.rmtree, private, ignore_errors=True)
         self._argv = [
-            *(program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"),
+            *(program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1"),
             *("--cap-drop", "ALL", "--hostname", "sandbox", *(["--share-net"] if network else [])),
             *_system_mounts(private, network),
             *self._user_mounts(shown),
@@ -97,7 +97,8 @@ class BubblewrapSandbox(ConfinedSandbox):
     def _enter(self, argv: list[str], timeout: float, limit: int, stdin: bytes | None) -> Finished:
         # The variables are bwrap's own: with --clearenv, the host's would still show in /proc/1/environ.
         env = self._env if stdin is None else _ENV
-        limited = ["/bin/sh", "-c", f'{self._limits} && exec "$@"', "sh", *argv]
+        # This shell is process 1. bwrap never waits for its own, which would be left as a zombie.
+        limited = ["/bin/sh", "-c", f'{self._limits} && "$@"; exit', "sh", *argv]
         return run([*self._argv, *limited], timeout=timeout, limit=limit, stdin=stdin or b"", env=env)
 
     def _shown(self, given: str | Path) -> tuple[str, str]:
@@ -145,9 +146,8 @@ def _limits(memory_mb: int | None, file_size_mb: int | None) -> str:
     commands = ["ulimit -c 0"]
     if memory_mb is not None:
         positive("memory_mb", memory_mb)
-        commands.append(
-            f"ulimit -d {int(memory_mb * 1024)}"
-        )  # not -v: Node and Java reserve far more than they use
+        # Not -v: Node and Java reserve far more than they use.
+        commands.append(f"ulimit -d {int(memory_mb * 1024)}")
     if file_size_mb is not None:
         positive("file_size_mb", file_size_mb)
         commands.append(f"ulimit -f {int(file_size_mb * 2048)}")

@@ -78,7 +78,8 @@ class ObjectStoreBackend(BaseBackend):
             return Blob(bytes(found.bytes()), (meta, attributes))
 
     def _put(self, path: str, data: bytes, old: Blob | None) -> None:
-        meta, attributes = old.tag if old else ({}, {})
+        tag: Any = old.tag if old else ({}, {})
+        meta, attributes = tag
         # S3 and Azure compare the ETag, Google the version.
         mode: Any = {key: meta[key] for key in ("e_tag", "version") if meta[key]} if old else "create"
         change = secrets.token_hex(6)
@@ -143,9 +144,10 @@ class ObjectStoreBackend(BaseBackend):
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:
         if (found := self._open(path)) is None:
             raise self._absence(path)
-        if self._is_large(found) and (text := self._text(path, found)):
+        notes: list[str] = []
+        if self._is_large(found) and (text := self._text(path, found, notes)):
             result = _results.read_window(lines.window(text, offset, max(limit, 1)), offset, limit)
-            result.version = found.meta["e_tag"]
+            result.version, result.note = found.meta["e_tag"], " ".join(notes) or None
         else:
             data = self._whole(found).data
             result = _results.read_bytes(path, data, offset, limit)
@@ -176,7 +178,7 @@ class ObjectStoreBackend(BaseBackend):
     def _is_large(self, found: "GetResult") -> bool:
         return found.meta["size"] > self.max_file_size_bytes
 
-    def _text(self, path: str, found: "GetResult") -> Iterator[str] | None:
+    def _text(self, path: str, found: "GetResult", notes: list[str] | None = None) -> Iterator[str] | None:
         """A file too large to hold, fetched as it is needed. None if it isn't text."""
         size = found.meta["size"]
 
@@ -188,7 +190,7 @@ class ObjectStoreBackend(BaseBackend):
 
         if encodings.is_media(path) or encodings.is_binary(fetch(0, encodings.SNIFF_BYTES)):
             return None
-        return lines.blocks(ranged(fetch))
+        return lines.blocks(ranged(fetch), notes)
 
 
 def _is_file(meta: "ObjectMeta") -> bool:

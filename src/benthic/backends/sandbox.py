@@ -159,9 +159,8 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
         inherited = getattr(type(self), method) is getattr(BaseSandbox, method)
         if inherited or self.shell_root != "/" or _TRANSFERRING.get():
             return None
-        token = _TRANSFERRING.set(
-            True
-        )  # an override may well call the inherited method, which leads back here
+        # An override may well call the inherited method, which leads back here.
+        token = _TRANSFERRING.set(True)
         try:
             responses = getattr(self, method)([item])
         except NotImplementedError:

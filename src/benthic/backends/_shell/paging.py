@@ -33,7 +33,9 @@ tail -n +{start} "$p" | head -n {count} | head -c {lines.MAX_WINDOW_CHARS}""").p
             f"File '{path}': Binary file exceeds maximum preview size of {MAX_BINARY_BYTES} bytes"
         )
     elif kind == "odd" or b"\0" in head or is_wide(head) or len(text) >= lines.MAX_WINDOW_CHARS:
-        result = _results.read_window(lines.window(blocks(run, real), offset, count), offset, limit)
+        notes: list[str] = []
+        result = _results.read_window(lines.window(blocks(run, real, notes), offset, count), offset, limit)
+        result.note = " ".join(notes) or None
     else:
         decoded = encodings.decode_narrow(text if offset else text.removeprefix(codecs.BOM_UTF8))
         shown, (ends, last) = lines.unify(decoded.text), map(int, counts)
@@ -47,10 +49,10 @@ def is_wide(head: bytes) -> bool:
     return encodings.sniff(head)[0] not in (None, "utf-8")
 
 
-def blocks(run: Runner, real: str) -> Iterator[str]:
+def blocks(run: Runner, real: str, notes: list[str] | None = None) -> Iterator[str]:
     """The text of a file that the shell's tools can't split into lines, fetched as it is needed."""
 
     def fetch(start: int, count: int) -> bytes:
         return run(f'{readable(real)}tail -c +{start + 1} "$p" | head -c {count}')
 
-    return lines.blocks(ranged(fetch))
+    return lines.blocks(ranged(fetch), notes)

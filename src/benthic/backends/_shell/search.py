@@ -101,8 +101,7 @@ class RemoteSearch(Searchable):
         """Those of `files` that hold a needle, or that `grep` can't vouch for."""
         if not query.needles:
             return files
-        plain = {_piece(literal.encode(errors="replace")) for literal in query.literals}
-        loose, exact = set(), set()
+        loose, exact = {_piece(literal.encode(errors="replace")) for literal in query.literals}, set()
         for needle in query.needles:
             # No shell word holds a NUL. With -z they part UTF-16 text into records, mostly of one letter.
             if inner := [part for part in needle.split(b"\0")[1:-1] if part and b"\n" not in part]:
@@ -110,7 +109,7 @@ class RemoteSearch(Searchable):
             else:
                 loose.add(_piece(needle))
         flags = "-lFi" if query.ignore_case else "-lF"
-        passes = {"": plain, "$z": loose - plain, "$z -x": exact}
+        passes = {"$z": loose, "$z -x": exact}  # without -z, busybox sees a line only as far as a NUL
         body = "".join(
             f'grep {how} {flags} {_patterns(some)} -- "$@" 2>&1;' for how, some in passes.items() if some
         )

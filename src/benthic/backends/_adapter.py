@@ -10,7 +10,7 @@ from benthic._io import IO
 from benthic.backends import _deadline, _emulate, _results
 from benthic.backends._base import FAILURES, BaseBackend
 from benthic.backends._intent import Intent, accepted, given, intending, intent_for
-from benthic.backends._runtime import resolve
+from benthic.backends._runtime import RuntimeUnavailable, resolve
 from benthic.backends._storage import Saved
 from benthic.backends._twins import AsyncTwins, capped
 from benthic.backends.protocol import (
@@ -186,7 +186,7 @@ class Adapter:
             if core := self._core:
                 return await self._inside(io, lambda: core._version(core._locate(path)))
             return await _emulate.version(self, io, path)
-        except FAILURES:
+        except (*FAILURES, RuntimeUnavailable):
             return None
 
     async def aliases(self, io: IO, path: str) -> list[str]:

@@ -197,7 +197,7 @@ def links(backend: Any, path: str) -> list[str]:
 async def _content(files: "Adapter", io: IO, path: str) -> bytes | None:
     """None if there is no such file. One that can't be read raises OSError: it must not pass for new."""
     try:
-        (found,) = await files.download_files(io, [path])
+        (found,) = await files.download_files(io, [path]) or [FileDownloadResponse(path)]
     except NotImplementedError:
         found = await download(files, io, path)
     if found.error and found.error != "file_not_found" and await _exists(files, io, path):

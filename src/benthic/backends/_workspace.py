@@ -117,13 +117,7 @@ class Workspace:
     async def read_text(self, io: IO, path: str) -> str | None:
         """The whole file without its BOM, or None if it is missing. Any other failure is an OSError."""
         (response,) = await self.download(io, [path])
-        if response.error == "file_not_found":
-            return None
-        if response.error or response.content is None:
-            raise OSError(f"Can't read '{path}': {response.error}")
-        if encodings.is_binary(response.content):
-            raise OSError(f"Can't read '{path}': it is a binary file")
-        return encodings.decode(response.content).text
+        return text_of(response)
 
     async def aliases(self, io: IO, path: str) -> list[str]:
         """Every spelling of a path and of what it links to, the normalized one first."""
@@ -171,3 +165,14 @@ class Workspace:
             return state
         is_ours = folder != "/blobs" or not (await state.ls(io, folder)).error  # a common name in projects
         return state if is_ours and (await tree.ls(io, folder)).error else tree
+
+
+def text_of(response: FileDownloadResponse) -> str | None:
+    """A download as `Workspace.read_text` gives it."""
+    if response.error == "file_not_found":
+        return None
+    if response.error or response.content is None:
+        raise OSError(f"Can't read '{response.path}': {response.error}")
+    if encodings.is_binary(response.content):
+        raise OSError(f"Can't read '{response.path}': it is a binary file")
+    return encodings.decode(response.content).text

@@ -11,8 +11,11 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     ToolCallRequest,
+    TracePolicy,
+    omit_payload,
 )
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
@@ -43,6 +46,9 @@ class FatalError(RuntimeError):
 
 class Middleware(AgentMiddleware[Any, Any, Any]):
     """Define any of the coroutines below, and the class gets LangChain's pair of hooks for it."""
+
+    # Else a trace would hold the whole conversation once more for each hook.
+    trace_policy = TracePolicy(process_inputs=omit_payload)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -98,10 +104,14 @@ def wrap_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def _node_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def sync_hook(self: Middleware, state: Any, runtime: Runtime[Any], _config: object = None) -> Any:
+    def sync_hook(
+        self: Middleware, state: Any, runtime: Runtime[Any], config: RunnableConfig | None = None
+    ) -> Any:
         return drive(getattr(self, name)(SYNC, state, runtime))
 
-    async def async_hook(self: Middleware, state: Any, runtime: Runtime[Any], _config: object = None) -> Any:
+    async def async_hook(
+        self: Middleware, state: Any, runtime: Runtime[Any], config: RunnableConfig | None = None
+    ) -> Any:
         return await getattr(self, name)(ASYNC, state, runtime)
 
     return sync_hook, async_hook

@@ -100,5 +100,6 @@ def _unwrapping(middleware: Middleware) -> AnyMiddleware:
     """A stand-in with everything of `middleware` but its wrap hooks. LangChain looks for hooks on the class."""
     nodes = [name for node in NODES.values() for name in (node, "a" + node) if _defines(middleware, name)]
     kept = {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers", *nodes)}
+    kept["trace_policy"] = middleware.trace_policy
     kept["tools"] = getattr(middleware, "tools", ())
     return type(type(middleware).__name__, (AgentMiddleware,), kept)()  # type: ignore[no-any-return]

@@ -3,6 +3,7 @@
 from benthic.backends._state_files import FilesState as FilesystemState
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
+from benthic.backends.utils import sanitize_tool_call_id
 
 from ._arguments import (
     DEFAULT_READ_LIMIT,
@@ -81,5 +82,6 @@ __all__ = [
     "LsSchema",
     "ReadFileSchema",
     "WriteFileSchema",
+    "sanitize_tool_call_id",
     "supports_execution",
 ]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 from benthic._io import IO
 from benthic.backends._intent import accepted
 from benthic.backends._workspace import Workspace
-from benthic.backends.protocol import ExecuteArtifact
+from benthic.backends.protocol import ExecuteArtifact, ExecuteResponse
 from benthic.middleware._ledger import seconds_left
 from benthic.text.paths import as_folder
 
 from . import _results, _seen
 from ._access import Access, Found, clean
 from ._arguments import Delete, Edit, Execute, Glob, Grep, Ls, Overwrite, Read, Write
+from ._offload import TOO_LARGE_TOOL_MSG
 from ._results import Refusal, Reply
 
 # What summarization moves out of the prompt: old copies of what the agent has read.
@@ -63,10 +65,7 @@ class FileTools:
         if read.file_data.get("encoding") == "base64" and content:
             reply = _results.media(path, content)
         elif call.limit <= 0:
-            return Reply(
-                f"System reminder: no lines were read because `limit` was {call.limit}. "
-                "The file may have contents: pass a `limit` of 1 or more."
-            )
+            return Reply(_results.NO_LINES_REQUESTED_WARNING.format(limit=call.limit))
         else:
             text = _results.page(read, content, offset, max(call.char_offset, 0), self.settings.tokens)
             notice = (
@@ -144,9 +143,9 @@ class FileTools:
         matches = await self.access.visible(self.io, call, _current(call, found.matches or []))
         text = _results.path_list([match["path"] for match in matches], self.settings.tokens)
         if found.truncation_reason == "unreadable":
-            text += "\n\nNote: some folders could not be read, so the paths above are valid but incomplete."
+            text += "\n\n" + _results.GLOB_UNREADABLE_NOTE
         elif found.truncated:
-            text += "\n\n" + _results.STOPPED_EARLY.format(limit="its time or size limit")
+            text += "\n\n" + _results.GLOB_TRUNCATION_NOTE
         elif not found.matches and (hint := _results.anchor_hint(call.pattern, call.path)):
             text += "\n\n" + hint
         return Reply(text)
@@ -174,7 +173,7 @@ class FileTools:
             raise Refusal(f"{error}\n\nPartial matches:\n{text}" if text else error)
         parts = [text or "No matches found"]
         if found.truncated or len(matches) > (most or len(matches)):
-            parts.append(_results.STOPPED_EARLY.format(limit="its time limit or max_count"))
+            parts.append(_results.GREP_TRUNCATION_NOTE)
         if found.note:
             parts.append("Note: some files were cut or skipped." if filtered else f"Note: {found.note}")
         if not found.matches and (hint := _results.no_match_hint(call)):
@@ -199,7 +198,7 @@ class FileTools:
         if left is not None and left < (timeout or getattr(shell, "_default_timeout", None) or most):
             timeout = max(1, math.ceil(left))
         try:
-            done = await self.workspace.execute(self.io, call.command, timeout)
+            done, saved = await self._run(shell, call.command, timeout)
         except NotImplementedError as error:
             raise Refusal(f"Execution not available. {error}") from None
         except ValueError as error:
@@ -213,4 +212,21 @@ class FileTools:
             )
         if done.truncated:
             lines.append("[Output was truncated due to size limits]")
-        return Reply("\n".join(lines), artifact=artifact)
+        if saved is None:
+            return Reply("\n".join(lines), artifact=artifact)
+        artifact["output_file"] = saved
+        text = TOO_LARGE_TOOL_MSG.format(file_path=saved, content_sample="\n".join(lines))
+        return Reply(text, artifact=artifact)
+
+    async def _run(self, shell: Any, command: str, timeout: int | None) -> tuple[ExecuteResponse, str | None]:
+        """A command's response and, if the sandbox kept its long output, that file's path."""
+        # A wrapper or a route would be passed by, so the sandbox itself must serve the file.
+        if self.settings.tokens and getattr(shell, "enable_capture_offload", False) is True:
+            path = self.workspace.artifact("large_tool_results", secrets.token_hex(8))
+            is_routed = path.startswith(tuple(getattr(self.workspace.backend, "routes", ())))
+            if not is_routed and not await self.access.denies_reading(self.io, path):
+                inline = self.settings.tokens * _results.NUM_CHARS_PER_TOKEN
+                options = {"max_inline_bytes": inline, "timeout": timeout}
+                result = await self.io.call(shell, "execute_with_offload", command, path, **options)
+                return result.response, path if result.offloaded else None
+        return await self.workspace.execute(self.io, command, timeout), None

@@ -9,7 +9,8 @@ from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
 from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic.backends._workspace import Workspace, text_of
+from benthic.backends.protocol import FileDownloadResponse
 from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
 
 MAX_SKILL_FILE_SIZE = 10 * 1024 * 1024
@@ -49,11 +50,12 @@ async def load_source(
         entries = listing.entries or []
         paths = [entry["path"] for entry in entries if _is_skill_file(entry["path"])]
         paths += [posixpath.join(entry["path"], "SKILL.md") for entry in entries if entry.get("is_dir")]
-    skills = []
+    skills, fetched = [], await _in_one_call(io, workspace, paths)
     for path in paths:
         try:
             for spelling in dict.fromkeys((path, posixpath.join(posixpath.dirname(path), "skill.md"))):
-                if (text := await workspace.read_text(io, spelling)) is not None:
+                file = fetched.pop(spelling, None) or (await workspace.download(io, [spelling]))[0]
+                if (text := text_of(file)) is not None:
                     skills.append(parse_skill(text, spelling, warn, max_header))
                     break
         except GraphBubbleUp:
@@ -63,6 +65,16 @@ async def load_source(
     if not skills:
         warn(f"No skills loaded from '{source}': a skill is a folder in it that holds a SKILL.md.")
     return skills
+
+
+async def _in_one_call(io: IO, workspace: Workspace, paths: list[str]) -> dict[str, FileDownloadResponse]:
+    """Nothing if the call fails: asked for one by one, only the bad file is lost."""
+    try:
+        return dict(zip(paths, await workspace.download(io, paths), strict=True)) if paths else {}
+    except GraphBubbleUp:
+        raise
+    except Exception:
+        return {}
 
 
 def parse_skill(text: str, path: str, warn: Warn, max_header: int = MAX_FRONT_MATTER) -> SkillMetadata:

@@ -7,8 +7,14 @@ from functools import cache
 MASK = "[secret]"
 
 _LABEL = r"(?:api[ _-]?key|(?:access|secret|private|account|auth)[ _-]?key|secret|token|密钥|令牌)"
-_PASSWORD = r"(?:password|passwd|passphrase|_pwd|_pass|密码|パスワード)"
+_PASSWORD = r"(?:password|passwd|passphrase|pwd|_pass|密码|パスワード)"
 _IS = r"""["'`*]{0,2}[ \t]{0,8}(?:=>|:=|[:=：]|is\b:?|是|为|は)[ \t*]{0,8}"""
+_OF = r"(?: (?:for|of|to|on)(?: [\w.@'-]{1,40}){1,4}?)?"  # as in "the password for the staging database is"
+_MIXED = r"(?=[\w/+-]{0,80}[a-z][A-Z])(?=[\w/+-]{0,80}[A-Za-z]\d[A-Za-z]|[\w/+-]{0,80}\d[A-Z]{2})[\w/+-]{24,}"
+_STATE = (  # what people say of a password, other than its value
+    r"(?:\w+(?:ed|ing|ble|al|ry|ive|ent|less)|(?:in)?(?:correct|valid|secure)|unknown|string|secret|private"
+    r"|strong|simple|complex|random|unique|hidden|forgotten|elsewhere|needed|enough)\b"
+)
 
 # The secret is the group `value` if there is one, and otherwise the match. A `guess` must look random too.
 _SHAPES = (
@@ -19,7 +25,7 @@ _SHAPES = (
     ),
     (
         "an API key",
-        r"(?<![\w-])sk-(?:(?:ant|proj|or|svcacct|admin)-[\w-]{16,}|(?=[\w-]{0,80}[A-Z\d])[\w-]{20,})",
+        r"(?<![\w-])sk-(?:(?:ant|proj|or|svcacct|admin)-[\w-]{16,}|(?=[\w-]{0,80}[A-Z\d]|\w{20})[\w-]{20,})",
     ),
     (
         "an API key",
@@ -32,23 +38,32 @@ _SHAPES = (
     ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})"),
     ("a GitLab token", r"\bglpat-[\w-]{16,}"),
     ("a Slack token", r"\b(?:xox[abeprs]|xapp)-[\w-]{10,}|hooks\.slack\.com/services/[\w/]{20,}"),
+    ("a Discord webhook", r"discord(?:app)?\.com/api/webhooks/\d+/[\w-]{20,}"),
     ("a Telegram token", r"(?<!\d)\d{8,10}:AA[\w-]{30,}"),
     ("a JSON web token", r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ("a password in a URL", r"://[^\s:/@]{0,100}:(?P<value>[^\s/]{1,200})@(?=[\w\[])"),
     ("a token", r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +(?P<guess>[\w.~+/=-]{16,})"),
-    ("a key or token", rf"""(?i){_LABEL}{_IS}["'`]?(?P<guess>[\w.~+/=-]{{12,}})"""),
+    ("a key or token", rf"""(?i){_LABEL}{_OF}{_IS}["'`]?(?P<guess>[\w.~+/=-]{{12,}})"""),
+    ("a key or token", rf"""(?i:key|secret|token)(?:{_IS}| )["'`]?(?P<value>{_MIXED})"""),
+    ("a password", rf"""(?i){_PASSWORD}{_OF} is ["“](?P<value>[^\n"”]{{4,200}})["”]"""),
+    ("a password", rf"(?m)(?i:{_PASSWORD}{_OF})(?: is|:) (?!{_STATE})(?P<value>[a-z]{{6,}})\.?$"),
+    ("a password", r"(?:--password |\bcurl\b[^\n]{0,200}? (?:-u|--user) [\w.@-]+:)(?P<guess>[!#-&(-~]{6,})"),
     ("a password", rf"""(?i){_PASSWORD}{_IS}["'](?P<value>[^\s"']{{4,200}})["']"""),
     (
         "a password",
         r"""(?:PASSWORD|PASSWD|password)=(?P<value>(?![Nn]one|password|self\.)[^\s"'`,;&)]{4,})""",
     ),
-    ("a password", rf"""(?i){_PASSWORD}{_IS}`?(?P<guess>(?:(?!["'`,;])[!-~]){{6,}})"""),
+    ("a password", rf"""(?i){_PASSWORD}{_OF}{_IS}`?(?P<guess>(?:(?!["'`,;])[!-~]){{6,}})"""),
 )
 # Text that says where a secret is kept, or stands in for one.
 _REFERENCE = (
     r"\$[{(]|\$[A-Z_]+\b|[<{\[%]|~/|\.{1,2}/|/[a-z]+/|\w+://|(?i:your|x{4}|\*{3}|\.{3}|(?:1)?password\W*$)"
     r"|[A-Z][A-Z\d]*(?:_[A-Z\d]+)+\W*$|[A-Za-z_.]+[(\[]"
+    r"|[a-z\d-]+-(?:[a-z]+ed|char[a-z]*|bits?|bytes?|digits?)\W*$"  # "base64-encoded" describes one
 )
+# Every shape holds one of these words or a long run, and most text has neither.
+_CLUES = "key secret token pass pwd :// bearer auth curl slack xox xapp eyj 密 令牌 パス".split()  # noqa: SIM905
+_RUN = re.compile(r"[\w-]{16}", re.ASCII)
 
 
 @cache
@@ -58,6 +73,8 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
 
 
 def _spans(text: str) -> Iterator[tuple[int, int, str]]:
+    if not (any(map(text.lower().__contains__, _CLUES)) or _RUN.search(text)):
+        return
     for kind, pattern in _patterns():
         group: str | int = next(iter(pattern.groupindex), 0)
         for match in pattern.finditer(text):

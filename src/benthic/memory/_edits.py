@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Literal
 
+from pydantic import field_validator
+
 from benthic.memory import _skills
 from benthic.memory._entries import Operation, edited, joined
 from benthic.memory._records import SKILLS, TARGETS, Change, Refused, Target
@@ -36,7 +38,10 @@ class MemoryCall(Arguments):
             operations.insert(0, Operation.model_validate(self, from_attributes=True))
         if not operations:
             raise Refused("Give `action` or `operations`.")
-        return Draft(self.target, edited(rows.items(self.target), operations, thread_id))
+        target, *others = {operation.target or self.target for operation in operations}
+        if others:
+            raise Refused("One call changes one target. Make a call for each.")
+        return Draft(target, edited(rows.items(target), operations, thread_id))
 
 
 class SkillCall(Arguments):
@@ -48,6 +53,12 @@ class SkillCall(Arguments):
     replace_all: bool = False
     file_path: str | None = None
     file_content: str | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _hyphenated(cls, name: str) -> str:
+        """Hermes allows underscores in a name, and the standard for skills doesn't."""
+        return name.replace("_", "-")
 
     def look(self, writer: Writer) -> str | None:
         """The answer, if this call only reads."""

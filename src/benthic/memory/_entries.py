@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
+from pydantic.json_schema import SkipJsonSchema
 
-from benthic.memory._records import Entry, Items, Refused
+from benthic.memory._records import Entry, Items, Refused, Target
 from benthic.memory._screen import screen
 
 SEPARATOR = "\n§\n"
@@ -19,6 +20,7 @@ class Operation(BaseModel):
     action: Literal["add", "replace", "remove"]
     content: str | None = None
     old_text: str | None = None
+    target: SkipJsonSchema[Target | None] = None  # not offered, but a model that gives it means it
 
 
 def fingerprint(text: str) -> str:

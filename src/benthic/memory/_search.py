@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic import ConfigDict
+
 from benthic.memory._transcript import cut
 from benthic.memory._writer import ARCHIVE
 from benthic.memory.index import Hit, IndexedMessage, SessionIndex
@@ -11,6 +13,8 @@ _NEIGHBOUR = 240  # characters
 
 
 class SearchCall(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a model may write the thread "1" as 1
+
     query: str | None = None
     thread_id: str | None = None
     around_message_id: str | None = None
@@ -46,7 +50,7 @@ def _worth_showing(hits: Sequence[Hit], asked_in: str) -> list[Hit]:
 
 
 def _hit(rank: int, hit: Hit) -> str:
-    head = f"{rank}. {hit.at:%Y-%m-%d %H:%M} UTC, thread_id={hit.thread_id} message_id={hit.message_id}"
+    head = f"{rank}. {hit.at:%Y-%m-%d %H:%M %z}, thread_id={hit.thread_id} message_id={hit.message_id}"
     if hit.thread_id == ARCHIVE:
         return f"{head}\n> archived memory: {hit.excerpt}"
     before, after = ([f"  {_said(m, _NEIGHBOUR)}" for m in side] for side in (hit.before, hit.after))

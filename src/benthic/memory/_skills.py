@@ -46,7 +46,7 @@ def folder(rows: Rows, name: str) -> dict[str, Entry]:
 
 def created(rows: Rows, name: str, content: str, thread_id: str | None, own: Collection[str]) -> Draft:
     """A new skill. If a learned one is nearly the same, what that one lacks is added to it instead."""
-    if name in own:
+    if name in {other.replace("_", "-") for other in own}:
         raise Refused(f"{name!r} is one of the user's own skills, which are never changed or shadowed.")
     new = with_file({}, name, MAIN, content, thread_id)
     text = new[MAIN].text

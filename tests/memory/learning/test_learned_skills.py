@@ -132,3 +132,10 @@ def test_unused_skills_go_stale_then_leave_the_prompt_until_used(make, use, run)
     assert [each.status for each in ann.skills()] == ["active", "stale", "archived", "pinned"]
     use(learning, manage("view", "old"))
     assert (ann.skills()[0].name, ann.skills()[0].status) == ("old", "active")
+
+
+def test_underscores_in_a_name_become_hyphens(make, use):
+    learning = make()
+    _, viewed = use(learning, create("ship_it"), call("skill_manage", action="view", name="ship_it"))
+    assert viewed.text.startswith("---\nname: ship-it\n")
+    assert [found.name for found in learning.of("ann").skills()] == ["ship-it"]

@@ -8,10 +8,13 @@ at a time.
 import contextvars
 import json
 import logging
+import os
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +70,8 @@ class Jobs:
         self._dispatcher: threading.Thread | None = None
         self._running: dict[str, Job] = {}
         self._stopping = False
+        # At exit this runs before the database closes, which was made earlier.
+        weakref.finalize(self, _hand_back, weakref.ref(self), os.getpid())
 
     def add(self, user: str, thread: str, records: Sequence[object], turns: int, delay: float) -> None:
         """Add to the thread's gathering job, which then falls due in `delay` seconds."""
@@ -191,6 +196,13 @@ class Jobs:
         with self._database.write(SCHEMA, job.user) as tx:
             query = f"UPDATE benthic_jobs SET {assignments} WHERE id = ? AND lease = ?"
             tx.run(query, *values, job.id, job.lease)
+
+
+def _hand_back(reference: weakref.ref[Jobs], owner: int) -> None:
+    """Spare the next process the wait for the leases of one that exits."""
+    if (jobs := reference()) and jobs._running and os.getpid() == owner:
+        with suppress(Exception):  # then they run out by themselves
+            jobs.stop()
 
 
 def cancel(database: Database, user: str, thread: str | None = None) -> None:

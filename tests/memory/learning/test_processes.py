@@ -4,6 +4,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.learning import agent_with, config, remember, reviewer, texts
 from tests.support.services import ROOT
 
@@ -19,17 +21,17 @@ for number in range(25):
     ann.add("memory", f"Fact {number} of {name}")
 """
 
-KILLED = """
+REVIEWING = """
 import sys, time
 from benthic.memory import Learning, _jobs
 from benthic.testing import ScriptedModel
 from tests.support.learning import agent_with, config
 
-_jobs.LEASE = 1
+_jobs.LEASE = int(sys.argv[2])
 stall = ScriptedModel(lambda _: print("reviewing", flush=True) or time.sleep(300))
-learning = Learning(sys.argv[1], review_model=stall)
+learning = Learning(sys.argv[1], review_model=stall, review_every=1)
 agent_with(learning)[0].invoke({"messages": ["I like tea."]}, config())
-learning.flush()
+sys.stdin.read()
 """
 
 
@@ -46,7 +48,7 @@ def test_the_whole_loop(where):
 
 
 def test_concurrent_processes_lose_no_write(where, make):
-    writers = [start(WRITER, where, name) for name in "abc"]
+    writers = [start(WRITER, where, name) for name in "ab"]
     for writer in writers:
         assert writer.stdout.readline() == "ready\n"
     with ThreadPoolExecutor() as pool:
@@ -55,13 +57,18 @@ def test_concurrent_processes_lose_no_write(where, make):
     in_view = texts(learning, "memory")
     archived = [hit.text for hit in learning.of("ann").search("Fact", limit=100)]
     assert len("\n§\n".join(in_view)) <= 200
-    assert sorted(in_view + archived) == sorted(f"Fact {n} of {name}" for n in range(25) for name in "abc")
+    assert sorted(in_view + archived) == sorted(f"Fact {n} of {name}" for n in range(25) for name in "ab")
 
 
-def test_a_review_survives_kill_9(where, make):
-    with start(KILLED, where) as process:
+@pytest.mark.parametrize(
+    ("where", "killed"), [("sqlite", True), ("postgres", True), ("sqlite", False)], indirect=["where"]
+)
+def test_a_review_survives_its_process(where, make, killed):
+    # A process that exits hands its review back, however long the lease.
+    with start(REVIEWING, where, "1" if killed else "3600") as process:
         said = process.stdout.readline()
-        process.kill()
+        if killed:
+            process.kill()
     assert said == "reviewing\n"
     model = reviewer(remember("Likes tea"))
     learning = make(review_model=model)

@@ -22,6 +22,8 @@ _SPELLINGS = {  # marker: (SQLite, Postgres)
     "{serial}": ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
     "{blob}": ("BLOB", "BYTEA"),
     "{clustered}": ("WITHOUT ROWID", ""),
+    # SQLite writes fewer pages if a thread's ids lie together. Postgres would confuse two indexes so alike.
+    "{message key}": ("thread_id, user_id, message_id", "message_id, thread_id, user_id"),
 }
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _MAX_ID_BYTES = 800  # three of them must fit in an entry of a Postgres index
@@ -29,7 +31,7 @@ _MAX_ID_BYTES = 800  # three of them must fit in an entry of a Postgres index
 
 def storable(text: str) -> str:
     """`text` with what Postgres or UTF-8 can't hold (NUL, lone surrogates) replaced."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def identifier(value: object, what: str) -> str:
@@ -60,7 +62,7 @@ class Transaction:
 
     def __init__(self, connection: Any, postgres: bool) -> None:
         self._connection = connection
-        self._postgres = postgres
+        self.postgres = postgres
 
     def all(self, sql: str, *params: object) -> list[Any]:
         return list(self._execute(sql, params).fetchall())
@@ -76,14 +78,23 @@ class Transaction:
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.cursor().executemany(self._spell(sql), [_clean(row) for row in rows])
 
+    def insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        """Insert rows into `table`, which is written with its columns."""
+        if self.postgres:
+            with self._connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(_clean(row))
+        elif rows := list(rows):
+            self.many(f"INSERT INTO {table} VALUES ({marks(rows[0])})", rows)
+
     def _execute(self, sql: str, params: Sequence[object]) -> Any:
-        options = {"binary": True} if self._postgres else {}
+        options = {"binary": True} if self.postgres else {}
         return self._connection.execute(self._spell(sql), _clean(params), **options)
 
     def _spell(self, sql: str) -> str:
         for marker, spellings in _SPELLINGS.items():
-            sql = sql.replace(marker, spellings[self._postgres])
-        return sql.replace("%", "%%").replace("?", "%s") if self._postgres else sql
+            sql = sql.replace(marker, spellings[self.postgres])
+        return sql.replace("%", "%%").replace("?", "%s") if self.postgres else sql
 
 
 def _clean(params: Sequence[object]) -> list[object]:

@@ -1,5 +1,7 @@
 """Taking in messages, so that adding the same ones again changes nothing."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from ._records import IndexedMessage, Row, insert, select
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 _NOT_CONVERSATION = {"system", "developer", "tool", "function", "remove"}
+_AUTO = "auto:"
 
 
 class Incoming(NamedTuple):
@@ -66,12 +69,20 @@ def _text(content: Any) -> str:
 def add(tx: Transaction, user_id: str, thread_id: str, messages: list[Incoming], at: datetime) -> list[Row]:
     """Store what is new, at the thread's end, and return it."""
     messages = _without_known_ids(tx, user_id, thread_id, messages)
-    messages = _without_repeats(tx, user_id, thread_id, messages)
     last = next(iter(select(tx, user_id, "thread_id = ? ORDER BY position DESC LIMIT 1", thread_id)), None)
+    digests = [_digest(message) for message in messages if message.id is None]
+    taken = {row.message.message_id for row in _with_ids(tx, user_id, thread_id, digests)}
+    # The thread is read only if these messages may be in it: by their digest, or under ids of their own.
+    if digests and last and (digests[0] in taken or not last.message.message_id.startswith(_AUTO)):
+        messages = _without_repeats(tx, user_id, thread_id, messages)
     rows = []
-    for number, (id_, role, name, text) in enumerate(messages, _postings.next_number(tx, user_id)):
+    for number, given in enumerate(messages, _postings.next_number(tx, user_id)):
         position = last.message.position + 1 if last else 0
-        message = IndexedMessage(thread_id, id_ or f"auto:{position}", role, name, text, at, position)
+        if (id_ := given.id) is None:
+            id_ = _digest(given)
+            id_ += f":{position}" * (id_ in taken)
+            taken.add(id_)
+        message = IndexedMessage(thread_id, id_, given.role, given.name, given.text, at, position)
         last = Row(number, last.thread if last else number, last.number if last else number, message)
         rows.append(last)
     insert(tx, user_id, rows)
@@ -79,17 +90,25 @@ def add(tx: Transaction, user_id: str, thread_id: str, messages: list[Incoming],
     return rows
 
 
+def _digest(message: Incoming) -> str:
+    """The id of a message that came without one, the first time that a thread has it."""
+    return _AUTO + hashlib.blake2b(json.dumps(message[1:]).encode(), digest_size=8).hexdigest()
+
+
+def _with_ids(tx: Transaction, user_id: str, thread_id: str, ids: list[str]) -> list[Row]:
+    return [
+        row
+        for batch in (ids[start : start + 500] for start in range(0, len(ids), 500))
+        for row in select(tx, user_id, f"thread_id = ? AND message_id IN ({marks(batch)})", thread_id, *batch)
+    ]
+
+
 def _without_known_ids(
     tx: Transaction, user_id: str, thread_id: str, messages: list[Incoming]
 ) -> list[Incoming]:
     """Drop the messages whose ids are stored, after taking over any change in their text."""
     texts = {message.id: message.text for message in messages if message.id}
-    ids = list(texts)
-    known = [
-        row
-        for batch in (ids[start : start + 500] for start in range(0, len(ids), 500))
-        for row in select(tx, user_id, f"thread_id = ? AND message_id IN ({marks(batch)})", thread_id, *batch)
-    ]
+    known = _with_ids(tx, user_id, thread_id, list(texts))
     edits = {row.number: text for row in known if (text := texts[row.message.message_id]) != row.message.text}
     for number, text in edits.items():
         update = "UPDATE benthic_messages SET text = ?, model = NULL, vector = NULL"
@@ -104,8 +123,6 @@ def _without_repeats(
 ) -> list[Incoming]:
     """Drop the leading messages without ids that the thread already has, in that order."""
     unnamed = [place for place, message in enumerate(messages) if message.id is None]
-    if not unnamed:
-        return messages
     query = (
         "SELECT role, name, text FROM benthic_messages WHERE user_id = ? AND thread_id = ? ORDER BY position"
     )

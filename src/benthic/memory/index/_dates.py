@@ -32,13 +32,13 @@ _ASKS_WHEN = re.compile(
     r"(?i)^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|week|day|date|time)\b|什么时候|哪天|いつ"
 )
 _TELLS_WHEN = re.compile(
-    r"(?i)\b(?:yesterday|today|tonight|tomorrow|ago|recently|since|(?:week(?:end)?|month|year)s?"
+    r"\b(?:yesterday|today|tonight|tomorrow|ago|recently|since|(?:week(?:end)?|month|year)s?"
     r"|(?:last|next|this) (?:night|morning|evening|spring|summer|autumn|fall|winter"
     r"|mon|tues?|wed|thu|fri|sat|sun)"
     rf"|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
     rf"|{_NAMES.replace(' may', '').replace(' ', '|')}|(?:19|20)\d\d)\b"
-    r"|[昨今明去][天日年]|[上下本][周个]|[先今来][週月]|\d[年月]"
 )
+_TELLS_WHEN_CJK = re.compile(r"[昨今明去][天日年]|[上下本][周个]|[先今来][週月]|\d[年月]")
 
 
 def asks_when(query: str) -> bool:
@@ -46,7 +46,7 @@ def asks_when(query: str) -> bool:
 
 
 def tells_when(text: str) -> bool:
-    return bool(_TELLS_WHEN.search(text))
+    return bool(_TELLS_WHEN.search(text.lower()) or (not text.isascii() and _TELLS_WHEN_CJK.search(text)))
 
 
 def periods(query: str, years: range, today: date) -> list[tuple[int, int]]:

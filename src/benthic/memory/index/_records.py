@@ -17,11 +17,11 @@ SCHEMA = Schema(
             text TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, utc_offset BIGINT NOT NULL,
             position BIGINT NOT NULL, model TEXT, vector {blob},
             PRIMARY KEY (user_id, number), UNIQUE (thread_id, user_id, position),
-            UNIQUE (message_id, thread_id, user_id)
+            UNIQUE ({message key})
         );
         CREATE TABLE benthic_postings (
-            user_id TEXT NOT NULL, block BIGINT NOT NULL, term TEXT NOT NULL, data {blob} NOT NULL,
-            PRIMARY KEY (user_id, block, term)
+            user_id TEXT NOT NULL, block BIGINT NOT NULL, bucket BIGINT NOT NULL, data {blob} NOT NULL,
+            PRIMARY KEY (user_id, block, bucket)
         ) {clustered}
         """,
     ),
@@ -102,7 +102,7 @@ def insert(tx: Transaction, user_id: str, rows: list[Row]) -> None:
         time = (m.at.timestamp(), int((m.at.utcoffset() or timedelta()).total_seconds()))
         place = (user_id, row.number, row.thread, row.previous)
         values.append((*place, m.thread_id, m.message_id, m.role, m.name, m.text, *time, m.position))
-    tx.many(f"INSERT INTO benthic_messages (user_id, {_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", values)
+    tx.insert(f"benthic_messages (user_id, {_COLUMNS})", values)
 
 
 def _time(seconds: float, utc_offset: int) -> datetime:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import regex
 from snowballstemmer.english_stemmer import EnglishStemmer  # type: ignore[import-untyped]
@@ -28,7 +28,15 @@ _MAX_SCANNED = 100_000
 
 def terms(text: str) -> list[str]:
     """Stems of words; and where there are no spaces, each character and each pair of them."""
+    pieces = (_short_terms(piece) if len(piece) < 30 else _terms(piece) for piece in text.split())
+    return list(chain.from_iterable(pieces))
+
+
+def _terms(text: str) -> list[str]:
     return [term for term, _ in _weighted(text)]
+
+
+_short_terms = lru_cache(maxsize=100_000)(_terms)
 
 
 def query_terms(query: str) -> dict[str, float]:

@@ -21,13 +21,6 @@ for _ in range(20):
 """
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def where(request, tmp_path):
-    return (
-        str(tmp_path / "a folder") if request.param == "sqlite" else request.getfixturevalue("postgres_url")
-    )
-
-
 def count(database):
     with database.write(SCHEMA, "ann") as tx:
         tx.run("INSERT INTO counts (n) VALUES (?)", tx.one("SELECT COUNT(*) FROM counts")[0])

@@ -12,9 +12,9 @@ from benthic.memory.index import SessionIndex
 MAY = datetime(2024, 5, 8, 12, tzinfo=UTC)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def index(request, tmp_path):
-    index = SessionIndex(tmp_path if request.param == "sqlite" else request.getfixturevalue("postgres_url"))
+@pytest.fixture
+def index(where):
+    index = SessionIndex(where)
     yield index
     index.close()
 
@@ -184,3 +184,12 @@ def test_bad_input_is_named_and_changes_nothing(tmp_path, call, error):
     with pytest.raises((TypeError, ValueError), match=error):
         call(index)
     assert index.threads("ann") == []
+
+
+def test_a_new_turn_without_ids_does_not_read_its_thread(index, monkeypatch):
+    turns = [[("user", f"question {n}"), ("assistant", "OK")] for n in range(3)]
+    with monkeypatch.context() as patch:
+        patch.delattr("benthic.memory.index._adding._without_repeats")
+        assert [index.add("ann", "t", turn) for turn in turns] == [2, 2, 2]
+    assert [index.add("ann", "t", turn) for turn in turns] == [0, 0, 0]
+    assert len({message.message_id for message in index.read("ann", "t")}) == 6

@@ -143,9 +143,7 @@ def models():
 class TestLocalModels:
     """These download two MiniLM models, once."""
 
-    @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-    def test_finds_by_meaning_whenever_a_message_was_added(self, models, database, tmp_path, request):
-        where = tmp_path if database == "sqlite" else request.getfixturevalue("postgres_url")
+    def test_finds_by_meaning_whenever_a_message_was_added(self, models, where):
         plain, index = SessionIndex(where), SessionIndex(where, models=models)
         plain.add("ann", "pet", [HumanMessage("Our puppy chewed the sofa", id="1")])
         index.add("ann", "food", ["I can't eat peanuts"])

@@ -14,7 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from benthic.memory import Learning
 from benthic.memory.engines import Engine
+from tests.support.learning import agent_with, config
 from tests.support.services import TOOLS, listening, missing, wait_for
 
 
@@ -126,6 +128,22 @@ class EngineContract:
         engine.store(user, "1", turn("My dog is called Waffle."))
         recalled = " ".join(engine.recall(user, "my dog"))
         assert "Waffle" in recalled and "Biscuit" not in recalled
+
+    def test_learning_stores_recalls_and_forgets_through_it(self, engine, user, tmp_path):
+        with Learning(tmp_path / "learned", engine=engine, review_every=0, recall_timeout=90) as learning:
+            agent, model = agent_with(learning)
+
+            def sent(thread, who=user):
+                asyncio.run(agent.ainvoke({"messages": ["What is my dog called?"]}, config(thread, who)))
+                return model.requests[-1][-1].text
+
+            agent.invoke({"messages": ["My dog is called Biscuit."]}, config("1", user))
+            assert learning.flush()
+            assert "Biscuit" in sent("2")
+            assert "Biscuit" not in sent("3", f"{user}-2")
+            learning.of(user).forget()
+            assert "Biscuit" not in sent("4")
+            assert learning.flush()
 
     def test_an_unknown_user_is_no_error(self, engine, user):
         assert engine.recall(user, "anything") == []

@@ -83,7 +83,7 @@ def checkpoints(library, size, folder):
             return action(library.create_deep_agent(Model(cycle(size)), checkpointer=SqliteSaver(connection)))
 
     def reopen(agent):
-        spent, state = wall_ms(lambda: agent.get_state(config(size)).values)
+        spent, state = cpu_ms(lambda: agent.get_state(config(size)).values)
         check_cycle(state, size)
         return spent
 
@@ -91,10 +91,10 @@ def checkpoints(library, size, folder):
         """The time depends on how near a snapshot is, so sample the last half of the thread."""
         saved = [each.config for each in agent.checkpointer.list(config(size), limit=size)]
         places = saved[:: size // 23]
-        return sum(wall_ms(partial(agent.get_state, place), times=2)[0] for place in places) / len(places)
+        return sum(cpu_ms(partial(agent.get_state, place), times=2)[0] for place in places) / len(places)
 
     spent, _ = with_agent(lambda agent: cpu_ms(lambda: agent.invoke(task(), config(size))))
-    reopening = min(with_agent(reopen) for _ in range(5))
+    reopening = min(with_agent(reopen) for _ in range(9))
     return {
         "MB": path.stat().st_size / 1e6,
         "reopen ms": reopening,
@@ -106,7 +106,7 @@ def checkpoints(library, size, folder):
 def build(library, size, folder):
     model = Model(lambda messages: "Done.")
     specs = [{"name": f"s{n}", "description": f"Job {n}.", "system_prompt": "Work."} for n in range(size)]
-    spent, agent = wall_ms(lambda: library.create_deep_agent(model, subagents=specs), times=7)
+    spent, agent = cpu_ms(lambda: library.create_deep_agent(model, subagents=specs), times=7)
     model.converts = True
     agent.invoke(task())
     assert f"Job {size - 1}." in json.dumps(model.offered)
@@ -124,7 +124,7 @@ def subagents(library, size, folder):
         ]
 
     agent = library.create_deep_agent(Model(script))
-    spent, state = wall_ms(lambda: asyncio.run(agent.ainvoke(task())), times=max(1, 200 // size))
+    spent, state = cpu_ms(lambda: asyncio.run(agent.ainvoke(task())), times=max(1, 200 // size))
     assert [file["content"] for file in state["files"].values()] == [TEXT] * size
     return {"ms": spent}
 

@@ -5,7 +5,7 @@ import subprocess
 from importlib import import_module
 
 from inputs import FILES_A_FOLDER, LOG_LINE
-from meters import peak_mb, wall_ms
+from meters import cpu_ms, peak_mb, wall_ms
 
 NEEDLE = "import asyncio"
 
@@ -24,13 +24,13 @@ def store_ls(library, size, folder):
     kind = _backends(library).StoreBackend
     with SqliteStore.from_conn_string(str(folder / "store.db")) as store:
         kind(store=store, namespace=lambda _: ("empty",)).ls("/")  # imports
-        spent, result = wall_ms(lambda: kind(store=store, namespace=lambda _: ("files",)).ls("/d7"))
+        spent, result = cpu_ms(lambda: kind(store=store, namespace=lambda _: ("files",)).ls("/d7"))
     assert len(result.entries) == FILES_A_FOLDER, result.error
     return {"ms": spent}
 
 
 def glob(library, size, folder):
-    spent, result = wall_ms(lambda: _disk(library, folder).glob("**/*.py"), times=3)
+    spent, result = cpu_ms(lambda: _disk(library, folder).glob("**/*.py"), times=3)
     assert len(result.matches) == size, f"{len(result.matches)} of {size} files"
     return {"ms": spent}
 
@@ -38,7 +38,7 @@ def glob(library, size, folder):
 def log_head(library, size, folder):
     backend = _disk(library, folder)
     before = peak_mb()
-    spent, result = wall_ms(lambda: backend.read("/app.log", 0, 100))
+    spent, result = cpu_ms(lambda: backend.read("/app.log", 0, 100))
     assert result.file_data["content"].rstrip("\n") == (LOG_LINE * 100).rstrip("\n")
     return {"ms": spent, "MB": peak_mb() - before}
 

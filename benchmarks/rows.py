@@ -40,7 +40,7 @@ ROWS = {
         (
             Figure("MB", "SQLite checkpoints, {size} steps", 2),
             Figure("reopen ms", "Reopening that thread", 1),
-            Figure("earlier ms", "Reopening it at earlier steps, mean"),
+            Figure("earlier ms", "Reopening it at earlier steps"),
             Figure("step ms", "CPU per step with those checkpoints"),
         ),
     ),

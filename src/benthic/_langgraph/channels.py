@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain.agents.factory import _extract_metadata, _get_schema_type_hints
 from langchain.agents.middleware.types import OmitFromSchema
-from langgraph.channels import BinaryOperatorAggregate
+from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
 
@@ -21,7 +21,15 @@ def delta_channel(
 
 
 def messages_channel() -> DeltaChannel[Any]:
-    return delta_channel(_messages_delta_reducer, snapshot_every=600)  # type: ignore[arg-type]
+    return delta_channel(_messages_delta_reducer, snapshot_every=1200)  # type: ignore[arg-type]
+
+
+class NoneUntilSet(LastValue[Any]):
+    """Reads as None without being written. A channel that was ever written adds to every checkpoint."""
+
+    def __init__(self, typ: Any, key: str = "") -> None:
+        super().__init__(typ, key)
+        self.value = None
 
 
 def keeps_input(graph: Any, key: str) -> bool:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import (
@@ -24,8 +23,7 @@ class _Scratch:
     step: int | None = None
 
 
-_scratch: WeakKeyDictionary[Any, _Scratch] = WeakKeyDictionary()
-_guard = threading.Lock()
+_SCRATCH = "_benthic_scratch"  # an attribute of the graph's loop, and so gone with it
 
 
 @dataclass(slots=True)
@@ -50,10 +48,12 @@ class Step:
         if self._loop is None:
             scratch = _Scratch()
         else:
-            with _guard:
-                scratch = _scratch.get(self._loop) or _scratch.setdefault(self._loop, _Scratch())
-                if scratch.step != self._loop.step:
-                    scratch.step, scratch.for_step = self._loop.step, {}
+            scratch = vars(self._loop).get(_SCRATCH) or vars(self._loop).setdefault(_SCRATCH, _Scratch())
+            if scratch.step != self._loop.step:
+                with scratch.lock:
+                    if scratch.step != self._loop.step:
+                        scratch.for_step = {}
+                        scratch.step = self._loop.step
         self.lock = scratch.lock
         self.shared = scratch.for_step  # common to the tasks of this step
         self.run_shared = scratch.for_run  # common to the steps of this invocation of this graph

@@ -1,6 +1,7 @@
 """Tool calls without the reflection and the thread that LangChain spends on each one."""
 
 import asyncio
+import inspect
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -24,6 +25,8 @@ class RuntimeTool(StructuredTool):
 
     def _run(self, **values: Any) -> Any:  # type: ignore[override]
         return self.func(**values)  # type: ignore[misc]
+
+    _run.__signature__ = inspect.signature(_run)  # type: ignore[attr-defined]  # asked for at every call
 
     async def _arun(self, **values: Any) -> Any:  # type: ignore[override]
         return await self.coroutine(**values)  # type: ignore[misc]

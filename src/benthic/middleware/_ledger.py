@@ -61,9 +61,12 @@ class Meter(BaseCallbackHandler):
 
     @property
     def usage(self) -> dict[str, Any]:
-        """Empty if no call was counted."""
+        """Empty if no call was counted. Every step stores one, so the shares leave out their zeros."""
         with self._lock:
-            return usage_of(self._shares) if self._shares else {}
+            shares = {
+                name: {k: n for k, n in share.items() if n != 0} for name, share in self._shares.items()
+            }
+        return usage_of(shares) if shares else {}
 
     def budgets(self) -> list[tuple["Meter", Budget]]:
         return [(meter, meter.budget) for meter in (self, *self._above) if meter.budget is not None]

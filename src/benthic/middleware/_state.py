@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any, Required
 
-from langchain.agents.middleware.types import AgentState
+from langchain.agents.middleware.types import AgentState, OmitFromInput
 from langchain_core.messages import AnyMessage
 
-from benthic._langgraph.channels import messages_channel
+from benthic._langgraph.channels import NoneUntilSet, messages_channel
+
+StopReason = Annotated[str | None, OmitFromInput, NoneUntilSet]
 
 
 class DeepAgentState(AgentState[Any]):

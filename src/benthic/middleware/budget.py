@@ -23,6 +23,7 @@ from benthic.middleware._base import (
     with_update,
 )
 from benthic.middleware._ledger import BudgetSpentError, keep_over_pause, metering, run_meter
+from benthic.middleware._state import StopReason
 from benthic.middleware._usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
 
 __all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
@@ -30,7 +31,7 @@ __all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
 
 class _BudgetState(AgentState[Any]):
     usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, UsageChannel(dict, add_usage)]]
-    stop_reason: NotRequired[Annotated[str | None, OmitFromInput]]
+    stop_reason: NotRequired[StopReason]
 
 
 class BudgetMiddleware(Middleware):
@@ -44,7 +45,8 @@ class BudgetMiddleware(Middleware):
         self.budget = budget
 
     async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        return {"usage": Overwrite(add_usage({}, {})), "stop_reason": None}
+        cleared = {"stop_reason": None} if state.get("stop_reason") else {}
+        return {"usage": Overwrite(add_usage({}, {})), **cleared}
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         run = run_meter(self.budget)

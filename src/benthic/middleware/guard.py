@@ -1,9 +1,9 @@
 """Keeps the loop going past failing tools and malformed replies, and stops it when it is stuck."""
 
 import logging
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
-from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFromInput, ToolCallRequest
+from langchain.agents.middleware.types import AgentState, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -29,6 +29,7 @@ from benthic.middleware._replies import (
     last_results,
     refuse_broken_calls,
 )
+from benthic.middleware._state import StopReason
 from benthic.middleware._streamed import watching_calls
 
 __all__ = ["BadReplyError", "LoopGuardMiddleware"]
@@ -45,7 +46,7 @@ _MAX_ERROR = 4000  # characters
 
 
 class _GuardState(AgentState[Any]):
-    stop_reason: NotRequired[Annotated[str | None, OmitFromInput]]
+    stop_reason: NotRequired[StopReason]
 
 
 class LoopGuardMiddleware(Middleware):

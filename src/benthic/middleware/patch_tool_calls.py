@@ -30,7 +30,7 @@ class _RequestRepair(Middleware):
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         pairing = follow(self, request.messages, _Pairing)
         if pairing.reordered or pairing.waiting:
-            request = request.override(messages=pairing.messages.copy())
+            request = request.override(messages=pairing.repaired())
         return await handler(request)
 
 
@@ -42,7 +42,8 @@ class PatchToolCallsMiddleware(_RequestRepair):
         answered = {message.tool_call_id for message in stored if isinstance(message, ToolMessage)}
         messages: list[AnyMessage] = []
         for message in stored:
-            messages += [message, *(each for key, each in _stand_ins(message).items() if key not in answered)]
+            calls = _calls(message).items()
+            messages += [message, *(_stand_in(call) for call_id, call in calls if call_id not in answered)]
         if len(messages) == len(stored):
             return None
         return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}
@@ -53,10 +54,10 @@ class PatchToolCallsMiddleware(_RequestRepair):
 
 
 class _Pairing:
-    """Keeps a place after each call for its result, with a stand-in there until the result comes."""
+    """Keeps a place after each call for its result, with the call itself there until the result comes."""
 
     def __init__(self) -> None:
-        self.messages: list[AnyMessage] = []
+        self.messages: list[Any] = []
         self.waiting: dict[str, int] = {}
         self.reordered = False
         self._called: set[str] = set()
@@ -69,10 +70,13 @@ class _Pairing:
             message = self._with_new_ids(message) if isinstance(message, AIMessage) else message
             self.reordered |= bool(self.waiting)
             self.messages.append(message)
-        for call_id, stand_in in _stand_ins(message).items():
+        for call_id, call in _calls(message).items():
             self._called.add(call_id)
             self.waiting[call_id] = len(self.messages)
-            self.messages.append(stand_in)
+            self.messages.append(call)
+
+    def repaired(self) -> list[AnyMessage]:
+        return [_stand_in(each) if isinstance(each, dict) else each for each in self.messages]
 
     def _with_new_ids(self, reply: AIMessage) -> AIMessage:
         ids = (call["id"] for call in (*reply.tool_calls, *reply.invalid_tool_calls))
@@ -107,16 +111,13 @@ def _renamed(item: Any, new: Mapping[str, str]) -> Any:
     return {**item, **{key: new[item[key]] for key in ("id", "call_id") if item.get(key) in new}}
 
 
-def _stand_ins(message: AnyMessage) -> dict[str, ToolMessage]:
-    """An error result for each of a message's calls, by call id."""
-    if not isinstance(message, AIMessage):
-        return {}
-    results = {}
-    for call in (*message.tool_calls, *message.invalid_tool_calls):
-        if (call_id := call["id"]) is not None:
-            why = _UNFINISHED if isinstance(call["args"], dict) else _MALFORMED
-            text = f"Tool call {call['name']} with id {call_id} {why}."
-            results[call_id] = ToolMessage(
-                text, name=call["name"], tool_call_id=call_id, status="error", id=f"missing-{call_id}"
-            )
-    return results
+def _calls(message: AnyMessage) -> dict[str, Any]:
+    calls = (*message.tool_calls, *message.invalid_tool_calls) if isinstance(message, AIMessage) else ()
+    return {call_id: call for call in calls if (call_id := call["id"]) is not None}
+
+
+def _stand_in(call: Mapping[str, Any]) -> ToolMessage:
+    name, call_id = call["name"], call["id"]
+    why = _UNFINISHED if isinstance(call["args"], dict) else _MALFORMED
+    text = f"Tool call {name} with id {call_id} {why}."
+    return ToolMessage(text, name=name, tool_call_id=call_id, status="error", id=f"missing-{call_id}")

@@ -1,5 +1,6 @@
 """A real Temporal server, and worker processes on it."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -58,7 +59,7 @@ class Pool:
             "BENTHIC_DATABASE": database,
             "BENTHIC_QUEUE": self.cluster.queue,
             "WORKERS_TEST_FOLDER": str(folder),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
         }
 
     def start(self, *flags, agent=f"{AGENTS}:build", wait=True):
@@ -115,6 +116,23 @@ class Pool:
         with psycopg.connect(self.cluster.database, autocommit=True) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+
+    def histories(self, thread_id):
+        from temporalio.client import Client
+
+        async def fetch():
+            client = await Client.connect(self.cluster.temporal)
+            found = client.list_workflows(f"WorkflowId STARTS_WITH 'benthic/{thread_id}/'")
+            return [
+                await client.get_workflow_handle(w.id, run_id=w.run_id).fetch_history() async for w in found
+            ]
+
+        return asyncio.run(fetch())
+
+    def events(self, thread_id):
+        """The kinds of the events in the thread's histories."""
+        events = [event for history in self.histories(thread_id) for event in history.events]
+        return [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in events]
 
     def user_messages(self, thread_id):
         from langgraph.checkpoint.postgres import PostgresSaver

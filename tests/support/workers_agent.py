@@ -98,6 +98,19 @@ def crash(name: str) -> str:
 
 
 @tool
+async def leave(name: str) -> str:
+    """Exit from the worker's event loop."""
+    raise SystemExit(name)
+
+
+@tool
+def time_out(name: str) -> str:
+    """Have a side effect, then lose the reply."""
+    record(name)
+    raise TimeoutError(name)
+
+
+@tool
 def ask_twice(name: str) -> str:
     """Ask two questions."""
     first = interrupt("first?")
@@ -142,7 +155,7 @@ def whoami(runtime: ToolRuntime) -> str:
 
 
 crash.metadata = {"idempotent": True}
-TOOLS = [mark, gate, deploy, hog, crash, ask_twice, lock_file, write_late, whoami]
+TOOLS = [mark, gate, deploy, hog, crash, leave, time_out, ask_twice, lock_file, write_late, whoami]
 
 
 def build(*, checkpointer, store, journal, **options):
@@ -169,4 +182,5 @@ async def build_learning(**storage):
 
 
 def build_forgetful(**storage):
+    asyncio.run(asyncio.sleep(0))  # as a plain function that loads MCP tools would
     return create_deep_agent(ScriptedModel())

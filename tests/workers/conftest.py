@@ -21,8 +21,7 @@ def pool(temporal, postgres_url, tmp_path):
 
 @pytest.fixture(scope="session")
 def served(temporal, postgres, tmp_path_factory):
-    """Two workers for the tests that leave them alive. They set the database up together."""
+    """A pool with a worker, for the tests that leave it alive."""
     with closing(Pool(temporal, postgres.new_database(), tmp_path_factory.mktemp("served"))) as pool:
-        for worker in [pool.start("--max-attempts", "2", wait=False) for _ in range(2)]:
-            pool.ready(worker)
+        pool.start("--max-attempts", "2")
         yield pool

@@ -20,7 +20,7 @@ def rows(result):
 
 def test_a_rerun_repeats_nothing_and_retries_failures(served, tmp_path):
     same, failing = script("mark:batch-same"), script("mark:batch-half", {"name": "mend", "status": 401})
-    path = save(tmp_path / "rerun.jsonl", same, same, {"task": failing, "id": "f"})
+    path = save(tmp_path / "rerun.jsonl", same, same, {"task": failing, "id": "f", "n": 1})
     seen = []
     first = served.client.batch(path, on_progress=lambda *counts: seen.append(counts))
     assert [(row["line"], row["id"], row["state"]) for row in rows(first)] == [
@@ -29,6 +29,7 @@ def test_a_rerun_repeats_nothing_and_retries_failures(served, tmp_path):
         (3, "f", "failed"),
     ]
     assert (seen[0], seen[-1]) == ((0, 3), (3, 3)) and "HTTP 401" in rows(first)[2]["error"]
+    assert rows(first)[2]["extra"] == {"n": 1}
 
     served.open("mend")
     first.path.unlink()
@@ -51,13 +52,13 @@ async def test_a_batch_does_not_hang_on_an_approval(served, tmp_path):
 def test_every_bad_line_is_named_and_nothing_is_submitted(pool, tmp_path):
     path = tmp_path / "bad.jsonl"
     path.write_text(
-        '"fine"\n\n{"task": "x",}\n{"prompt": "x"}\n[1]\n{"task": " "}\n{"task": "x", "thread": []}\n'
+        '"fine"\n\n{"task": "x",}\n{"thred_id": "x"}\n[1]\n{"task": " "}\n{"task": "x", "thread": []}\n'
     )
     with pytest.raises(WorkersError) as raised:
         pool.client.batch(path)
     for part in (
         "3: not JSON",
-        "4: unknown key 'prompt'",
+        "4: unknown key 'thred_id'. Did you mean 'thread_id'?",
         "5: expected",
         "6: The task is empty",
         "7: thread_id",
@@ -68,6 +69,17 @@ def test_every_bad_line_is_named_and_nothing_is_submitted(pool, tmp_path):
     with pytest.raises(WorkersError, match="Can't write"):
         pool.client.batch(path, tmp_path / "absent" / "results.jsonl")
     assert pool.client.runs() == []
+
+
+def test_a_line_may_use_other_usual_names_and_carry_notes(tmp_path, caplog):
+    messages = [{"role": "user", "content": "x"}]
+    lines = [{"Prompt": "x", "thread": 7, "user-id": "ann", "expected": 1}, {"messages": messages}]
+    first, second = read_tasks(save(tmp_path / "tasks.jsonl", *lines))
+    assert first.arguments == {"task": "x", "thread_id": "7", "user_id": "ann"}
+    assert second.arguments == {"task": {"messages": messages}}
+    assert "not to the agent: expected." in caplog.text
+    with pytest.raises(WorkersError, match="line 1: 'input' gives 'task' a second time"):
+        read_tasks(save(tmp_path / "tasks.jsonl", {"task": "x", "input": "y"}))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])

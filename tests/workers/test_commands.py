@@ -51,6 +51,19 @@ def test_approve_reject_and_status(benthic, served):
     assert served.effects("cmd") == ["cmd-1"]
 
 
+def test_a_thread_may_be_named_by_its_flag_even_if_a_run_has_its_id(benthic):
+    def flagged(*arguments):
+        return benthic(*arguments, "--thread", "same")
+
+    assert flagged("submit", "first", "--id", "same", "--wait").stdout == "first\n"
+    flagged("submit", script("deploy:flag-1", "deploy:flag-2", "deploy:flag-3"), "--wait")
+    assert "flag-2" in flagged("approve", "--wait").stderr
+    assert "flag-3" in flagged("reject", "--wait").stderr
+    assert flagged("cancel").exit_code == 0
+    assert "cancelled" in flagged("status").stdout
+    assert "is on thread same, not other" in benthic("cancel", "same", "--thread", "other").stderr
+
+
 def test_cancel_and_the_statuses_of_runs_that_end_badly(benthic, served):
     run = benthic("submit", script("deploy:unwanted")).stdout.strip()
     assert benthic("cancel", run).exit_code == 0
@@ -86,6 +99,7 @@ def test_a_batch_shows_a_bar_and_says_what_it_skipped(benthic, tmp_path):
         (["status", "--database", "postgresql://u:hunter2@127.0.0.1:{port}/x"], "Can't use the database"),
         (["status", "--database", "mysql://u:hunter2@127.0.0.1/x"], "must be a URL like"),
         (["approve", "nobody"], "no run or thread 'nobody'"),
+        (["cancel"], "Give the ID of a run or a thread"),
         (["worker", "--agent", "nothing"], "MODULE:FUNCTION"),
         (["worker", "--agent", "no_such_module:build"], "No module named 'no_such_module'"),
         (["worker", "--agent", f"{AGENTS}:record"], "unexpected keyword argument 'checkpointer'"),
@@ -102,9 +116,15 @@ def test_the_commands_load_nothing_heavy_and_name_the_missing_extra():
     code = """if True:
         import sys, benthic.cli.workers
         assert not {"temporalio", "psycopg", "langgraph"} & set(sys.modules)
+        from benthic.workers import Client
+        assert "langgraph" not in sys.modules
+        del sys.modules["benthic.workers"]
         sys.modules["temporalio"] = None
         sys.argv[1:] = ["status", "--temporal", "127.0.0.1:1", "--database", "postgresql://127.0.0.1:1/x"]
         benthic.cli.main()
     """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stderr.startswith("benthic: Workers need an extra: pip install 'benthic[workers]'")
+    assert (
+        result.stderr.startswith("benthic: Workers need an extra")
+        and 'pip install ".[workers]"' in result.stderr
+    )

@@ -7,11 +7,12 @@ import pytest
 
 from benthic.workers._claim import take
 from benthic.workers._fence import LEASE, FencedPool, Lease, LeaseLost
-from benthic.workers._storage import FencedSaver, FencedStore
+from benthic.workers._schema import set_up
+from benthic.workers._storage import FencedSaver, FencedStore, set_up_storage
 from tests.support.services import Postgres, wait_for
 from tests.support.workers import Pool, Temporal, delegate, script
 
-QUICK = ("--takeover", "7")
+QUICK = ("--takeover", "9")
 
 
 def test_after_kill_9_nothing_is_repeated_and_budgets_and_decisions_hold(pool):
@@ -38,6 +39,21 @@ def test_after_kill_9_nothing_is_repeated_and_budgets_and_decisions_hold(pool):
     assert pool.effects("budget") == [f"budget-{n}" for n in range(12)]
     assert (runs["asks"].state, pool.effects("asks")) == ("waiting", ["asks-1", "asks-2"])
     assert all(pool.user_messages(name) == [task] for name, task in tasks.items())
+
+
+def test_a_dead_workers_run_goes_ahead_of_the_queue(pool):
+    doomed = pool.start("--concurrency", "1", *QUICK)
+    run = pool.client.submit(script("gate:first", "mark:resumed"))
+    pool.reached("first")
+    blocker = pool.client.submit(script("gate:blocker"))
+    pool.start("--concurrency", "1", *QUICK)
+    pool.reached("blocker")
+    queued = [pool.client.submit(script(f"mark:queued-{n}")) for n in range(8)]
+    doomed.kill()
+    wait_for(lambda: pool.events(run.thread_id).count("activity_task_scheduled") == 2, "the death")
+    pool.open("blocker")
+    assert {pool.finish(each).state for each in (run, blocker, *queued)} == {"done"}
+    assert pool.effects().index("resumed") < 5
 
 
 def test_a_frozen_worker_blocks_nobody_and_does_nothing_when_it_wakes(pool):
@@ -71,6 +87,7 @@ def test_a_frozen_worker_blocks_nobody_and_does_nothing_when_it_wakes(pool):
 
 
 async def test_the_database_itself_refuses_every_write_of_an_old_lease(pool):
+    set_up(pool.cluster.database, set_up_storage)
     pool.client.submit("task", thread_id="t")
     config = {"configurable": {"thread_id": "t", "checkpoint_ns": "", "checkpoint_id": "1"}}
     checkpoint = {"v": 4, "id": "2", "channel_values": {}}
@@ -126,6 +143,8 @@ def test_a_tool_that_blocks_the_loop_is_no_death_and_one_that_kills_workers_fail
     pool.start(*flags, wait=False)
     assert "lost its worker" in pool.finish(run).error
     assert pool.effects("crash") == ["crash", "crash"]
+    pool.client.submit(script("leave:gone"))
+    wait_for(lambda: all(worker.poll() is not None for worker in pool.processes), "the last worker to exit")
 
 
 def test_runs_survive_a_restart_of_postgres_and_approvals_a_restart_of_everything(tmp_path):

@@ -1,28 +1,23 @@
 """Runs on workers that stay alive."""
 
-import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from temporalio.client import Client as TemporalClient
 
 from benthic.memory import Learning
 from benthic.workers import AsyncClient, Client, Cluster, WorkersError
 from benthic.workers._schema import set_up
+from benthic.workers._storage import set_up_storage
 from benthic.workers._workflow import ACTIVITIES_PER_HISTORY
 from tests.support.services import free_port, wait_for
 from tests.support.workers import AGENTS, delegate, script
 
 
-def histories(pool, thread_id):
-    async def fetch():
-        client = await TemporalClient.connect(pool.cluster.temporal)
-        found = client.list_workflows(f"WorkflowId STARTS_WITH 'benthic/{thread_id}/'")
-        return [await client.get_workflow_handle(w.id, run_id=w.run_id).fetch_history() async for w in found]
-
-    return asyncio.run(fetch())
+@pytest.fixture(scope="module", autouse=True)
+def second_worker(served):
+    served.start("--max-attempts", "2")
 
 
 def test_a_run_reports_its_answer_usage_and_progress(served):
@@ -69,8 +64,8 @@ def test_a_busy_thread_keeps_each_history_short(served):
     runs = [served.client.submit(f"t{n}", thread_id="long") for n in range(2 * ACTIVITIES_PER_HISTORY + 5)]
     served.open("long")
     assert served.finish(runs[-1]).answer == f"t{len(runs) - 1}"
-    wait_for(lambda: len(histories(served, "long")) == 3, "three histories")
-    for history in histories(served, "long"):
+    wait_for(lambda: len(served.histories("long")) == 3, "three histories")
+    for history in served.histories("long"):
         kinds = [event.WhichOneof("attributes") for event in history.events]
         assert kinds.count("workflow_execution_signaled_event_attributes") <= 1
         assert len(kinds) < 10 * ACTIVITIES_PER_HISTORY
@@ -85,7 +80,7 @@ def test_large_tasks_and_answers_stay_out_of_temporal(served):
     assert served.user_messages("large")[-1].startswith("秘密 secret\0")
     run = served.client.submit(script({"say": "秘密 secret\0\n", "times": 400_000}), thread_id="large")
     assert served.finish(run).answer == text
-    for history in wait_for(lambda: histories(served, "large"), "a history"):
+    for history in wait_for(lambda: served.histories("large"), "a history"):
         stored = b"".join(event.SerializeToString() for event in history.events)
         assert len(stored) < 10_000 and b"secret" not in stored
 
@@ -277,7 +272,7 @@ def test_settings_name_their_servers_and_hide_their_secrets():
 
 def test_many_may_set_up_at_once_and_newer_tables_are_refused(pool):
     with ThreadPoolExecutor(8) as threads:
-        assert len(set(threads.map(set_up, [pool.cluster.database] * 8))) == 1
+        assert len(set(threads.map(set_up, [pool.cluster.database] * 8, [None, set_up_storage] * 4))) == 1
     assert pool.sql("SELECT count(*) FROM pg_index WHERE NOT indisvalid") == [(0,)]
     pool.sql("UPDATE benthic_workers SET version = 99")
     with pytest.raises(WorkersError, match=r"version 99.*Upgrade"):

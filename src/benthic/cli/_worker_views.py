@@ -20,7 +20,7 @@ def note(text: str) -> None:
     print(safe(text), file=sys.stderr, flush=True)
 
 
-def failure(error: Exception) -> str:
+def failure(error: BaseException) -> str:
     """An error in the user's code, and where it is, in place of a traceback."""
     import traceback
 
@@ -29,7 +29,7 @@ def failure(error: Exception) -> str:
     own = [
         frame
         for frame in own
-        if "site-packages" not in frame.filename and "/benthic/cli/" not in frame.filename
+        if not any(part in frame.filename for part in ("site-packages", "/benthic/cli/", "/benthic/workers/"))
     ]
     place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
     return f"failed{place}: {type(error).__name__}: {error}"

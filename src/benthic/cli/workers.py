@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from benthic.workers import Client, Cluster, Run
 
 _PANEL = "Connection"
-RunId = Annotated[str, Argument(metavar="ID", help="A run, or a thread for its current run.")]
+RunId = Annotated[str | None, Argument(metavar="[ID]", help="A run, or a thread for its current run.")]
+Thread = Annotated[str | None, Option(help="In place of ID: this thread's current run.")]
 Wait = Annotated[bool, Option("--wait", help="Show progress, then print the answer.")]
 Json = Annotated[bool, Option("--json", help="Print the run as JSON.")]
 Pause = Annotated[int | None, Option(help="Only if this is still the request that waits.")]
@@ -102,29 +103,22 @@ def worker(
     max_attempts: Annotated[int, Option(min=1, help="Attempts at one step before a run fails.")] = 6,
 ) -> None:
     """Run an agent's tasks from a queue until stopped."""
-    from benthic.workers import run_worker
+    from benthic.workers._worker import BuildError, run_worker
 
     factory = _load(agent)
-
-    async def build(**storage: Any) -> Any:
-        try:
-            built = factory(**storage)
-            return await built if inspect.isawaitable(built) else built
-        except Exception as error:
-            from benthic.workers import WorkersError
-
-            raise WorkersError(f"{agent}(checkpointer=, store=, journal=) {views.failure(error)}") from error
-
     views.show_log()
-    run_worker(
-        build,
-        cluster,
-        concurrency=concurrency,
-        connections=connections,
-        takeover=takeover,
-        grace=grace,
-        max_attempts=max_attempts,
-    )
+    try:
+        run_worker(
+            factory,
+            cluster,
+            concurrency=concurrency,
+            connections=connections,
+            takeover=takeover,
+            grace=grace,
+            max_attempts=max_attempts,
+        )
+    except BuildError as error:
+        fail(f"{agent}(checkpointer=, store=, journal=) {views.failure(error.__cause__ or error)}")
 
 
 def _load(spec: str) -> Any:
@@ -177,31 +171,38 @@ def submit(
 
 def status(
     cluster: "Cluster",
-    run: Annotated[str | None, Argument(metavar="[ID]", help="A run or a thread.")] = None,
+    run: RunId = None,
+    thread: Thread = None,
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
     """Show a run, or list the latest."""
     with _client(cluster) as client:
-        if run is None:
+        if run is None and thread is None:
             views.table(client.runs(), as_json)
         elif wait or as_json:
-            views.follow(client, client.status(run), wait, as_json)
+            views.follow(client, _named(client, run, thread), wait, as_json)
         else:
-            views.details(client.status(run))
+            views.details(_named(client, run, thread))
 
 
 def approve(
-    cluster: "Cluster", run: RunId, request: Pause = None, wait: Wait = False, as_json: Json = False
+    cluster: "Cluster",
+    run: RunId = None,
+    thread: Thread = None,
+    request: Pause = None,
+    wait: Wait = False,
+    as_json: Json = False,
 ) -> None:
     """Approve what a run waits for."""
     with _client(cluster) as client:
-        views.follow(client, client.approve(_asking(client, run, request)), wait, as_json)
+        views.follow(client, client.approve(_named(client, run, thread, request)), wait, as_json)
 
 
 def reject(
     cluster: "Cluster",
-    run: RunId,
+    run: RunId = None,
+    thread: Thread = None,
     message: Annotated[str | None, Option("--message", "--reason", help="Tell the model why.")] = None,
     request: Pause = None,
     wait: Wait = False,
@@ -209,20 +210,28 @@ def reject(
 ) -> None:
     """Reject what a run waits for. The run goes on without it."""
     with _client(cluster) as client:
-        views.follow(client, client.reject(_asking(client, run, request), message), wait, as_json)
+        views.follow(client, client.reject(_named(client, run, thread, request), message), wait, as_json)
 
 
-def _asking(client: "Client", name: str, request: int | None) -> "Run":
-    run = client.status(name)
+def _named(client: "Client", name: str | None, thread: str | None, request: int | None = None) -> "Run":
+    """The run that ID or --thread means."""
+    if name is not None:
+        run = client.status(name)
+    elif thread is not None:
+        run = client.current(thread)
+    else:
+        fail("Give the ID of a run or a thread. `benthic status` lists the latest.", 2)
+    if thread not in (None, run.thread_id):
+        fail(f"Run {run.id} is on thread {run.thread_id}, not {thread}.", 2)
     if run.state == "waiting" and request not in (None, run.pauses):
         fail(f"Run {run.id} now waits on request {run.pauses}, not {request}. See: benthic status {run.id}")
     return run
 
 
-def cancel(cluster: "Cluster", run: RunId) -> None:
+def cancel(cluster: "Cluster", run: RunId = None, thread: Thread = None) -> None:
     """Stop a run. Its thread goes on with the next."""
     with _client(cluster) as client:
-        stopped = client.cancel(run)
+        stopped = client.cancel(_named(client, run, thread))
     if stopped.state != "cancelled":
         fail(f"Run {stopped.id} had already ended: it is {stopped.state}.")
     views.note(f"Run {stopped.id} is cancelled.")

@@ -1,16 +1,31 @@
 """Durable runs on a pool of workers, with Temporal and Postgres. See docs/scaling.md."""
 
+from typing import TYPE_CHECKING
+
+from benthic._lazy import exports
+
 try:
-    import langgraph.checkpoint.postgres  # noqa: F401
     import psycopg_pool  # noqa: F401
     import temporalio  # noqa: F401
 except ImportError as error:
-    raise ImportError(f"Workers need an extra: pip install 'benthic[workers]' ({error}).") from error
+    raise ImportError(f'Workers need an extra. In the clone: pip install ".[workers]" ({error}).') from error
 
-from ._batch import BatchResult
-from ._client import AsyncClient, Client
-from ._cluster import Cluster, WorkersError
-from ._runs import Run
-from ._worker import run_worker
-
-__all__ = ["AsyncClient", "BatchResult", "Client", "Cluster", "Run", "WorkersError", "run_worker"]
+if TYPE_CHECKING:
+    from ._batch import BatchResult as BatchResult
+    from ._client import AsyncClient as AsyncClient
+    from ._client import Client as Client
+    from ._cluster import Cluster as Cluster
+    from ._cluster import WorkersError as WorkersError
+    from ._runs import Run as Run
+    from ._worker import run_worker as run_worker
+else:
+    __all__, __getattr__ = exports(
+        __name__,
+        {
+            "._batch": "BatchResult",
+            "._client": "AsyncClient Client",
+            "._cluster": "Cluster WorkersError",
+            "._runs": "Run",
+            "._worker": "run_worker",
+        },
+    )

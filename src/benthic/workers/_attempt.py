@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from ._claim import Claim
 from ._storage import FencedSaver
 
-# Checkpoints carry the run's id under this key, so one that has it proves that the task is in the thread.
+# Checkpoints carry the run's id under this key, so a step that has it proves that the task is in the thread.
 RUN_KEY = "benthic_run"
 _LINE = 160
 
@@ -25,7 +25,8 @@ async def attempt(
     thread = {"thread_id": claim.lease.thread_id}
     latest = await saver.aget_tuple({"configurable": thread})
     given = claim.request["input"]
-    if latest and latest.metadata.get(RUN_KEY) == claim.id:
+    # An "update" is the agent keeping what an earlier run had finished, before it takes the task.
+    if latest and latest.metadata.get(RUN_KEY) == claim.id and latest.metadata.get("source") != "update":
         # Not None, which an agent with `approve_on_resume` takes for an approval.
         given = Command(resume=await asyncio.to_thread(claim.answers))
     config = RunnableConfig(configurable=claim.request["configurable"] | thread, metadata={RUN_KEY: claim.id})

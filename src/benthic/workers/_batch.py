@@ -93,6 +93,7 @@ def _write(path: Path, tasks: dict[str, Task], runs: dict[str, Run]) -> None:
                 if run := runs.get(run_id):
                     row = {"line": task.line, "id": task.id, "run_id": run_id}
                     row |= {name: getattr(run, name) for name in _RESULT_FIELDS}
+                    row |= {"extra": task.extra} if task.extra else {}
                     print(json.dumps(row, ensure_ascii=False), file=file)
         draft.replace(path)
     except OSError as error:

@@ -83,6 +83,11 @@ class Client:
         name = run.id if isinstance(run, Run) else check_name(run, "The id")
         return self._transact(lambda db: _runs.find(db, name))
 
+    def current(self, thread_id: str) -> Run:
+        """The thread's first unfinished run, or else its last, even if some run has the thread's id."""
+        check_name(thread_id, "The thread's id")
+        return self._transact(lambda db: _runs.find(db, thread_id, is_thread=True))
+
     def runs(self, *, thread_id: str | None = None, state: str | None = None, limit: int = 20) -> list[Run]:
         """The latest runs, newest first."""
         wanted = {name: value for name, value in (("thread_id", thread_id), ("state", state)) if value}
@@ -254,6 +259,7 @@ class AsyncClient:
 
     submit = _threaded(Client.submit)
     status = _threaded(Client.status)
+    current = _threaded(Client.current)
     runs = _threaded(Client.runs)
     approve = _threaded(Client.approve)
     reject = _threaded(Client.reject)

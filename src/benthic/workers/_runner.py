@@ -19,12 +19,19 @@ from ._attempt import attempt
 from ._claim import Claim, take
 from ._fence import LEASE, Lease, LeaseLost, is_outage
 from ._storage import FencedSaver
+from ._workflow import Left
 
 logger = logging.getLogger("benthic.workers")
 
 
 def worker_name() -> str:
     return f"{os.getpid()}@{socket.gethostname()}"
+
+
+def _may_try_again(error: Exception) -> bool:
+    # LangGraph notes the tasks that an error came through, innermost first. A tool may already have acted.
+    tasks = [note for note in getattr(error, "__notes__", []) if note.startswith("During task with name")]
+    return not (tasks and "'tools'" in tasks[0]) and (is_outage(error) or _is_passing(error))
 
 
 @dataclass
@@ -37,16 +44,16 @@ class Runner:
     abandoning: bool = False
     """Set when the worker can wait no longer for steps to end."""
 
-    async def advance(self, lease: Lease) -> bool:
-        """Take the thread's next run as far as it goes, and return whether the thread has more to run."""
+    async def advance(self, lease: Lease) -> Left:
+        """Take the thread's next run as far as it goes."""
         if self.control.drain_requested:
-            return True
+            return "unfinished"
         try:
             claim = await asyncio.to_thread(take, self.saver.pool, lease, self.queue, worker_name())
         except LeaseLost:
             raise ApplicationError("A later attempt holds the thread.") from None
         if claim is None:
-            return False
+            return "nothing"
         LEASE.set(lease)
         work = asyncio.create_task(self._run(claim))
         try:
@@ -58,7 +65,7 @@ class Runner:
             more = await asyncio.to_thread(claim.settle, state, outcome)
         except LeaseLost:
             logger.info("Run %s is no longer this worker's.", claim.id)
-            return True
+            return "unfinished"
         finally:
             # Lose the lease first, so that cancelled steps record nothing: the successor sees a crash.
             lease.lose()
@@ -67,7 +74,7 @@ class Runner:
             await asyncio.wait([work], timeout=5)
         lease.settled = state in ("done", "waiting")
         logger.info("Run %s is %s.", claim.id, state)
-        return more
+        return "unfinished" if state == "queued" else "next" if more else "nothing"
 
     async def _run(self, claim: Claim) -> tuple[str, dict[str, Any] | None]:
         if claim.fruitless >= self.max_attempts:
@@ -84,7 +91,7 @@ class Runner:
                 claim.note(f"The answer was refused, so the run asks again. {cause}")
                 claim.decision = None
                 return await self._run(claim)
-            if not (is_outage(error) or _is_passing(error)) or claim.fruitless + 1 >= self.max_attempts:
+            if not _may_try_again(error) or claim.fruitless + 1 >= self.max_attempts:
                 logger.error("Run %s has an error.", claim.id, exc_info=error)
                 return "failed", {"error": cause}
             delay = timedelta(seconds=min(2 ** (claim.fruitless + 1), 60))

@@ -58,16 +58,16 @@ def select(db: Connection, condition: str, parameters: Sequence[Any]) -> list[Ru
     return [Run(**(row.pop("outcome") or {}), **row) for row in rows]
 
 
-def find(db: Connection, name: str) -> Run:
+def find(db: Connection, name: str, *, is_thread: bool = False) -> Run:
     """The run with this id, or else the current run of the thread with this id, or else its last."""
     for condition in (
-        "id = %s",
+        *([] if is_thread else ["id = %s"]),
         f"thread_id = %s AND {UNFINISHED} ORDER BY position LIMIT 1",
         "thread_id = %s ORDER BY position DESC LIMIT 1",
     ):
         if found := select(db, condition, [name]):
             return found[0]
-    raise WorkersError(f"There is no run or thread {name!r}.")
+    raise WorkersError(f"There is no {'thread' if is_thread else 'run or thread'} {name!r}.")
 
 
 def lock_thread(db: Connection, thread_id: str, queue: str) -> dict[str, Any]:

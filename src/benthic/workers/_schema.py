@@ -1,11 +1,10 @@
 """The tables, set up once however many processes start together."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from langgraph.checkpoint.postgres import PostgresSaver
-from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 
@@ -62,34 +61,45 @@ def database_error(error: psycopg.Error) -> WorkersError:
     return WorkersError(f"Can't use the database: {' '.join(str(error).split())}")
 
 
-def set_up(url: str) -> str:
-    """Create or upgrade the tables, and return the id that tells this database from any other."""
+def set_up(url: str, more: Callable[[psycopg.Connection[DictRow]], None] | None = None) -> str:
+    """Create or upgrade the tables, and return the id that tells this database from any other.
+
+    `more` sets up other tables under the same lock. Without it, current tables are only read.
+    """
     try:
         with psycopg.Connection[DictRow].connect(**connection_options(url)) as connection:
             if connection.info.server_version < 14_00_00:
                 raise WorkersError("Workers need Postgres 14 or later.")
-            # A process that freezes here loses its session, and with it the lock.
-            connection.execute("SET idle_session_timeout = '15s'")
-            connection.execute("SET idle_in_transaction_session_timeout = '15s'")
-            # Poll: LangGraph's CREATE INDEX CONCURRENTLY would wait for a session blocked on the lock.
-            while not _value(connection, f"SELECT pg_try_advisory_lock({_SETUP_LOCK})"):
-                time.sleep(0.05)
-            _migrate(connection)
+            if more or _version(connection) < len(MIGRATIONS):
+                _migrate(connection)
+            if more:
+                more(connection)
             return str(_value(connection, "SELECT id FROM benthic_workers"))
     except psycopg.Error as error:
         raise database_error(error) from error
 
 
-def _migrate(connection: psycopg.Connection[DictRow]) -> None:
-    exists = _value(connection, "SELECT to_regclass('benthic_workers')")
-    version = _value(connection, "SELECT version FROM benthic_workers") if exists else 0
+def _version(connection: psycopg.Connection[DictRow]) -> int:
+    query = "SELECT count(*) FROM pg_class WHERE relname = 'benthic_workers' AND pg_table_is_visible(oid)"
+    exists = _value(connection, query)
+    version: int = _value(connection, "SELECT version FROM benthic_workers") if exists else 0
     if version > len(MIGRATIONS):
         raise WorkersError(
             f"The database's worker tables have version {version}, and this Benthic knows up to "
             f"{len(MIGRATIONS)}. Upgrade Benthic."
         )
-    PostgresSaver(connection).setup()
-    PostgresStore(connection).setup()
+    return version
+
+
+def _migrate(connection: psycopg.Connection[DictRow]) -> None:
+    """Take the lock, which the session keeps, and bring our tables up to date."""
+    # A process that freezes here loses its session, and with it the lock.
+    connection.execute("SET idle_session_timeout = '15s'")
+    connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+    # Poll: LangGraph's CREATE INDEX CONCURRENTLY would wait for a session blocked on the lock.
+    while not _value(connection, f"SELECT pg_try_advisory_lock({_SETUP_LOCK})"):
+        time.sleep(0.05)
+    version = _version(connection)
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         with connection.transaction():
             connection.execute(statements)

@@ -11,10 +11,15 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.base import Op, Result
 from langgraph.store.postgres import PostgresStore
 
-from ._fence import FencedPool
+from ._fence import Connection, FencedPool
 
 # LangGraph's lock guards a single connection. On a pool it would only make all runs take turns.
 _NO_LOCK: Any = nullcontext()
+
+
+def set_up_storage(connection: Connection) -> None:
+    PostgresSaver(connection).setup()
+    PostgresStore(connection).setup()
 
 
 def _in_thread(name: str) -> Any:

@@ -1,7 +1,9 @@
 """Reading a batch's JSON Lines file."""
 
+import difflib
 import hashlib
 import json
+import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -12,6 +14,12 @@ from ._cluster import WorkersError
 from ._requests import check_name, encode_request
 
 _KEYS = ("task", "id", "thread_id", "user_id", "configurable", "context")
+_OTHER_NAMES = {
+    **dict.fromkeys(("prompt", "input", "message", "text", "question", "query"), "task"),
+    "thread": "thread_id",
+    "user": "user_id",
+    "config": "configurable",
+}
 _PROBLEMS_SHOWN = 10
 
 
@@ -21,6 +29,8 @@ class Task:
     id: Any
     arguments: dict[str, Any]
     """For `Client.submit`."""
+    extra: dict[str, Any]
+    """The line's other keys, which are only copied to its result."""
     key: str
     """Follows what the line says, not where it stands or how it is spaced."""
 
@@ -34,19 +44,23 @@ def read_tasks(path: Path) -> list[Task]:
         if not (line := line.strip().strip("\ufeff\x1a")):
             continue
         try:
-            fields = _parse(line)
+            fields, extra = _parse(line)
         except ValueError as error:
             problems.append(f"{path}, line {number}: {error}")
             continue
         content = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         repeats[content] += 1
-        tasks.append(Task(number, fields.pop("id", None), fields, f"{content}/{repeats[content]}"))
+        tasks.append(Task(number, fields.pop("id", None), fields, extra, f"{content}/{repeats[content]}"))
     if len(problems) > _PROBLEMS_SHOWN:
         problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more lines."]
     if problems:
         raise WorkersError("\n".join([*problems, "Nothing was submitted."]))
     if not tasks:
         raise WorkersError(f"{path} has no tasks.")
+    if unsent := sorted({key for task in tasks for key in task.extra}):
+        logging.getLogger("benthic.workers").warning(
+            "%s: these keys go to the results and not to the agent: %s.", path, ", ".join(unsent[:10])
+        )
     return tasks
 
 
@@ -66,7 +80,7 @@ def _lines(path: Path) -> list[str]:
     return re.split("\r\n|\r|\n", text)  # not splitlines(): U+2028 may stand in a JSON string
 
 
-def _parse(line: str) -> dict[str, Any]:
+def _parse(line: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         value = json.loads(line, strict=False)
     except json.JSONDecodeError as error:
@@ -78,14 +92,31 @@ def _parse(line: str) -> dict[str, Any]:
         value = {"task": value}
     if not isinstance(value, dict):
         raise ValueError('expected {"task": "..."} or a string.')
-    if "thread" in value and "thread_id" not in value:  # the name of the command's flag
-        value["thread_id"] = value.pop("thread")
-    if unknown := [key for key in value if key not in _KEYS]:
-        raise ValueError(f"unknown key {unknown[0]!r}. The keys are {', '.join(_KEYS)}.")
-    fields = {key: each for key, each in value.items() if each is not None}
+    fields, extra = _sort_keys(value)
     if "task" not in fields:
         raise ValueError('there is no "task".')
     for key in {"thread_id", "user_id"} & fields.keys():
         fields[key] = check_name(str(fields[key]) if type(fields[key]) is int else fields[key], key)
     encode_request(fields["task"], fields.get("user_id"), fields.get("configurable"), fields.get("context"))
-    return fields
+    return fields, extra
+
+
+def _sort_keys(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The line's fields by their proper names, and its other keys."""
+    fields: dict[str, Any] = {}
+    extra = {}
+    for key, value in line.items():
+        name = key.lower().replace("-", "_")
+        name = _OTHER_NAMES.get(name, name)
+        if name == "messages":
+            name, value = "task", value and {"messages": value}
+        if name not in _KEYS:
+            # Taken for a note, a misspelt "thread_id" would run the task on the wrong thread.
+            if near := difflib.get_close_matches(name, [*_KEYS, "thread"], 1, 0.86):
+                raise ValueError(f"unknown key {key!r}. Did you mean {near[0]!r}?")
+            extra[key] = value
+        elif value is not None:
+            if name in fields:
+                raise ValueError(f"{key!r} gives {name!r} a second time.")
+            fields[name] = value
+    return fields, extra

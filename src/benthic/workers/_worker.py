@@ -22,12 +22,16 @@ from ._cluster import Cluster, WorkersError, connect
 from ._fence import FencedPool, Lease
 from ._runner import Runner, logger, worker_name
 from ._schema import set_up
-from ._storage import FencedSaver, FencedStore
-from ._workflow import ACTIVITY, ThreadWorkflow, Ticket
+from ._storage import FencedSaver, FencedStore, set_up_storage
+from ._workflow import ACTIVITY, Left, ThreadWorkflow, Ticket
 
 # An agent's loop that has been blocked this long counts as dead.
 _STUCK_SECONDS = 300
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class BuildError(WorkersError):
+    """The agent's function raised its `__cause__`."""
 
 
 def run_worker(
@@ -54,35 +58,44 @@ def run_worker(
         raise ValueError("`concurrency`, `connections` and `max_attempts` must be at least 1.")
     if takeover < 5 or grace < 0:
         raise ValueError("`takeover` must be at least 5 seconds, and `grace` at least 0.")
-    # A frozen worker's open poll can swallow the retry, so the silence may have to be waited out twice.
-    ThreadWorkflow.silence = timedelta(seconds=takeover * 0.4)
-    database = set_up(cluster.database)
+    # A frozen worker's open polls can swallow the workflow's task and then the new activity, so the
+    # silence may have to be waited out twice, with the workflow task's time-out between.
+    ThreadWorkflow.silence = timedelta(seconds=takeover / 3)
+    database = set_up(cluster.database, set_up_storage)
 
-    async def serve(pool: FencedPool) -> None:
-        # Sync tools and every query run on this pool, and must not queue behind each other.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32 + 16 * concurrency))
-        client = await connect(cluster)
-        saver = FencedSaver(pool)
-        runner = Runner(await _build(factory, saver), saver, cluster.queue, max_attempts)
+    async def serve(client: Client, runner: Runner) -> None:
         stop = _stop_on_signals(runner, grace)
         poller = _Poller(runner, database, asyncio.get_running_loop())
         logger.info("Worker %s serves the queue %r.", worker_name(), cluster.queue)
-        await asyncio.to_thread(asyncio.run, poller.poll(client, concurrency, stop))
+        try:
+            await asyncio.to_thread(asyncio.run, poller.poll(client, concurrency, stop))
+        finally:
+            stop.set()  # also when a tool's sys.exit() ends this loop
         for number in _SIGNALS:  # sync tools may still be running: let another signal end the process
             asyncio.get_running_loop().remove_signal_handler(number)
 
     with FencedPool(cluster.database, connections) as pool, asyncio.Runner() as loop:
+        # Sync tools and every query run on these threads, and must not queue behind each other.
+        loop.get_loop().set_default_executor(ThreadPoolExecutor(32 + 16 * concurrency))
         try:
-            loop.run(serve(pool))
+            client, saver = loop.run(connect(cluster)), FencedSaver(pool)
+            agent = _build(factory, saver, loop)
+            loop.run(serve(client, Runner(agent, saver, cluster.queue, max_attempts)))
         finally:
             pool.close()  # before the loop waits for its threads, which may be waiting for the database
 
 
-async def _build(factory: Callable[..., Any], saver: FencedSaver) -> Pregel[Any, Any, Any, Any]:
+def _build(
+    factory: Callable[..., Any], saver: FencedSaver, loop: asyncio.Runner
+) -> Pregel[Any, Any, Any, Any]:
     store = FencedStore(saver.pool)
-    agent = factory(checkpointer=saver, store=store, journal=store)
-    if inspect.isawaitable(agent):
-        agent = await agent
+    try:
+        # Outside the loop, so that a plain function may use asyncio.run().
+        agent = factory(checkpointer=saver, store=store, journal=store)
+        if inspect.iscoroutine(agent):
+            agent = loop.run(agent)
+    except Exception as error:
+        raise BuildError(f"The agent's function failed: {type(error).__name__}: {error}") from error
     if not isinstance(agent, Pregel):
         raise WorkersError(f"The agent's function must return the agent, not {type(agent).__name__}.")
     if not isinstance(agent.checkpointer, FencedSaver):
@@ -146,7 +159,7 @@ class _Poller:
         return self._agent_loop.time() - self._last_tick > _STUCK_SECONDS
 
     @activity.defn(name=ACTIVITY)
-    async def advance(self, ticket: Ticket) -> bool:
+    async def advance(self, ticket: Ticket) -> Left:
         if ticket.database != self._database:
             raise ApplicationError(
                 "The run was submitted with another database than this worker's.",

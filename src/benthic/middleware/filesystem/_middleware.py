@@ -116,10 +116,14 @@ class FilesystemMiddleware(Middleware):
         self._calls = Calls(self._names, self._workspace, access, self._settings)
         self._offloader = Offloader(self._workspace, access, self._settings.tokens, self._message_tokens)
         self._blobs = Blobs(self._workspace)
+        if "tools" in vars(self):  # already handed out, so the user may have changed the list
+            self.tools = [
+                self._tool(tool.name, tool.description) if tool.name in ARGUMENTS and _is_ours(tool) else tool
+                for tool in self.tools
+            ]
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         joined = copy.copy(self)
-        vars(joined).pop("tools", None)
         joined._alone = False
         joined._mount({path: other for path, other in mounts.items() if other is not self.backend})
         return joined
@@ -127,7 +131,6 @@ class FilesystemMiddleware(Middleware):
     def _under(self, permissions: Sequence[FilesystemPermission]) -> Self:
         """A copy that obeys an agent's rules wherever none of its own matches."""
         other = copy.copy(self)
-        vars(other).pop("tools", None)
         other._permissions = [*self._permissions, *(r for r in permissions if r not in self._permissions)]
         other._asks = any(rule.mode == "interrupt" for rule in other._permissions)
         other._mount({})
@@ -149,15 +152,12 @@ class FilesystemMiddleware(Middleware):
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
         told = descriptions(self._settings.overwrite)
         return [
-            make_tool(
-                name,
-                self._custom_tool_descriptions.get(name) or told[name],
-                ARGUMENTS[name],
-                partial(self._calls.run, name),
-                idempotent=name in READ_ONLY,
-            )
-            for name in self._names
+            self._tool(name, self._custom_tool_descriptions.get(name) or told[name]) for name in self._names
         ]
+
+    def _tool(self, name: str, description: str) -> BaseTool:
+        run = partial(self._calls.run, name)
+        return make_tool(name, description, ARGUMENTS[name], run, idempotent=name in READ_ONLY)
 
     async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
         return self._asks and await self._calls.needs_approval(io, tool_call)

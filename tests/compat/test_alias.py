@@ -38,3 +38,13 @@ with pytest.raises(RuntimeError, match="already imported"):
     benthic.compat.install()
 """
     assert with_both("-c", program, tmp_path).startswith("too")
+
+
+def test_submodules_are_attributes_of_the_package(with_both):
+    program = """
+import benthic.compat
+benthic.compat.install()
+import deepagents
+print(deepagents.backends.utils.MAX_LINE_LENGTH, hasattr(deepagents, "nothing"))
+"""
+    assert with_both("-c", program) == "5000 False"

@@ -53,7 +53,10 @@ def make_model(spec: str, base_url: str | None = None) -> "BaseChatModel":
     if base_url:
         options = {"base_url": base_url, "api_key": _server_key(provider) or "none"}
         if provider != "anthropic":
+            from benthic.cli._whole_replies import WholeReplies
+
             spec, options = f"openai:{name}", options | _CHAT_COMPLETIONS
+            options["http_async_client"] = WholeReplies()
     elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
         raise Failure(
             f"{spec} needs a key: set {_KEYS[provider]}.\n"
@@ -105,6 +108,8 @@ def explain(error: BaseException, spec: str, base_url: str | None) -> str:
             )
             fix = "Check that the server is running, and --base-url." if base_url else "Check the network."
             return f"Can't reach {server}: {str(causes[-1]) or type(causes[-1]).__name__}\n{fix}"
+    if base_url and "No generations found" in str(error):
+        return f"{base_url} sent no chat completion.\nCheck --base-url: it usually ends in /v1."
     return f"{type(error).__name__}: {str(error)[:1000]}"
 
 

@@ -31,7 +31,7 @@ def test_approvals_then_diff_and_undo(project):
         chat.see("always allow echo")
         chat.type("a", "Allow?")
         chat.see("$ echo three; touch chained")
-        assert "● execute echo two" in chat.lines
+        assert "● execute echo two · two" in chat.lines
         chat.type("n one at a time", "Allow?")
         chat.see("$ touch wrong")
         chat.type("e", "Allow?")
@@ -178,6 +178,8 @@ def test_narrow_colourless_chinese_and_hostile_text(project):
         assert shown.count("\\x1b]0;title\\x07\\x1b[31m[bold]x[/bold]:smile:") == 2
         assert "Vec<T>\\u202e" in shown and shown.count("已经完成了") == 10
         assert re.search(r"^● grep 很长的中文\S+… · 0 files$", chat.text, re.MULTILINE)
+        chat.type("/cost")
+        chat.until(lambda: re.search(r"^input +300$", chat.text, re.MULTILINE), "whole figures")
         assert not chat.screen.title and not re.search(r"\x1b\[(\d+;)*[349]\d[;m]", chat.raw)
 
 
@@ -188,6 +190,18 @@ def test_run_asks_on_a_terminal_and_ctrl_c_says_how_to_go_on(project):
         sleeper = pid_in("pid")
         run.press(CTRL_C)
         assert run.wait() == 130 and "benthic run --thread t" in run.text and not is_running(sleeper)
+
+
+def test_a_script_that_is_no_terminal_emulator_can_drive_it(project):
+    script = [call("execute", command="touch ran"), "Made it."]
+    with ModelServer(script) as server, Terminal(*served_by(server)) as chat:
+        chat.screen.write_process_input = lambda _: None
+        chat.see("ask · openai:gpt-4.1 · context")
+        chat.press("go\ry\r")  # typed before there is a question
+        chat.process.expect("wants to run", timeout=120)
+        chat.press("n\r")  # typed as soon as there is one
+        chat.see("Made it.")
+        assert "WARNING" not in chat.raw and not (project / "ran").exists()
 
 
 def test_a_reply_longer_than_the_screen_is_printed_whole_and_once(project):

@@ -27,6 +27,11 @@ def test_no_text_is_lost():
     assert text.count("x") == 201
 
 
+def test_lines_and_dunder_names_stay_as_written():
+    lines = shown("See __init__.py\nand **this**").split("\n")
+    assert [line.rstrip() for line in lines] == ["See __init__.py", "and this"]
+
+
 @given(
     st.lists(
         st.sampled_from(["\x1b", "&#x202e;", "&#13;", "%1b", "<http://a/", ">", "[", "](", ")", "`", "\n"])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -90,6 +91,7 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
+        self.process.kill(signal.SIGKILL)  # an orderly exit would leave a review running
         self.process.close(force=True)
 
     @property

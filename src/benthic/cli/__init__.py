@@ -18,16 +18,16 @@ class _Warnings(logging.Handler):
 
 def main() -> None:
     """Run the command line. With `BENTHIC_DEBUG` set, an error keeps its traceback."""
-    from benthic.cli._app import app
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     logging.lastResort = _Warnings(logging.WARNING)
     try:
+        from benthic.cli._app import app
+
         app(prog_name="benthic")
-    except Interrupted:
+    except (Interrupted, KeyboardInterrupt):
         fail("Interrupted.", 130)
     except Exception as error:
         if os.environ.get("BENTHIC_DEBUG"):

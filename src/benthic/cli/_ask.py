@@ -39,6 +39,7 @@ class TerminalFront:
         if self.answer or not can_ask():
             return self.answer
         with self.view.paused():
+            drop_typed_keys()
             show_action(self.view.console, action)
             return await self._decide(action)
 
@@ -46,9 +47,10 @@ class TerminalFront:
         console, name, args = self.view.console, action["name"], action["args"]
         choices = {"y": "yes", "n [reason]": "no", "e": "edit"}
         if rule := self.policy.rule_for(name, args):
-            choices["a"] = f"always allow {safe(rule)}"
+            choices["a"] = f"always allow {safe(rule)}" + " …" * (name == "execute")
         menu = [Text.assemble((key, "bold"), " ", (label, "dim")) for key, label in choices.items()]
-        console.print(Text("   ").join(menu))
+        line = Text("   ").join(menu)
+        console.print(line if line.cell_len <= console.width else Text("\n").join(menu))
         while True:
             word, _, rest = (await read_line("Allow? ")).strip().partition(" ")
             word, rest = word.lower().rstrip(",:."), rest.strip()
@@ -86,20 +88,18 @@ def show_action(console: Console, action: Action) -> None:
 async def read_line(label: str, default: str = "") -> str:
     """One answer from the keyboard. Ctrl-C and Ctrl-D raise `Interrupted`."""
     from prompt_toolkit import PromptSession
-    from prompt_toolkit.output import create_output
 
-    from benthic.cli._prompt import editing_keys
+    from benthic.cli._prompt import editing_keys, prompts_on
 
-    drop_typed_keys()
-    prompt: PromptSession[str] = PromptSession(
-        [("bold", label)],
-        output=create_output(sys.stderr),
-        key_bindings=editing_keys(),
-        enable_open_in_editor=True,
-        interrupt_exception=Interrupted,
-        eof_exception=Interrupted,
-    )
-    return await prompt.prompt_async(default=default, handle_sigint=False)
+    with prompts_on(sys.stderr):
+        prompt: PromptSession[str] = PromptSession(
+            [("bold", label)],
+            key_bindings=editing_keys(),
+            enable_open_in_editor=True,
+            interrupt_exception=Interrupted,
+            eof_exception=Interrupted,
+        )
+        return await prompt.prompt_async(default=default, handle_sigint=False)
 
 
 async def _edit(name: str, args: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`benthic` with no subcommand: a chat in the current folder."""
 
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +14,12 @@ from benthic import __version__
 from benthic.cli import _trust
 from benthic.cli._ask import TerminalFront, read_line
 from benthic.cli._common import Failure, Interrupted, safe, short_path
-from benthic.cli._prompt import Prompt
+from benthic.cli._prompt import Prompt, prompts_on
 from benthic.cli._run import why_stopped
 from benthic.cli._session import Session, open_session
 from benthic.cli._slash import COMMANDS, Commands
 from benthic.cli._status import Status
-from benthic.cli._terminal import console, interruptible
+from benthic.cli._terminal import console, drop_typed_keys, interruptible
 from benthic.cli._view import View
 
 
@@ -28,13 +29,15 @@ async def chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
     except Interrupted:
         return 130
     async with open_session(Path.cwd(), flags, thread_id) as session:
-        await _Chat(session).loop()
+        with prompts_on(sys.stdout):
+            await _Chat(session).loop()
     return 0
 
 
 async def _offer_trust(folder: Path) -> None:
     if _trust.is_trusted(folder) or not (requests := _trust.requests(folder)):
         return
+    drop_typed_keys()
     console().print("This folder's own files ask for:", *(f"  {safe(line)}" for line in requests), sep="\n")
     if (await read_line("Trust this folder? [y/N] ")).strip().lower() in ("y", "yes"):
         _trust.set_trusted(folder, True)
@@ -54,9 +57,12 @@ class _Chat:
             while True:
                 self._tell_learned()
                 self.console.print()
-                with suppress(Interrupted):
+                try:
                     with patch_stdout():
                         text = (await prompt.read()).strip()
+                except Interrupted:
+                    self.console.print("Ctrl-D leaves.", style="dim")
+                else:
                     await self._handle(text)
         if await self.session.messages():
             self.console.print(safe(f"To resume: {self.session.command()}"), soft_wrap=True)
@@ -81,6 +87,8 @@ class _Chat:
         with view.showing():
             outcome = await self.session.turn(text, TerminalFront(view, self.session.policy))
         self.status.account(outcome.usage)
+        if not outcome.usage.get("total_tokens"):  # the server doesn't count them
+            await self.commands.measure()
         if outcome.stop_reason:
             self.console.print(f"{why_stopped(outcome.stop_reason)} Send a message to go on.", style="yellow")
 

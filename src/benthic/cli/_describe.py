@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 PLANNING = ("write_todos", "read_todos")
 
 _SUBJECTS = ("command", "pattern", "file_path", "path", "query", "description")
+_FRAME = re.compile(r"Exit code: |<no output>")
 _TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -46,8 +47,8 @@ def failed(call: "Call") -> bool:
 def result(call: "Call") -> str:
     """How a finished call went."""
     text = str(call.result.text).strip() if call.result else ""
-    if code := _exit_code(call):
-        return f"exit {code}"
+    if (code := _exit_code(call)) is not None:
+        return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
     if failed(call):
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
     if call.name == "edit_file":
@@ -65,6 +66,13 @@ def result(call: "Call") -> str:
     return ""
 
 
+def _last_output(text: str) -> str:
+    """The last line that a command printed, which is where most sum up."""
+    output = text.rpartition("[Command ")[0]  # what follows is the harness's own
+    printed = (line.removeprefix("[stderr]").strip() for line in reversed(output[-2000:].splitlines()))
+    return one_line(next((line for line in printed if line and not _FRAME.match(line)), ""))
+
+
 def _exit_code(call: "Call") -> int | None:
     artifact = call.result.artifact if call.result and call.name == "execute" else None
     return artifact.get("exit_code") if isinstance(artifact, dict) else None
@@ -78,6 +86,10 @@ def tokens(number: float) -> str:
     if number >= 999_950:
         return f"{round(number / 1e6, 1):g}M"
     return f"{round(number / 1e3, 1):g}k" if number >= 1000 else str(number)
+
+
+def spent(total: int, calls: int) -> str:
+    return "tokens unknown" if calls and not total else f"{tokens(total)} tokens"
 
 
 def cost(usd: float | None) -> str:
@@ -101,8 +113,8 @@ def diff(text: str) -> Text:
 
 
 def usage(used: Mapping[str, Any]) -> str:
-    calls, total = count(used.get("model_calls", 0), "model call"), tokens(used.get("total_tokens", 0))
-    return f"{calls} · {total} tokens · {cost(used.get('cost_usd'))}"
+    calls, total = used.get("model_calls", 0), used.get("total_tokens", 0)
+    return f"{count(calls, 'model call')} · {spent(total, calls)} · {cost(used.get('cost_usd'))}"
 
 
 def age(seconds: float) -> str:

@@ -52,14 +52,18 @@ class Markdown(markdown.Markdown):
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False, justify="default")
         self.parsed = _PARSER.parse(text)
-        _make_safe(self.parsed)
+        _keep_as_text(self.parsed)
 
 
-def _make_safe(tokens: Iterable[Token]) -> None:
+def _keep_as_text(tokens: Iterable[Token]) -> None:
     """Done after parsing, which can turn `&#x202e;` or a link's `%1b` into the character itself."""
     for token in tokens:
         token.content = safe(token.content)
-        _make_safe(token.children or ())
+        if token.type == "softbreak":  # a model that starts a new line means it
+            token.type = "hardbreak"
+        elif token.markup == "__":  # far more often `__init__.py` than bold
+            token.type, token.tag, token.content = "text", "", token.markup
+        _keep_as_text(token.children or ())
 
 
 def split_settled(text: str) -> tuple[str, str]:

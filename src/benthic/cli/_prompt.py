@@ -3,14 +3,21 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
+from typing import TextIO, cast
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, is_done
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
+from prompt_toolkit.output import create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 
 from benthic.cli._common import Interrupted, home, safe
@@ -18,7 +25,7 @@ from benthic.cli._policy import MODES, Policy
 
 _NEVER_LISTED = {".git", ".venv", "venv", "node_modules", "__pycache__", "target"}
 _MOST_FILES = 50_000
-_STYLE = Style.from_dict({"prompt": "bold ansicyan", "bottom-toolbar": "noreverse ansibrightblack"})
+_STYLE = Style.from_dict({"prompt": "bold ansicyan", "status": "ansibrightblack"})
 
 
 class Completions(Completer):
@@ -54,6 +61,14 @@ class Completions(Completer):
         return files
 
 
+def prompts_on(stream: TextIO) -> AbstractContextManager[object]:
+    """Prompts made in here never ask where the cursor is: if that goes unanswered, they stall and warn."""
+    output = create_output(stream)
+    if isinstance(output, Vt100_Output):
+        output.enable_cpr = False
+    return create_app_session(output=output)
+
+
 def editing_keys() -> KeyBindings:
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
@@ -70,16 +85,24 @@ class Prompt:
             history=FileHistory(home() / "history"),
             key_bindings=keys,
             style=_STYLE,
-            bottom_toolbar=lambda: status(self._session.output.get_size().columns),
+            complete_while_typing=Condition(self._may_complete),
             reserve_space_for_menu=6,
             enable_open_in_editor=True,
             interrupt_exception=Interrupted,
         )
+        # Unlike `bottom_toolbar`, this stays next to the input and needs no cursor position.
+        line = FormattedTextControl(lambda: "\n" + status(self._session.output.get_size().columns))
+        under = ConditionalContainer(Window(line, height=2, style="class:status"), ~is_done)
+        cast(HSplit, self._session.layout.container).children.append(under)
 
     async def read(self) -> str:
         """The next message. Ctrl-D raises EOFError, and Ctrl-C `Interrupted`."""
         completer = ThreadedCompleter(Completions(self._commands, self._policy.folder))
         return await self._session.prompt_async(completer=completer, handle_sigint=False)
+
+    def _may_complete(self) -> bool:
+        """Room for the menu is kept only while this holds."""
+        return bool(re.search(r"\A/|@", self._session.default_buffer.text))
 
     def _next_mode(self, _: KeyPressEvent) -> None:
         # "everything" is never a key press away: it takes /mode.

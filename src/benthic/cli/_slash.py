@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage
 from rich.console import Console
+from rich.text import Text
 
 from benthic.cli import _describe, _threads, memory
 from benthic.cli._common import Failure, did_you_mean, safe, short_path
@@ -33,6 +34,7 @@ COMMANDS = {
     "exit": ("", "Leave"),
 }
 _ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "resume": "threads", "rewind": "undo"}
+_WIDE = 76  # columns; in fewer, a table would cut its figures
 _KEYS = {
     "@path": "Attach a file; Tab completes",
     "Alt-Enter": "Add a line (a paste keeps its lines)",
@@ -66,7 +68,7 @@ class Commands:
         """Show where a thread that is taken up again had got to."""
         messages = await self.session.messages()
         asked = turns(messages)
-        await self._measure()
+        await self.measure()
         if not asked:
             return
         self._say(f"\nThread {self.session.thread_id}, {_describe.count(len(asked), 'turn')} so far", "dim")
@@ -78,7 +80,7 @@ class Commands:
 
     async def _undo(self, argument: str) -> None:
         self._say(str(await self.session.undo(force=_flag(argument, "force"))))
-        await self._measure()
+        await self.measure()
 
     async def _diff(self, argument: str) -> None:
         latest = turns(await self.session.messages())[-1:] if _flag(argument, "last") else []
@@ -100,7 +102,7 @@ class Commands:
             raise Failure("There is too little to summarize.")
         before, after = _describe.tokens(done.tokens_before), _describe.tokens(done.tokens_after)
         self._say(f"Summarized {_describe.count(done.messages, 'message')}: {before} → {after} tokens.")
-        await self._measure()
+        await self.measure()
 
     async def _context(self, _: str) -> None:
         used = await acontext_usage(self.session.agent(), self.session.config)
@@ -114,7 +116,12 @@ class Commands:
             [name, *(f"{used[key]:,}" for key in list(used)[:-1]), _describe.cost(used["cost_usd"])]
             for name, used in self.status.agents().items()
         ]
-        self._table(rows, ["this chat", "calls", "input", "cached", "output", "cost"])
+        headings = ["this chat", "calls", "input", "cached", "output", "cost"]
+        if self.console.width >= _WIDE:
+            self._table(rows, headings)
+            return
+        for name, *figures in rows:
+            self._table(zip(headings[1:], figures, strict=True), [name, ""])
 
     async def _model(self, argument: str) -> None:
         if argument:
@@ -182,13 +189,17 @@ class Commands:
         if await self.session.messages():
             self._say(f"New thread. To go back: /threads {self.session.thread_id}")
         self.session.thread_id = _threads.new_id()
-        await self._measure()
+        await self.measure()
 
     async def _help(self, _: str) -> None:
         commands = [[f"/{name} {arguments}", purpose] for name, (arguments, purpose) in COMMANDS.items()]
-        self._table([*commands, [], *_KEYS.items()], cut=False)
+        if self.console.width >= _WIDE:
+            self._table([*commands, [], *_KEYS.items()], cut=False)
+            return
+        for typed, purpose in [*commands, *_KEYS.items()]:
+            self.console.print(Text.assemble((typed.strip(), "bold"), "  ", purpose))
 
-    async def _measure(self) -> None:
+    async def measure(self) -> None:
         self.status.context = (await acontext_usage(self.session.agent(), self.session.config)).tokens
 
     def _say(self, text: str, style: str = "") -> None:

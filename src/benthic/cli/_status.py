@@ -43,8 +43,12 @@ class Status:
         """As much as fits: the extras go first, then the start of the model's name."""
         total, window = self.agents()["total"], self.session.window
         used = _describe.tokens(self.context) + (f"/{_describe.tokens(window)}" if window else "")
-        spent = _describe.tokens(total["input_tokens"] + total["output_tokens"] + self._unaccounted)
-        facts = [f"context {used}", f"{spent} tokens", _describe.cost(total["cost_usd"])]
+        spent = total["input_tokens"] + total["output_tokens"] + self._unaccounted
+        facts = [
+            f"context {used}",
+            _describe.spent(spent, total["model_calls"]),
+            _describe.cost(total["cost_usd"]),
+        ]
         model = _describe.one_line(self.session.settings.model or "scripted")
         mode, short = self.session.policy.mode, model.rpartition("/")[2].split(":", 1)[-1]
         for parts in ([mode, model, *facts, *extras], [mode, short, *facts, *extras], [mode, short, *facts]):

@@ -72,7 +72,11 @@ def no_echo(on: Console) -> Iterator[None]:
 
 
 def drop_typed_keys() -> None:
-    """What was typed before a question appeared is no answer to it."""
+    """Call this before a question appears: what was typed until then is no answer to it."""
+    from prompt_toolkit.input import create_input
+    from prompt_toolkit.input.typeahead import clear_typeahead
+
+    clear_typeahead(create_input())  # what the last prompt read beyond its own line
     if sys.platform != "win32":
         import termios
 

@@ -5,7 +5,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -28,7 +31,7 @@ def test_progress_goes_to_stderr_and_the_answer_alone_to_stdout(benthic, project
     with ModelServer(script) as server:
         ran = benthic("run", "write a note", "--yes", *served_by(server))
     assert (ran.status, ran.out) == (0, "**Done.**\n")
-    assert "First a note.\n\n● write_file /note.txt · 1 line\n● execute cat note.txt\n" in ran.err
+    assert "First a note.\n\n● write_file /note.txt · 1 line\n● execute cat note.txt · hello\n" in ran.err
     assert "Done." not in ran.err and "\x1b" not in ran.err
     assert "hello" in server.requests[-1].messages[-1].text
     assert [path.name for path in project.iterdir()] == ["note.txt"]
@@ -66,6 +69,51 @@ def test_a_thread_goes_on_with_its_history_and_its_model(benthic):
         assert benthic("run", "third", "--continue", "--no-learning").out == "Three.\n"
         assert benthic("run", "--continue", "--no-learning").out == "Three.\n"
     assert [m.text for m in server.requests[-1].messages[1:]] == ["first", "One.", "second", "Two.", "third"]
+
+
+def test_flags_may_come_before_the_command_and_a_task_needs_no_quotes(benthic):
+    with ModelServer(["One."]) as server:
+        ran = benthic("--thread", "t", "--json", *served_by(server), "run", "say", "one")
+        assert (json.loads(ran.out)["thread_id"], server.requests[0].messages[1].text) == ("t", "say one")
+        assert "before: say one" in benthic("rewind", "t", "--yes", *served_by(server)).out
+    assert benthic("threads", "delete", "t", "--yes").status == 0
+
+
+@pytest.mark.parametrize("kind", ["application/json; charset=utf-8", "text/html"])
+def test_a_server_that_never_streams_and_sends_no_ids_or_usage(benthic, project, kind):
+    calls = [
+        {"function": {"name": "execute", "arguments": json.dumps({"command": f"touch {name}"})}}
+        for name in "ab"
+    ]
+    replies = [{"content": None, "tool_calls": calls}, {"content": "Done."}]
+
+    class Bare(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("content-type", kind)
+            self.end_headers()
+            reply = {"choices": [{"message": {"role": "assistant", **replies.pop(0)}}]}
+            self.wfile.write(json.dumps(reply).encode() if "json" in kind else b"<p>Welcome</p>")
+
+    with HTTPServer(("127.0.0.1", 0), Bare) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        ran = benthic("run", "go", "--yes", "--model", "m", "--base-url", url, "--no-learning")
+        server.shutdown()
+    if "json" in kind:
+        assert ran.out == "Done.\n" and "2 model calls · tokens unknown" in ran.err
+        assert sorted(path.name for path in project.iterdir()) == ["a", "b"]
+    else:
+        assert ran.status == 1 and "Check --base-url" in ran.err
+
+
+def test_going_on_as_told_keeps_the_budget_and_keeps_learning_off(benthic):
+    with ModelServer([WRITE, "Done."]) as server:
+        paused = benthic("run", "go", "-t", "t", "--max-tokens", "9000", *served_by(server))
+        assert "benthic run --thread t --max-tokens=9000 --yes" in paused.err
+        assert benthic("run", "--thread", "t", "--max-tokens=9000", "--yes").out == "Done.\n"
+    assert "memory" not in server.requests[-1].tools
 
 
 def test_a_thread_stays_in_its_folder(benthic, project, monkeypatch):
@@ -162,6 +210,7 @@ def test_a_refusal_is_explained_and_the_turn_can_be_tried_again(benthic, failure
         assert benthic("run", "-t", "t", "--no-learning").out == "Now.\n"
     assert (ran.status, json.loads(ran.out)["status"]) == (1, "error")
     assert all(words in ran.err for words in said) and len(ran.err.splitlines()) <= 3
+    assert "To try again: benthic run --thread t\n" in ran.err
 
 
 def test_an_unreachable_server_is_named(benthic):
@@ -285,18 +334,18 @@ def test_learning_is_on_by_default_and_reaches_the_next_thread(benthic, monkeypa
     assert "Prefers tabs." in prompts["with"] and "Prefers tabs." not in prompts["without"]
 
 
-def test_the_review_model_finishes_its_review_after_the_command_has_left(benthic, monkeypatch):
-    started, popen = [], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
-
-    def reply(messages):
-        reviewing = server.requests[-1].body["model"] == "cheap" and messages[-1].type == "human"
-        return call("memory", action="add", target="user", content="Prefers tabs.") if reviewing else "Ok."
-
-    with ModelServer(reply) as server:
-        ran = benthic("run", "I prefer tabs", "--review-model", "cheap", *served_by(server, learning=True))
-        assert [process.wait() for process in started if "review" in process.args] == [0]
-    assert ran.out == "Ok.\n" and "Prefers tabs." in benthic("memory").out
+def test_a_review_starts_at_exit_only_if_the_conversation_has_ended(benthic, monkeypatch):
+    started = []
+    monkeypatch.setattr("benthic.cli.memory.subprocess", Mock(Popen=lambda *a, **k: started.append((*a, k))))
+    with ModelServer([WRITE, "Ok.", "Ok."]) as server:
+        flags = ["--review-model", "cheap", *served_by(server, learning=True)]
+        assert benthic("run", "write", *flags).status == 3
+        assert benthic("run", "--continue", "--yes", *flags).status == 0
+        assert not started
+        assert benthic("run", "I prefer tabs", *flags).status == 0
+    [(command, options)] = started
+    assert command[-2:] == ["review", "--model=cheap"]
+    assert options["env"]["BENTHIC_BASE_URL"] == f"{server.url}/v1"
 
 
 def test_the_demo_needs_no_key_and_leaves_nothing_behind(benthic, project, benthic_home):
@@ -304,7 +353,7 @@ def test_the_demo_needs_no_key_and_leaves_nothing_behind(benthic, project, benth
     assert ran.status == 0 and "min(heights)" in ran.out
     for said in (
         "scripted model",
-        "· exit 1",
+        "· exit 1: FAILED (failures=1)",
         "● task",
         "+    return max(heights) - min(heights)",
         "tests pass",

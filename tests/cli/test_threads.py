@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -65,6 +66,23 @@ def test_rewind_leaves_a_persons_change_unless_forced(benthic, thread, project, 
     (project / "a.txt").write_bytes(b"mine")
     assert "/a.txt" in benthic("rewind", "--to", "1", *flags).out
     assert (project / "a.txt").read_bytes() == content
+
+
+@pytest.mark.parametrize(("settings", "content"), [("", b"```three\r\n"), ("undo_days = 32", b"two\r\n")])
+def test_undo_history_lasts_thirty_days(
+    benthic, thread, project, benthic_home, monkeypatch, settings, content
+):
+    (benthic_home / "config.toml").write_text(settings)
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 31 * 86400)
+    assert benthic("run", "another thread", *served_by(thread)).status == 0
+    assert "BENTHIC_DEBUG" not in benthic("rewind", "job").err
+    assert (project / "a.txt").read_bytes() == content
+
+
+def test_a_project_cant_shorten_everyones_undo_history(benthic, project):
+    (project / "benthic.toml").write_text("undo_days = 1")
+    assert "goes in" in benthic("run", "hi").err
 
 
 def test_a_newer_or_damaged_index_is_refused_by_name(benthic, benthic_home):

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from benthic._version import __version__
 from benthic.cli import _thread_commands, memory, workers
 from benthic.cli._common import Failure, run_async, safe
-from benthic.cli._flags import Flags, with_flags
+from benthic.cli._flags import Flags, with_flags, with_ignored_flags
 
 # Rich's help takes longer to import than all the rest.
 app = typer.Typer(
@@ -41,9 +41,12 @@ def chat(
     if version:
         print(f"benthic {__version__}")
         raise typer.Exit
-    if context.invoked_subcommand:
-        if thread is not None or latest or as_json:
-            raise Failure(f"Put --thread, --continue and --json after `{context.invoked_subcommand}`.", 2)
+    if command := context.invoked_subcommand:
+        given = {"thread": thread, "latest": latest or None, "as_json": as_json or None}
+        given = {name: value for name, value in given.items() if value is not None}
+        if given and command not in ("run", "rewind"):
+            raise Failure(f"Put --thread, --continue and --json after `{command}`, if it takes them.", 2)
+        context.default_map = {command: given}
         return
     thread = _thread(thread, latest)
     if not sys.stdin.isatty():
@@ -63,8 +66,9 @@ def chat(
 def run(
     context: typer.Context,
     flags: Flags,
-    task: Annotated[
-        str | None, Argument(help="What to do; - reads it from stdin.", show_default=False)
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[TASK]", help="What to do; - reads it from stdin.", show_default=False),
     ] = None,
     thread: ThreadId = None,
     latest: Continue = False,
@@ -77,7 +81,7 @@ def run(
     Progress goes to stderr, and the answer alone to stdout. With --thread and no task, it goes on after an
     approval, an interruption or a crash.
     """
-    thread = _thread(thread, latest)
+    thread, task = _thread(thread, latest), " ".join(words) if words else None
     if task is None and thread is None:
         raise Failure('Give a task, as in: benthic run "Fix the failing test"', 2)
     if approve + (reject is not None) + (task is not None) > 1:
@@ -102,7 +106,11 @@ def demo(context: typer.Context, flags: Flags) -> None:
 
 
 @app.command()
+@with_ignored_flags
 def rewind(
+    context: typer.Context,
+    flags: Flags,
+    named: Annotated[str | None, Argument(metavar="[ID]", help="The same as --thread.")] = None,
     thread: Annotated[
         str | None, Option("--thread", "-t", metavar="ID", help="By default, this folder's latest thread.")
     ] = None,
@@ -112,7 +120,7 @@ def rewind(
     force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
 ) -> None:
     """Undo a thread's last turn and its file changes."""
-    run_async(_thread_commands.rewind(thread, to, force))
+    run_async(_thread_commands.rewind(thread or named, to, force))
 
 
 @app.command()

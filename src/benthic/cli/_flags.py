@@ -29,7 +29,7 @@ _FLAGS: dict[str, tuple[type, str | None, str]] = {
 _SPELLINGS = {"model": ["--model", "-m"], "yes": ["--yes", "-y"]}
 
 
-def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_flags(command: Callable[..., None], *, hidden: bool = False) -> Callable[..., None]:
     """Give a command the shared flags. It gets those that were set, before or after its name, as `flags`."""
 
     @functools.wraps(command)
@@ -41,13 +41,19 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(context=context, flags=context.obj, **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
-    parameters = [*own, *(_parameter(name, *details) for name, details in _FLAGS.items())]
+    parameters = [*own, *(_parameter(name, *details, hidden) for name, details in _FLAGS.items())]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper
 
 
-def _parameter(name: str, kind: type, metavar: str | None, text: str) -> inspect.Parameter:
-    option = typer.Option(*_SPELLINGS.get(name, ()), metavar=metavar, help=text, show_default=False)
+def with_ignored_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Accept the shared flags and don't list them, so that a script can pass one set to every command."""
+    return with_flags(command, hidden=True)
+
+
+def _parameter(name: str, kind: type, metavar: str | None, text: str, hidden: bool) -> inspect.Parameter:
+    spellings = _SPELLINGS.get(name, ())
+    option = typer.Option(*spellings, metavar=metavar, help=text, show_default=False, hidden=hidden)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

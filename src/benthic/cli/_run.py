@@ -11,6 +11,7 @@ from benthic.cli._ask import TerminalFront, show_action
 from benthic.cli._common import Failure, Interrupted, safe, to_json
 from benthic.cli._markdown import Markdown
 from benthic.cli._session import Decision, Outcome, Session, open_session
+from benthic.cli._settings import LIMITS
 from benthic.cli._status import Status
 from benthic.cli._terminal import console, interruptible
 from benthic.cli._view import View
@@ -30,11 +31,18 @@ async def run(
         if task is None:
             _threads.get(thread_id or "")
         async with open_session(Path.cwd(), flags, thread_id) as session:
-            thread_id = session.thread_id
+            named, thread_id, session.ends = thread_id is not None, session.thread_id, False
+            resume = _resume(session, flags)
             try:
                 outcome = await carry_out(session, task, answer)
             except Interrupted:
-                raise Failure(f"Interrupted. To go on: {session.command('run')}", 130) from None
+                raise Failure(f"Interrupted. To go on: {resume}", 130) from None
+            except Failure as error:
+                if error.__cause__ is None:  # the turn never began
+                    raise
+                raise Failure(f"{error}\nTo try again: {resume}", error.status) from None
+            # A thread that was named, or isn't done, is likely to go on: it is reviewed once it lies idle.
+            session.ends = outcome.status == "done" and not named
     except Failure as error:
         if as_json:
             status = "interrupted" if error.status == 130 else "error"
@@ -46,7 +54,7 @@ async def run(
         print_answer(outcome)
     sys.stdout.flush()
     style = "dim" if outcome.status == "done" else ""
-    console(stderr=True).print(safe(_closing(session, outcome)), style=style, soft_wrap=True)
+    console(stderr=True).print(safe(_closing(session, outcome, resume)), style=style, soft_wrap=True)
     return exit_status(outcome)
 
 
@@ -61,8 +69,13 @@ async def carry_out(session: Session, task: str | None, answer: Decision | None 
     return outcome
 
 
-def _closing(session: Session, outcome: Outcome) -> str:
-    resume = session.command("run")
+def _resume(session: Session, flags: Mapping[str, Any]) -> str:
+    """The command that goes on with the turn, under the same budget and in the same plan mode."""
+    kept = [f"--{key.replace('_', '-')}={flags[key]}" for key in LIMITS if key in flags]
+    return " ".join([session.command("run"), *kept, *["--mode=plan"] * (flags.get("mode") == "plan")])
+
+
+def _closing(session: Session, outcome: Outcome, resume: str) -> str:
     if outcome.pending:
         return (
             "This needs approval, and there is no terminal to ask on. To go on:\n"
@@ -71,7 +84,7 @@ def _closing(session: Session, outcome: Outcome) -> str:
             f"  {resume} --reject REASON"
         )
     if outcome.stop_reason:
-        return f"{why_stopped(outcome.stop_reason)} To go on: {resume} continue"
+        return f"{why_stopped(outcome.stop_reason)} To go on: {session.command('run')} continue"
     return f"Thread {session.thread_id} · {_describe.usage(outcome.usage)}"
 
 

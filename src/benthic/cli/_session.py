@@ -3,9 +3,11 @@
 import asyncio
 import os
 import shlex
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -63,6 +65,8 @@ class Session:
     learned: list[Any] = field(default_factory=list)
     """The changes that background reviews have made and that nobody has been told of."""
     tools: list[BaseTool] = field(default_factory=list)
+    ends: bool = True
+    """Whether closing the session ends the conversation, which learning then reviews at once."""
 
     @property
     def config(self) -> RunnableConfig:
@@ -218,6 +222,7 @@ async def open_session(
             project, settings, policy, thread_id or _threads.new_id(), saver, journal, trusted, model
         )
         if not offline:
+            await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:
                 session.use_model(settings.model, settings.base_url)
             if settings.learning:
@@ -227,6 +232,16 @@ async def open_session(
         yield session
 
 
+def _prune_daily(journal: Journal, days: int) -> None:
+    """Pruning reads the whole journal, which is too slow for every start."""
+    stamp = home() / "journal.pruned"
+    if stamp.exists() and time.time() - stamp.stat().st_mtime < 86400:
+        return
+    stamp.touch()
+    if (home() / "journal").exists():
+        journal.prune(older_than=timedelta(days=min(days, 100_000)))
+
+
 def _start_learning(session: Session, stack: AsyncExitStack) -> None:
     from benthic.cli.memory import finish
 
@@ -234,4 +249,10 @@ def _start_learning(session: Session, stack: AsyncExitStack) -> None:
     reviewer = _models.make_model(spec, base_url) if spec else None
     learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
     session.learning = learning
-    stack.callback(lambda: finish(learning, spec or session.settings.model or "", session.settings.base_url))
+
+    @stack.callback
+    def close() -> None:
+        if session.ends:
+            finish(learning, spec or session.settings.model or "", session.settings.base_url)
+        else:
+            learning.close()

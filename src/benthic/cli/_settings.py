@@ -31,6 +31,7 @@ class Settings(BaseModel):
     sandbox: Literal["none", "bubblewrap", "docker"] = "none"
     sandbox_image: str = "python:3.12-slim"
     sandbox_network: bool = False
+    undo_days: PositiveInt = 30
     learning: bool = True
     review_model: str | None = None
     max_model_calls: PositiveInt | None = None
@@ -38,7 +39,7 @@ class Settings(BaseModel):
     max_cost_usd: _Amount | None = None
     max_seconds: _Amount | None = None
 
-    @field_validator(*LIMITS, "context_window", mode="before")
+    @field_validator(*LIMITS, "context_window", "undo_days", mode="before")
     @classmethod
     def _is_no_switch(cls, value: object) -> object:
         if isinstance(value, bool):
@@ -53,9 +54,10 @@ class Settings(BaseModel):
         return url
 
     def of_thread(self) -> dict[str, Any]:
-        """What a thread keeps. Having had no sandbox is not kept, so one set later applies."""
+        """What a thread keeps. Of the sandbox and learning, only the stricter choice is kept."""
         sandbox = set() if self.sandbox == "none" else {"sandbox", "sandbox_image", "sandbox_network"}
-        return self.model_dump(include={"model", "base_url", "context_window", *sandbox})
+        learning = set() if self.learning else {"learning"}
+        return self.model_dump(include={"model", "base_url", "context_window", *sandbox, *learning})
 
 
 def load(
@@ -109,6 +111,8 @@ def _read(path: Path) -> dict[str, Any]:
         # repr() shows what can't be seen, such as a no-break space.
         lines = [repr(text.split("\n")[int(n) - 1]) for n in re.findall(r"\(at line (\d+)", str(error))[-1:]]
         raise Failure("\n  ".join([f"{path} isn't valid TOML: {error}", *lines]), 2) from None
+    if "undo_days" in values and path.name == PROJECT_FILE:
+        raise Failure(f"{path}: undo_days is for all projects, so it goes in {home() / 'config.toml'}.", 2)
     for key, value in values.items():
         if key not in Settings.model_fields:
             hint = (

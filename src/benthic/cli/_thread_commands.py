@@ -91,7 +91,10 @@ def export(
 
 
 @app.command()
-def delete(thread_ids: Annotated[list[str], Argument(metavar="ID...", show_default=False)]) -> None:
+def delete(
+    thread_ids: Annotated[list[str], Argument(metavar="ID", show_default=False)],
+    _: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,  # it never asks, but scripts pass this
+) -> None:
     """Delete threads, with their undo history and search entries."""
     from benthic.cli import _threads
 

@@ -1,5 +1,6 @@
 """`benthic memory`, and the chat's /memory and /skills."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from benthic.cli import _memory_views as views
-from benthic.cli._common import fail, memory_folder, safe
+from benthic.cli._common import fail, home, memory_folder, safe
 
 if TYPE_CHECKING:
     from benthic.memory import Learning, UserMemory
@@ -182,7 +183,9 @@ def forget(
 def review(
     context: typer.Context,
     model: Annotated[str, typer.Option(help="The reviewing model, as provider:name.")],
-    base_url: Annotated[str | None, typer.Option(help="A chat-completions server.")] = None,
+    base_url: Annotated[
+        str | None, typer.Option(envvar="BENTHIC_BASE_URL", help="A chat-completions server.")
+    ] = None,
 ) -> None:
     """Review the conversations that are waiting for it."""
     from benthic.cli._models import make_model
@@ -214,9 +217,17 @@ def finish(learning: "Learning", model: str, base_url: str | None = None) -> Non
     if waiting:
         # -P keeps the project's own modules out of the import path.
         command = [sys.executable, "-P", "-m", "benthic", "memory", "review", f"--model={model}"]
-        command += [f"--base-url={base_url}"] if base_url else []
+        # A URL can hold a password, and anyone can read a command line.
+        environment = {**os.environ, "BENTHIC_HOME": str(home()), "BENTHIC_BASE_URL": base_url or ""}
         nowhere = subprocess.DEVNULL
-        subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+        subprocess.Popen(
+            command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment, start_new_session=True
+        )
+        if sys.stderr.isatty():
+            print(
+                "Reviewing what to remember, in the background. --no-learning turns this off.",
+                file=sys.stderr,
+            )
 
 
 def _slash(memory: "UserMemory", argument: str) -> str:

@@ -8,7 +8,7 @@ from benthic._fitting import (
     redescribed,
 )
 from benthic._langgraph.model_node import untrace
-from benthic._langgraph.tools import spare_threads
+from benthic._langgraph.tools import spare_routing, spare_threads
 from benthic._plan import Graph, Plan, Stack
 from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 from benthic.middleware._binding import BindOnce
@@ -29,5 +29,6 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
     )
     untrace(agent, Chain)
     spare_threads(agent)
+    spare_routing(agent)
     OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
     return agent

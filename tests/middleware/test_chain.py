@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from langchain.agents.middleware import wrap_model_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -95,3 +96,24 @@ def test_usage_is_read_back_and_a_newer_form_is_refused():
     assert agent.get_state(THREAD).values["usage"] == usage
     with pytest.raises(ValueError, match="newer Benthic"):
         agent.channels["usage"].from_checkpoint([2, 0.0, {}])
+
+
+def test_callbacks_hear_of_built_in_tools():
+    started = []
+
+    class Listener(BaseCallbackHandler):
+        def on_tool_start(self, serialized, input_str, *, inputs, **options):
+            started.append((serialized["name"], inputs))
+
+    create_deep_agent(ScriptedModel([call("ls", path="/"), "Done."])).invoke(GO, {"callbacks": [Listener()]})
+    assert started == [("ls", {"path": "/"})]
+
+
+def test_a_tool_that_returns_directly_ends_the_run():
+    @tool(return_direct=True)
+    def finish() -> str:
+        """Finish."""
+        return "Finished."
+
+    state = create_deep_agent(ScriptedModel([call("finish")]), [finish]).invoke(GO)
+    assert state["messages"][-1].text == "Finished."

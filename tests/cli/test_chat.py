@@ -200,7 +200,9 @@ def test_a_script_that_is_no_terminal_emulator_can_drive_it(project):
         chat.press("go\ry\r")  # typed before there is a question
         chat.process.expect("wants to run", timeout=120)
         chat.press("n\r")  # typed as soon as there is one
-        chat.see("Made it.")
+        chat.process.expect("Made it.", timeout=120)
+        chat.press(CTRL_D)  # typed before the prompt is back
+        assert chat.wait() == 0
         assert "WARNING" not in chat.raw and not (project / "ran").exists()
 
 

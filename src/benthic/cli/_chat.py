@@ -19,7 +19,7 @@ from benthic.cli._run import why_stopped
 from benthic.cli._session import Session, open_session
 from benthic.cli._slash import COMMANDS, Commands
 from benthic.cli._status import Status
-from benthic.cli._terminal import console, drop_typed_keys, interruptible
+from benthic.cli._terminal import console, drop_typed_keys, interruptible, no_echo
 from benthic.cli._view import View
 
 
@@ -29,7 +29,7 @@ async def chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
     except Interrupted:
         return 130
     async with open_session(Path.cwd(), flags, thread_id) as session:
-        with prompts_on(sys.stdout):
+        with prompts_on(sys.stdout), no_echo():
             await _Chat(session).loop()
     return 0
 

@@ -55,15 +55,16 @@ async def interruptible(work: Awaitable[T]) -> T:
 
 
 @contextmanager
-def no_echo(on: Console) -> Iterator[None]:
-    """Keep typed keys from tearing the display. They wait for the next prompt."""
-    if sys.platform == "win32" or not (on.is_interactive and _in_foreground()):
+def no_echo() -> Iterator[None]:
+    """Keep typed keys from tearing the display. They wait for the next prompt, Ctrl-D too."""
+    if sys.platform == "win32" or not _in_foreground():
         yield
         return
     import termios
 
     before = termios.tcgetattr(sys.stdin)
-    termios.tcsetattr(sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]])
+    modes = before[3] & ~(termios.ECHO | termios.ICANON)
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, [*before[:3], modes, *before[4:]])
     try:
         yield
     finally:

@@ -45,7 +45,7 @@ class View:
     @contextmanager
     def showing(self) -> Iterator[None]:
         try:
-            with no_echo(self.console):
+            with no_echo():
                 self._start()
                 yield
         finally:

@@ -6,6 +6,7 @@ import threading
 import pytest
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -117,3 +118,9 @@ def test_a_tool_that_returns_directly_ends_the_run():
 
     state = create_deep_agent(ScriptedModel([call("finish")]), [finish]).invoke(GO)
     assert state["messages"][-1].text == "Finished."
+
+
+def test_a_malformed_call_in_the_input_is_still_answered_in_the_thread():
+    broken = AIMessage("", invalid_tool_calls=[{"name": "ls", "args": "{", "id": "c", "error": None}])
+    state = create_deep_agent(ScriptedModel(["Done."])).invoke({"messages": ["Go.", broken, "Again."]})
+    assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "human", "ai"]

@@ -1,12 +1,14 @@
-"""What a compiled agent's model node was built from. `create_agent` keeps it only in closures."""
+"""What a compiled agent's model node was built from, which `create_agent` keeps only in closures."""
 
 import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import AnyMessage, SystemMessage
 
 # The variables through which one closure calls the next, from the node to each hook.
 _LINKS = ("wrap_model_call_handler", "awrap_model_call_handler", "single_handler", "outer", "inner")
@@ -57,3 +59,14 @@ def untrace(agent: Any, kind: type) -> None:
     bare(model.func)
     bare(model.afunc)
     tools._wrap_tool_call, tools._awrap_tool_call = bare(tools._wrap_tool_call), bare(tools._awrap_tool_call)
+
+
+def repair_only_if(agent: Any, needed: Callable[[Sequence[AnyMessage]], object]) -> None:
+    """Spare this agent the two passes over the history with which each step looks for malformed calls."""
+    node, name = agent.builder.nodes["model"].runnable, "_patch_invalid_tool_calls"
+    if (repair := node.func.__globals__.get(name)) is None:
+        return
+    names = {**node.func.__globals__, name: lambda messages: (repair if needed(messages) else list)(messages)}
+    node.func, node.afunc = (
+        FunctionType(each.__code__, names, closure=each.__closure__) for each in (node.func, node.afunc)
+    )

@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from langchain.tools import tool
@@ -67,12 +67,18 @@ def submit(pool, prefix, count, steps=STEPS):
 
 
 def unfinished(pool):
-    return pool.sql("SELECT count(*) FROM benthic_runs WHERE state IN ('queued', 'running')")[0][0]
+    return any(pool.client.runs(state=state, limit=1) for state in ("queued", "running"))
 
 
-def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(pid):
+    """Of a process and its children, living or ended."""
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            fields = path.read_text().rsplit(")", 1)[1].split()
+            if str(pid) in (path.parent.name, fields[1]):
+                ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(process):
@@ -82,13 +88,18 @@ def megabytes(process):
 def chaos(pool, temporal, options):
     count = options.runs or 1000
     workers, kills, began = start(pool, 3, options.concurrency), 0, time.monotonic()
+    killed_at, delays = {}, {}
     with ThreadPoolExecutor(1) as background:
         submitting = background.submit(submit, pool, "run", count)
         while not submitting.done() or unfinished(pool):
             time.sleep(0.5)
+            for run in pool.client.runs(state="running", limit=count):
+                if killed := killed_at.get(int(run.worker.split("@")[0])):
+                    delays[run.id, run.worker] = time.monotonic() + 0.5 - killed  # until the next look
             if time.monotonic() - began > 10 * (kills + 1):
-                pool.ready(workers[-1])  # on a busy machine the last replacement may still be starting
-                workers.pop(0).kill()
+                oldest = pool.ready(workers.pop(0))
+                oldest.kill()
+                killed_at[oldest.pid] = time.monotonic()
                 workers.append(pool.start("--concurrency", str(options.concurrency), agent=AGENT, wait=False))
                 kills += 1
     seconds, runs = time.monotonic() - began, pool.client.runs(limit=count)
@@ -97,10 +108,12 @@ def chaos(pool, temporal, options):
     repeated, missing = sum(effects.values()) - len(effects), count * STEPS - len(effects)
     doubled = sum(run.answer.split()[0] != "1" for run in done)
     unknown = sum(int(run.answer.split()[1]) for run in done)
-    print(
-        f"{len(done)} of {count} runs done in {seconds:.0f} s, a worker killed every {seconds / kills:.1f} s"
-    )
+    print(f"{len(done)} of {count} runs done in {seconds:.0f} s, with {kills} workers killed")
     print(f"{sum(run.attempts - 1 for run in runs)} takeovers; {doubled} messages added twice")
+    if waits := list(delays.values()):
+        print(
+            f"From a kill to the takeover: median {statistics.median(waits):.1f} s, most {max(waits):.1f} s"
+        )
     print(f"{len(effects)} side effects, {repeated} repeated")
     print(f"{unknown} calls reported as of unknown outcome, of which {missing} had not taken effect")
     assert len(done) == count, Counter(run.error for run in runs)
@@ -114,20 +127,21 @@ def scale(pool, temporal, options):
         count = options.runs or 6 * size * options.concurrency
         for run in submit(pool, "warm", 3 * size, steps=1):
             pool.finish(run)
-        processes = [*workers, temporal.process]
+        [(postgres,)] = pool.sql("SELECT split_part(pg_read_file('postmaster.pid'), chr(10), 1)")
+        processes = [*(worker.pid for worker in workers), temporal.process.pid, postgres]
         before, began = [cpu_seconds(each) for each in processes], time.monotonic()
         runs = submit(pool, f"scale{size}", count)
         while unfinished(pool):
             time.sleep(0.2)
         seconds = time.monotonic() - began
-        *own, server = [
+        *own, server, database = [
             (cpu_seconds(p) - was) / count * 1000 for p, was in zip(processes, before, strict=True)
         ]
         assert all(pool.client.status(run).answer == "1 0" for run in runs)
         print(
             f"{size} workers: {count / seconds:.1f} runs/s "
             f"(the model allows {size * options.concurrency / 2.2:.1f}); "
-            f"CPU a run: workers {sum(own):.0f} ms, Temporal {server:.0f} ms; "
+            f"CPU a run: workers {sum(own):.0f} ms, Temporal {server:.0f} ms, Postgres {database:.0f} ms; "
             f"{megabytes(workers[0]):.0f} MB a worker"
         )
 

@@ -102,6 +102,8 @@ def chaos(pool, temporal, options):
                 killed_at[oldest.pid] = time.monotonic()
                 workers.append(pool.start("--concurrency", str(options.concurrency), agent=AGENT, wait=False))
                 kills += 1
+                states = Counter(run.state for run in pool.client.runs(limit=count))
+                print(f"{time.monotonic() - began:.0f} s, kill {kills}: {dict(states)}", flush=True)
     seconds, runs = time.monotonic() - began, pool.client.runs(limit=count)
     done = [run for run in runs if run.state == "done"]
     effects = Counter(pool.effects())

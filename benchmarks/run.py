@@ -65,7 +65,7 @@ def input_of(row, size, folder):
 def run_row(row, size, given, options):
     """Each side's figures of each round, or for a side that didn't finish, why."""
     sides = {"benthic": ("benthic", row.work)}
-    if row.rival:
+    if row.rival and not (options.alone and row.rival == "deepagents"):
         sides["other"] = ("deepagents", row.work) if row.rival == "deepagents" else ("benthic", row.rival)
     sides |= {work.split(".")[1]: ("benthic", work) for work in (row.floors if options.scale == 1 else ())}
     rounds, began = {side: [] for side in sides}, time.monotonic()
@@ -134,6 +134,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="slow rows get fewer")
     parser.add_argument("--limit", type=int, default=120, help="seconds after which a side is stopped")
     parser.add_argument("--bare-model", action="store_true", help="a model that ignores the tools' schemas")
+    parser.add_argument("--alone", action="store_true", help="leave deepagents out")
     parser.add_argument("--save", type=Path, help="write the results as JSON, for chart.py")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):

@@ -55,7 +55,7 @@ class Chain(Middleware):
         return f"{self._parts[0].name}..{self._parts[-1].name}"
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        # Each hook's writes, innermost first. When a hook is called again, those of its last call are dropped.
+        # The hooks' writes, innermost first. Calling a hook again drops those of its last call.
         writes: list[tuple[str, Any]] = []
 
         async def call(hook: Any, inner: ModelHandler, request: Request) -> Response:
@@ -97,7 +97,7 @@ def _can_join(middleware: AnyMiddleware) -> bool:
 
 
 def _unwrapping(middleware: Middleware) -> AnyMiddleware:
-    """A stand-in with everything of `middleware` but its wrap hooks. LangChain looks for hooks on the class."""
+    """A stand-in with everything of `middleware` but its wrap hooks. LangChain looks on the class."""
     nodes = [name for node in NODES.values() for name in (node, "a" + node) if _defines(middleware, name)]
     kept = {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers", *nodes)}
     kept["trace_policy"] = middleware.trace_policy

@@ -153,7 +153,7 @@ def _counts(usage: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _current: ContextVar[Meter | None] = ContextVar("benthic_meter", default=None)
-register_configure_hook(_current, inheritable=False)  # type: ignore[arg-type]
+register_configure_hook(_current, inheritable=False)
 # LangChain logs whatever a callback raises, but a spent budget is no fault.
 logging.getLogger("langchain_core.callbacks.manager").addFilter(
     lambda record: BudgetSpentError.__name__ not in record.getMessage()

@@ -13,4 +13,4 @@ StopReason = Annotated[str | None, OmitFromInput, NoneUntilSet]
 class DeepAgentState(AgentState[Any]):
     """Subclass it to add keys. Its `messages` are stored step by step, not whole in every checkpoint."""
 
-    messages: Required[Annotated[list[AnyMessage], messages_channel()]]  # type: ignore[misc]
+    messages: Required[Annotated[list[AnyMessage], messages_channel()]]

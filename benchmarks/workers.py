@@ -61,8 +61,8 @@ def start(pool, count, concurrency):
     return [pool.ready(worker) for worker in started]
 
 
-def submit(pool, prefix, count, steps=STEPS):
-    with ThreadPoolExecutor(4) as threads:
+def submit(pool, prefix, count, steps=STEPS, submitters=1):
+    with ThreadPoolExecutor(submitters) as threads:
         return list(threads.map(lambda n: pool.client.submit(f"{prefix}-{n} {steps}"), range(count)))
 
 
@@ -90,7 +90,7 @@ def chaos(pool, temporal, options):
     workers, kills, began = start(pool, 3, options.concurrency), 0, time.monotonic()
     killed_at, delays = {}, {}
     with ThreadPoolExecutor(1) as background:
-        submitting = background.submit(submit, pool, "run", count)
+        submitting = background.submit(submit, pool, "run", count, submitters=options.submitters)
         while not submitting.done() or unfinished(pool):
             time.sleep(0.5)
             for run in pool.client.runs(state="running", limit=count):
@@ -219,6 +219,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--runs", type=int)
     parser.add_argument("--concurrency", type=int, default=10, help="of each worker")
+    parser.add_argument("--submitters", type=int, default=1, help="threads, in chaos; a batch has one")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,

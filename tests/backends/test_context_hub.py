@@ -1,7 +1,7 @@
 """The real langsmith client against a stand-in on loopback. The service itself was not in reach."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -9,6 +9,7 @@ from benthic import rewind
 from benthic.backends import ContextHubBackend
 from benthic.testing import BackendConformance, call
 from tests.support.agents import thread
+from tests.support.file_model import check_against_dict
 from tests.support.rewinding import check_a_turn_and_its_rewind, journaled
 from tests.support.storage import HubServer
 
@@ -152,3 +153,12 @@ def test_a_rewind_sees_commits_made_since_the_pull(hub, tmp_path):
     hub.commit({"a": text("two, and theirs")})
     assert rewind(agent, thread()).conflicts == ["/a"]
     assert hub.files["a"] == text("two, and theirs")
+
+
+def test_random_operations_agree_with_a_dict():
+    @contextmanager
+    def opened():
+        with closing(HubServer()) as hub:
+            yield connect(hub)
+
+    check_against_dict(opened, examples=10)

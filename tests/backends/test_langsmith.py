@@ -1,12 +1,14 @@
 """The real langsmith client against a stand-in on loopback. The service itself was not in reach."""
 
 import asyncio
-from contextlib import closing
+import uuid
+from contextlib import closing, nullcontext
 
 import pytest
 
 from benthic.backends import LangSmithSandbox
 from benthic.testing import BackendConformance
+from tests.support.file_model import check_against_dict
 from tests.support.sandboxes import alive, rooted
 from tests.support.services import wait_for
 from tests.support.storage import SandboxServer
@@ -29,6 +31,10 @@ class TestSandboxConformance(BackendConformance):
     @pytest.fixture
     def backend(self, sandbox, tmp_path):
         return rooted(sandbox, tmp_path)
+
+
+def test_random_operations_agree_with_a_dict(sandbox, tmp_path):
+    check_against_dict(lambda: nullcontext(rooted(sandbox, tmp_path / uuid.uuid4().hex)), examples=5)
 
 
 def test_commands_and_time_outs(sandbox):

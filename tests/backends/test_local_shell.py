@@ -4,11 +4,13 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from contextlib import nullcontext
 
 import pytest
 
 from benthic.backends import LocalShellBackend
 from benthic.testing import BackendConformance
+from tests.support.file_model import check_against_dict
 from tests.support.sandboxes import alive
 from tests.support.services import wait_for
 
@@ -197,3 +199,7 @@ class TestConformance(BackendConformance):
     @pytest.fixture
     def backend(self, tmp_path):
         return LocalShellBackend(tmp_path)
+
+
+def test_random_operations_agree_with_a_dict(tmp_path_factory):
+    check_against_dict(lambda: nullcontext(LocalShellBackend(tmp_path_factory.mktemp("root"))))

@@ -1,13 +1,14 @@
 import subprocess
 import sys
 import uuid
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from obstore.store import MemoryStore, S3Store
 
 from benthic.backends import ObjectStoreBackend
 from benthic.testing import BackendConformance
+from tests.support.file_model import check_against_dict
 from tests.support.rewinding import check_a_turn_and_its_rewind
 from tests.support.storage import LossyProxy, S3Server
 
@@ -40,6 +41,12 @@ class TestInMemory(BackendConformance):
     @pytest.fixture
     def backend(self):
         return ObjectStoreBackend(MemoryStore())
+
+
+def test_random_operations_agree_with_a_dict(options):
+    check_against_dict(
+        lambda: nullcontext(ObjectStoreBackend(S3Store(**{**options, "prefix": uuid.uuid4().hex})))
+    )
 
 
 EDITOR = """

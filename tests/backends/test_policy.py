@@ -1,6 +1,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -16,6 +17,7 @@ from benthic.backends import (
 from benthic.backends._workspace import Workspace
 from benthic.testing import BackendConformance, ScriptedModel, call
 from tests.support.agents import thread
+from tests.support.file_model import check_against_dict
 from tests.support.places import SixMethods
 from tests.support.rewinding import check_a_turn_and_its_rewind, journaled
 
@@ -187,3 +189,11 @@ def test_a_rewind_keeps_a_folder_that_the_rate_limit_hides(disk, tmp_path):
         pass
     assert rewind(agent, thread()).restored == ["/new/a"]
     assert [path.name for path in (disk.cwd / "new").iterdir()] == ["b"]
+
+
+def test_random_operations_agree_with_a_dict(tmp_path_factory):
+    def opened():
+        disk = FilesystemBackend(tmp_path_factory.mktemp("root"))
+        return nullcontext(PolicyBackend(disk, check=no_keys, max_bytes=10_000))
+
+    check_against_dict(opened)

@@ -1,6 +1,8 @@
 import asyncio
 import os
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from benthic.backends import FilesystemBackend
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.testing import BackendConformance
+from tests.support.file_model import check_against_dict
 from tests.support.rewinding import check_a_turn_and_its_rewind
 from tests.support.sandboxes import HostShell, busybox_folder, rooted
 
@@ -50,6 +53,11 @@ class TestConformance(BackendConformance):
         """GNU's tools are covered by BubblewrapSandbox, which runs the same scripts."""
         yield rooted(HostShell(tmp_path, busybox), root)
         assert not list(tmp_path.rglob(".benthic-*"))
+
+
+def test_random_operations_agree_with_a_dict(tmp_path, busybox):
+    shell = HostShell(tmp_path, busybox)
+    check_against_dict(lambda: nullcontext(rooted(shell, tmp_path / uuid.uuid4().hex)), examples=10)
 
 
 def test_a_turn_and_its_rewind(tmp_path, root, busybox, run):

@@ -4,11 +4,13 @@ import asyncio
 import subprocess
 import sys
 import uuid
+from contextlib import nullcontext
 
 import pytest
 
 from benthic import create_deep_agent
 from benthic.testing import BackendConformance, ScriptedModel, call
+from tests.support.file_model import check_against_dict
 from tests.support.rewinding import check_a_turn_and_its_rewind
 from tests.support.sandboxes import rooted
 from tests.support.services import wait_for
@@ -47,6 +49,11 @@ class ConfinedChecks(BackendConformance):
     def backend(self, sandbox):
         yield rooted(sandbox, f"/workspace/{uuid.uuid4().hex}")
         sandbox.shell_root = "/"
+
+    def test_random_operations_agree_with_a_dict(self, backend):
+        check_against_dict(
+            lambda: nullcontext(rooted(backend, f"/workspace/{uuid.uuid4().hex}")), examples=5, steps=15
+        )
 
     def test_a_turn_and_its_rewind(self, sandbox, run, tmp_path):
         check_a_turn_and_its_rewind(sandbox, run, tmp_path, f"/workspace/{uuid.uuid4().hex}")

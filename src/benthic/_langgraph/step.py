@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,15 +28,15 @@ _SCRATCH = "_benthic_scratch"  # an attribute of the graph's loop, and so gone w
 
 @dataclass(slots=True)
 class Sibling:
-    """A task of the running step, this one included. `call` is its tool call, if it has one."""
+    """A tool call of the running step."""
 
-    call: dict[str, Any] | None
-    is_me: bool
+    call: dict[str, Any]
+    _position: int
     _task: Any
 
     def writes(self, channel: str) -> list[Any]:
         """What it has written so far, even in a process that was since interrupted or killed."""
-        return [value for name, value in tuple(self._task.writes) if name == channel]
+        return _writes([self._task], channel)
 
 
 class Step:
@@ -87,13 +87,43 @@ class Step:
         task = None if self._loop is None else self._loop.tasks.get(self.task_id)
         return [] if task is None else task.writes
 
-    def siblings(self) -> Iterator[Sibling]:
-        """The step's tasks, in the order in which their writes will be applied."""
+    def written(self, channel: str) -> list[Any]:
+        """What this task has written so far."""
+        return [value for name, value in tuple(self.own_writes()) if name == channel]
+
+    def writes(self, channel: str) -> list[Any]:
+        """What the step's tasks have written so far, in the order in which it will be applied."""
+        return _writes(self._tasks(), channel)
+
+    def writes_around(self, channel: str) -> tuple[list[Any], list[Any]]:
+        """The same in two parts: up to the end of this task's writes, and after them."""
+        tasks = self._tasks()
+        end = self._position(tasks) + 1
+        return _writes(tasks[:end], channel), _writes(tasks[end:], channel)
+
+    def calls(self) -> list[Sibling]:
+        """The step's tool calls, in call order."""
+        return [
+            Sibling(task.input[0], position, task)
+            for position, task in enumerate(self._tasks())
+            if task.name == "tools" and isinstance(task.input, list) and len(task.input) == 1
+        ]
+
+    def earlier_calls(self, names: frozenset[str]) -> list[Sibling]:
+        """The calls of those tools that come before this task."""
+        # Picked once a step, or a reply with hundreds of calls would be gone through for each of them.
+        if (picked := self.shared.get((Sibling, names))) is None:
+            picked = [each for each in self.calls() if each.call["name"] in names]
+            self.shared[Sibling, names] = picked
+        mine = self._position(self._tasks()) if picked else 0
+        return [each for each in picked if each._position < mine]
+
+    def _tasks(self) -> list[Any]:
+        return [] if self._loop is None else list(self._loop.tasks.values())
+
+    def _position(self, tasks: list[Any]) -> int:
         me = self.task_id
-        for task in list(self._loop.tasks.values()) if self._loop is not None else ():
-            given = task.input
-            is_call = task.name == "tools" and isinstance(given, list) and len(given) == 1
-            yield Sibling(given[0] if is_call else None, task.id == me, task)
+        return next((position for position, task in enumerate(tasks) if task.id == me), len(tasks))
 
     def has_ended(self, sibling: Sibling) -> bool:
         """Whether it has finished, failed or paused, so that waiting for it is pointless."""
@@ -124,6 +154,11 @@ class Step:
 
 def current_step() -> Step:
     return Step((var_child_runnable_config.get() or {}).get("configurable", {}))
+
+
+def _writes(tasks: list[Any], channel: str) -> list[Any]:
+    # A copy of each queue, since other threads add to them.
+    return [value for task in tasks if task.writes for name, value in tuple(task.writes) if name == channel]
 
 
 def _loop_of(configurable: dict[str, Any]) -> Any:

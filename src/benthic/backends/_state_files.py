@@ -57,14 +57,8 @@ class StepFiles:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._stored: Mapping[str, FileData] = step.value("files") or {}
-        self._earlier: list[Any] = []
-        self._later: list[Any] = []
-        writes = self._earlier
-        for sibling in step.siblings():
-            writes.extend(sibling.writes("files"))
-            if sibling.is_me:
-                writes = self._later
-        self.changes = net_changes([*self._earlier, *self._later])
+        earlier, self._later = step.writes_around("files")
+        self.changes = net_changes([*earlier, *self._later])
 
     def get(self, path: str) -> FileData | None:
         return self.changes[path] if path in self.changes else self._stored.get(path)

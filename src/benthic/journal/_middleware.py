@@ -123,11 +123,11 @@ class JournalMiddleware(Middleware):
         )
         await _stored(io, origin.journal._put, origin.thread_id, record, contents(watch.before))
 
-        sent = len(_own_file_writes(step))
+        sent = len(step.written("files"))
         try:
             result = await handler(request)
             record.status = "done"
-            record.result = None if repeatable else _encode([result, _own_file_writes(step)[sent:]])
+            record.result = None if repeatable else _encode([result, step.written("files")[sent:]])
             return result
         except Exception as error:
             is_pause = isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
@@ -136,7 +136,7 @@ class JournalMiddleware(Middleware):
             raise
         finally:
             if record.status != "started":  # a cancelled call may still be taking effect
-                changes, new_contents = await watch.finish(io, _own_file_writes(step)[sent:])
+                changes, new_contents = await watch.finish(io, step.written("files")[sent:])
                 record.changes = [*kept, *changes]
                 await _stored(io, origin.journal._put, origin.thread_id, record, new_contents)
 
@@ -182,10 +182,6 @@ def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:
     return _Origin(
         journal, (info and info.thread_id) or "", info.checkpoint_id if info else "", *shared[_Origin]
     )
-
-
-def _own_file_writes(step: Step) -> list[Any]:
-    return next((sibling.writes("files") for sibling in step.siblings() if sibling.is_me), [])
 
 
 def _encode(value: Any) -> str | None:

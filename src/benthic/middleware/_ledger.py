@@ -173,7 +173,7 @@ def run_meter(budget: Budget | None = None) -> Meter:
         meter = step.run_shared[Meter] = Meter(parent, parent.name if parent else name or "main", budget)
         recorded = step.value("usage") or {}
         meter.started -= recorded.get("seconds", 0)
-        for usage in (recorded, *(w for sibling in step.siblings() for w in sibling.writes("usage"))):
+        for usage in (recorded, *step.writes("usage")):
             meter.restore(usage)
         _restore_paused_calls(step, meter)
         return meter
@@ -188,8 +188,8 @@ async def keep_over_pause(io: IO, call_id: str | None, meter: Meter) -> None:
 def _restore_paused_calls(step: Step, run: Meter) -> None:
     """Count them all at once: the first subagent to go on must not spend what the others already have."""
     latest = dict(sorted(stashed_in(step, _PAUSED), key=lambda each: each[1]["model_calls"]))
-    for sibling in step.siblings() if latest else ():
-        if sibling.call is not None and sibling.call["id"] in latest and not sibling.writes("usage"):
+    for sibling in step.calls() if latest else ():
+        if sibling.call["id"] in latest and not sibling.writes("usage"):
             meter = step.shared[Meter, sibling.call["id"]] = Meter(run, run.name)
             meter.restore(latest[sibling.call["id"]])
             meter.resumed = True

@@ -36,16 +36,13 @@ async def in_call_order(io: IO, request: ToolCallRequest) -> AsyncIterator[None]
         return future
 
     try:
-        for sibling in step.siblings():
-            if sibling.is_me:
-                break
-            if sibling.call is not None and sibling.call["name"] in blockers:
-                earlier = done(sibling.call["id"])
-                while not earlier.done() and not step.has_ended(sibling):
-                    if io.sync:
-                        wait([earlier], _RECHECK_SECONDS)
-                    else:
-                        await asyncio.wait([asyncio.wrap_future(earlier)], timeout=_RECHECK_SECONDS)
+        for sibling in step.earlier_calls(blockers):
+            earlier = done(sibling.call["id"])
+            while not earlier.done() and not step.has_ended(sibling):
+                if io.sync:
+                    wait([earlier], _RECHECK_SECONDS)
+                else:
+                    await asyncio.wait([asyncio.wrap_future(earlier)], timeout=_RECHECK_SECONDS)
         yield
     finally:
         if not (mine := done(request.tool_call["id"])).done():

@@ -51,7 +51,7 @@ async def _write(io: IO, runtime: Context, args: _Write) -> Command[Any] | ToolM
     with step.lock:
         # The key takes one value a step.
         is_first = step.shared.setdefault("todos", runtime.tool_call_id) == runtime.tool_call_id
-    if not is_first or any(sibling.writes("todos") for sibling in step.siblings()):
+    if not is_first or step.writes("todos"):
         text = "Error: not applied. Call write_todos once in a reply, with the whole list."
         return ToolMessage(text, tool_call_id=runtime.tool_call_id, name="write_todos", status="error")
     done = sum(todo["status"] == "completed" for todo in args.todos)

@@ -68,8 +68,10 @@ def _merged(base: FileData | None, ours: FileData, theirs: FileData) -> FileData
 
 def _clashes(files: StepFiles, path: str, changed: Mapping[str, FileData | None]) -> bool:
     """Whether a sibling made a file where `path` needs a folder, or the reverse."""
-    made = (other for other, data in files.changes.items() if data is not None and other not in changed)
-    return any(other.startswith(path + "/") or path.startswith(other + "/") for other in made)
+    folder = path + "/"
+    below = [other for other in files.changes if other.startswith(folder)]
+    above = [path[:at] for at, character in enumerate(path) if character == "/"]
+    return any(files.changes.get(other) is not None and other not in changed for other in (*below, *above))
 
 
 def _spare(files: StepFiles, path: str) -> str:
@@ -92,7 +94,7 @@ def return_fields(
             continue
         # A key without a reducer takes one write a step; a second would end the run.
         with step.lock:
-            earlier = [write for sibling in step.siblings() for write in sibling.writes(key)]
+            earlier = step.writes(key)
             owner, claimed = step.shared.setdefault(("field", key), (step.task_id, value))
         if owner == step.task_id and not earlier:
             update[key] = value

@@ -104,13 +104,8 @@ def _earlier_file_writes(step: Step) -> list[Any]:
 
     If middleware tries this call again, the subagent goes on from the files that its failed try left.
     """
-    writes: list[Any] = []
-    for sibling in step.siblings():
-        if sibling.is_me:
-            return writes + sibling.writes("files")
-        if sibling.call is not None and sibling.call["name"] in WRITERS:
-            writes += sibling.writes("files")
-    return writes
+    earlier = [write for sibling in step.earlier_calls(WRITERS) for write in sibling.writes("files")]
+    return earlier + step.written("files")
 
 
 def _return_files(

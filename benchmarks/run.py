@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 from rows import ROWS
@@ -30,7 +31,9 @@ class UnfinishedError(Exception):
 def install_deepagents():
     if not any(ENVIRONMENT.glob("lib/*/site-packages/deepagents")):
         subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-        packages = ["deepagents==0.7.32", "langgraph-checkpoint-sqlite"]
+        framework = ("langchain", "langchain-core", "langgraph", "langgraph-checkpoint-sqlite")
+        # The SQLite store imports orjson without declaring it.
+        packages = ["deepagents==0.7.32", "orjson", *(f"{name}=={version(name)}" for name in framework)]
         subprocess.run([PYTHONS["deepagents"], "-m", "pip", "install", "--quiet", *packages], check=True)
 
 

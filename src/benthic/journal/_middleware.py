@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware.types import ToolCallRequest
-from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -24,6 +23,7 @@ from benthic.journal._watch import Watch, contents
 from benthic.middleware._base import FatalError, Middleware, ToolHandler, ToolResult, tool_error
 from benthic.middleware._order import WRITERS
 from benthic.middleware._review import SUBAGENTS
+from benthic.middleware._user_turns import is_user_turn
 from benthic.middleware.subagents import SubAgentMiddleware
 
 _UNKNOWN_OUTCOME = (
@@ -167,11 +167,6 @@ class JournalMiddleware(Middleware):
         for write in writes:
             step.send("files", write)
         return result  # type: ignore[no-any-return]
-
-
-def is_user_turn(message: AnyMessage) -> bool:
-    """False for the messages that middleware adds in the user's role."""
-    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
 
 
 def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:

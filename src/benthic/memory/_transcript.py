@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from benthic.memory._secrets import mask_secrets
+from benthic.middleware._user_turns import is_user_turn
 
 RECENT = 24  # messages that the reviewer reads at length; it gets a digest of the rest
 DIGEST = 16_000
@@ -16,14 +17,9 @@ _DIGEST_LENGTH = {"user": 1000, "assistant": 200, "tool": 100}
 Record = dict[str, Any]
 
 
-def from_user(message: BaseMessage) -> bool:
-    """Middleware marks with `lc_source` the messages that it writes in the user's role."""
-    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
-
-
 def spoken(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What the user and the agent said to each other."""
-    return [m for m in messages if (from_user(m) or isinstance(m, AIMessage)) and m.text.strip()]
+    return [m for m in messages if (is_user_turn(m) or isinstance(m, AIMessage)) and m.text.strip()]
 
 
 def for_engine(messages: Sequence[BaseMessage]) -> list[Record]:
@@ -33,7 +29,7 @@ def for_engine(messages: Sequence[BaseMessage]) -> list[Record]:
 def for_review(messages: Sequence[BaseMessage]) -> list[Record]:
     records = []
     for message in messages:
-        if from_user(message):
+        if is_user_turn(message):
             role, text = "user", str(message.text)
         elif isinstance(message, AIMessage):
             calls = [

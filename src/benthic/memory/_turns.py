@@ -16,8 +16,8 @@ from benthic.memory._identity import current_thread
 from benthic.memory._recall import Recall, with_recall
 from benthic.memory._snapshot import snapshot
 from benthic.memory._tables import reading
-from benthic.memory._transcript import from_user
 from benthic.middleware._base import Request, with_system
+from benthic.middleware._user_turns import is_user_turn
 
 KEY = "_learning"
 VERSION = 1
@@ -97,7 +97,7 @@ class Turn:
         for message in reversed(self._messages):
             if isinstance(message, AIMessage):
                 break
-            if from_user(message):
+            if is_user_turn(message):
                 return message
         return None
 
@@ -123,4 +123,4 @@ class Turn:
         if not last and not self._core.index.read(self._user, thread, limit=1):
             return messages
         # The thread was rewound or rewritten, or a client sent its history again: only this turn is new.
-        return messages[max((place for place, m in enumerate(messages) if from_user(m)), default=0) :]
+        return messages[max((place for place, m in enumerate(messages) if is_user_turn(m)), default=0) :]

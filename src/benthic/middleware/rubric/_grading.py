@@ -9,6 +9,8 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from pydantic import BaseModel, Discriminator, Field, model_validator
 from typing_extensions import TypedDict
 
+from benthic.middleware._user_turns import is_user_turn
+
 RUBRIC_GRADER_MESSAGE_SOURCE = "rubric_grader"
 GRADER_SYSTEM_PROMPT = """\
 You grade an agent's work against a rubric. Judge every criterion by the evidence in the transcript, and by \
@@ -82,8 +84,8 @@ def grading_request(rubric: str, criteria: Sequence[str], messages: Sequence[Any
 def _transcript(messages: Sequence[AnyMessage]) -> str:
     """The latest messages, and always the user's first."""
     shown = list(messages[-_MAX_MESSAGES:])
-    asked = (m for m in messages if isinstance(m, HumanMessage) and "lc_source" not in m.additional_kwargs)
-    if (first := next(asked, None)) is not None and not any(message is first for message in shown):
+    first = next(filter(is_user_turn, messages), None)
+    if first is not None and not any(message is first for message in shown):
         shown.insert(0, first)
     lines = []
     for message in shown:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from benthic._batches import batched
 from benthic._io import drive
 
 T = TypeVar("T")
@@ -40,13 +41,13 @@ class Items:
     def get(self, keys: list[str], *, refresh: bool = False) -> list[Item | None]:
         refresh = refresh and (self.store.ttl_config or {}).get("refresh_on_read", True) is not False
         found: list[Item | None] = []
-        for at in range(0, len(keys), _PAGE // 2):
-            found += self._batch([GetOp(self.namespace, key, refresh) for key in keys[at : at + _PAGE // 2]])
+        for some in batched(keys, _PAGE // 2):
+            found += self._batch([GetOp(self.namespace, key, refresh) for key in some])
         return found
 
     def delete(self, keys: list[str]) -> None:
-        for at in range(0, len(keys), _PAGE // 2):
-            self._batch([PutOp(self.namespace, key, None) for key in keys[at : at + _PAGE // 2]])
+        for some in batched(keys, _PAGE // 2):
+            self._batch([PutOp(self.namespace, key, None) for key in some])
 
     def keys(self, starts: tuple[str, ...], limit: int = 2**62) -> list[str]:
         """The keys that begin with one of `starts`; at least `limit` of them, if there are so many."""

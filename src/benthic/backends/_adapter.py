@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from benthic._io import IO
 from benthic.backends import _deadline, _emulate, _results
 from benthic.backends._base import FAILURES, BaseBackend
-from benthic.backends._intent import Intent, accepted, given, intending, intent_for
+from benthic.backends._intent import Intent, accepted, given, intending, intent_for, timeout_option
 from benthic.backends._runtime import RuntimeUnavailable, resolve
 from benthic.backends._storage import Saved
 from benthic.backends._twins import AsyncTwins, capped
@@ -162,7 +162,7 @@ class Adapter:
         return capped(result, options.get("max_count"))
 
     async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
-        options = {} if timeout is None else accepted(self._method(io, "execute"), timeout=timeout)
+        options = timeout_option(self._method(io, "execute"), timeout)
         if options and _is_real(getattr(self.backend, "execute", None)) and not self._has_twin(io, "execute"):
             options = accepted(self.backend.execute, **options)
         response: ExecuteResponse = await self._invoke(io, "execute", command, **options)

@@ -47,6 +47,11 @@ def accepted(method: Callable[..., Any], *, rest: bool = True, **options: Any) -
     return {name: value for name, value in options.items() if name in names or (rest and takes_rest)}
 
 
+def timeout_option(execute: Callable[..., Any], timeout: int | None) -> dict[str, Any]:
+    """The keyword for an `execute` that may be too old to take it."""
+    return {} if timeout is None else accepted(execute, timeout=timeout)
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that aren't at their defaults, which are None, False, or 0 lines of context."""
     return {k: v for k, v in options.items() if v or (k == "max_count" and v is not None)}

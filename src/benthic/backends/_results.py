@@ -3,6 +3,7 @@
 import base64
 import errno
 import re
+from typing import IO
 
 from benthic.backends.protocol import FileData, FileOperationError, ReadResult
 from benthic.text import encodings, lines
@@ -61,6 +62,14 @@ def read_bytes(path: str, data: bytes, offset: int, limit: int) -> ReadResult:
     decoded = encodings.decode(data)
     result = read_window(lines.window([lines.unify(decoded.text)], offset, max(limit, 1)), offset, limit)
     result.note = decoded.note
+    return result
+
+
+def read_stream(stream: IO[bytes], offset: int, limit: int) -> ReadResult:
+    """A window of a text file that is too large to hold, read only as far as the window's end."""
+    notes: list[str] = []
+    result = read_window(lines.window(lines.blocks(stream, notes), offset, limit), offset, limit)
+    result.note = " ".join(notes) or None
     return result
 
 

@@ -222,10 +222,8 @@ class FilesystemBackend(BaseBackend):
                 result = _results.read_bytes(path, data, offset, limit)
                 result.version = self._version_of(path, data)
             else:
-                notes: list[str] = []
-                window = lines.window(lines.blocks(file, notes), offset, limit)
-                result = _results.read_window(window, offset, limit)
-                result.version, result.note = _status_version(status), " ".join(notes) or None
+                result = _results.read_stream(file, offset, limit)
+                result.version = _status_version(status)
         return result
 
     def _version_of(self, path: str, data: bytes) -> str:

@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
+from benthic._batches import batched
 from benthic.backends import _results
 from benthic.backends._base import BaseBackend
 from benthic.backends._search import hits_in
@@ -96,10 +96,10 @@ class ObjectStoreBackend(BaseBackend):
                 raise
 
     def _remove(self, path: str, kind: Kind) -> None:
-        doomed = iter([path] if kind == "file" else [info["path"] for info in self._scan(path + "/")])
-        while batch := [one[1:] for one in islice(doomed, 1000)]:
+        doomed = [path] if kind == "file" else [info["path"] for info in self._scan(path + "/")]
+        for batch in batched(doomed, 1000):
             with suppress(FileNotFoundError), _translated():
-                self.store.delete(batch)
+                self.store.delete([one[1:] for one in batch])
 
     def _scan(self, folder: str) -> Iterator[FileInfo]:
         with _translated():
@@ -144,10 +144,9 @@ class ObjectStoreBackend(BaseBackend):
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:
         if (found := self._open(path)) is None:
             raise self._absence(path)
-        notes: list[str] = []
-        if self._is_large(found) and (text := self._text(path, found, notes)):
-            result = _results.read_window(lines.window(text, offset, max(limit, 1)), offset, limit)
-            result.version, result.note = found.meta["e_tag"], " ".join(notes) or None
+        if self._is_large(found) and (text := self._text(path, found)):
+            result = _results.read_stream(text, offset, limit)
+            result.version = found.meta["e_tag"]
         else:
             data = self._whole(found).data
             result = _results.read_bytes(path, data, offset, limit)
@@ -160,9 +159,8 @@ class ObjectStoreBackend(BaseBackend):
                 return (blob := self._get(path)) is not None and query.may_match(blob.data)
             return True
 
-        rest = iter(files)
         with ThreadPoolExecutor(_PARALLEL) as pool:
-            while batch := list(islice(rest, 4 * _PARALLEL)):
+            for batch in batched(files, 4 * _PARALLEL):
                 query.seconds_left()
                 yield from (
                     path for path, keep in zip(batch, pool.map(may_match, batch), strict=True) if keep
@@ -172,13 +170,13 @@ class ObjectStoreBackend(BaseBackend):
         if (found := self._open(path)) is None:
             return ()
         if self._is_large(found):
-            return query.search(self._text(path, found) or ())
+            return query.search(lines.blocks(text) if (text := self._text(path, found)) else ())
         return hits_in(self._whole(found).data, query)
 
     def _is_large(self, found: "GetResult") -> bool:
         return found.meta["size"] > self.max_file_size_bytes
 
-    def _text(self, path: str, found: "GetResult", notes: list[str] | None = None) -> Iterator[str] | None:
+    def _text(self, path: str, found: "GetResult") -> IO[bytes] | None:
         """A file too large to hold, fetched as it is needed. None if it isn't text."""
         size = found.meta["size"]
 
@@ -190,7 +188,7 @@ class ObjectStoreBackend(BaseBackend):
 
         if encodings.is_media(path) or encodings.is_binary(fetch(0, encodings.SNIFF_BYTES)):
             return None
-        return lines.blocks(ranged(fetch), notes)
+        return ranged(fetch)
 
 
 def _is_file(meta: "ObjectMeta") -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from benthic.backends._intent import accepted, given
+from benthic.backends._intent import accepted, given, timeout_option
 
 DEFAULT_GREP_TIMEOUT = 15
 ASYNC_GREP_TIMEOUT = 35
@@ -274,8 +274,7 @@ class SandboxBackendProtocol(BackendProtocol):
         raise NotImplementedError
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        options = {} if timeout is None else accepted(self.execute, timeout=timeout)
-        return await asyncio.to_thread(self.execute, command, **options)
+        return await asyncio.to_thread(self.execute, command, **timeout_option(self.execute, timeout))
 
 
 def execute_accepts_timeout(cls: type[SandboxBackendProtocol]) -> bool:

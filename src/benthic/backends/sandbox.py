@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from benthic._io import ASYNC, IO, SYNC, drive
-from benthic.backends._intent import accepted
+from benthic.backends._intent import timeout_option
 from benthic.backends._process import cancellable
 from benthic.backends._shell.files import ShellFiles
 from benthic.backends._shell.offload import Offload
@@ -59,7 +59,7 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
         """Run a shell command. `timeout` may be left out of the signature."""
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return await cancellable(partial(self.execute, command, **self._timeout_option(timeout)))
+        return await cancellable(partial(self.execute, command, **timeout_option(self.execute, timeout)))
 
     def execute_with_offload(
         self,
@@ -118,16 +118,13 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
     async def _offload(
         self, io: IO, command: str, path: str, inline: int, most: int | None, timeout: int | None
     ) -> ExecuteOffloadResult:
-        options = self._timeout_option(timeout)
+        options = timeout_option(self.execute, timeout)
         if not self.enable_capture_offload:
             return ExecuteOffloadResult(False, await io.call(self, "execute", command, **options))
         offload = Offload(
             command, self._real(self._normalize(path)), inline, 10 << 20 if most is None else most
         )
         return offload.result(await io.call(self, "execute", offload.script, **options))
-
-    def _timeout_option(self, timeout: int | None) -> dict[str, Any]:
-        return {} if timeout is None else accepted(self.execute, timeout=timeout)
 
     def _glob(self, folder: str, glob: Glob) -> GlobResult:
         return RemoteSearch(self, self._unsearched, ())._glob(folder, glob)

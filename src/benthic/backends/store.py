@@ -5,11 +5,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import BaseStore
 
+from benthic._batches import batched
 from benthic._langgraph.stores import Items
 from benthic.backends import _records
 from benthic.backends._base import BaseBackend
@@ -106,8 +106,7 @@ class StoreBackend(BaseBackend):
 
     def _values(self, files: Iterable[str]) -> Iterator[tuple[str, Any]]:
         """Each path with its item's value, fetched in batches."""
-        rest = iter(files)
-        while batch := list(islice(rest, 100)):
+        for batch in batched(files, 100):
             with self._items() as items:
                 found = items.get([key for path in batch for key in _records.keys_for(path)])
             for path, slashed, bare in zip(batch, found[::2], found[1::2], strict=True):

@@ -1,7 +1,7 @@
 """Reading part of a large file where it is."""
 
 import codecs
-from collections.abc import Iterator
+from typing import IO
 
 from benthic.backends import _results
 from benthic.backends._shell.scripts import Runner, readable
@@ -33,9 +33,7 @@ tail -n +{start} "$p" | head -n {count} | head -c {lines.MAX_WINDOW_CHARS}""").p
             f"File '{path}': Binary file exceeds maximum preview size of {MAX_BINARY_BYTES} bytes"
         )
     elif kind == "odd" or b"\0" in head or is_wide(head) or len(text) >= lines.MAX_WINDOW_CHARS:
-        notes: list[str] = []
-        result = _results.read_window(lines.window(blocks(run, real, notes), offset, count), offset, limit)
-        result.note = " ".join(notes) or None
+        result = _results.read_stream(stream(run, real), offset, limit)
     else:
         decoded = encodings.decode_narrow(text if offset else text.removeprefix(codecs.BOM_UTF8))
         shown, (ends, last) = lines.unify(decoded.text), map(int, counts)
@@ -49,10 +47,10 @@ def is_wide(head: bytes) -> bool:
     return encodings.sniff(head)[0] not in (None, "utf-8")
 
 
-def blocks(run: Runner, real: str, notes: list[str] | None = None) -> Iterator[str]:
-    """The text of a file that the shell's tools can't split into lines, fetched as it is needed."""
+def stream(run: Runner, real: str) -> IO[bytes]:
+    """A file that the shell's tools can't split into lines, fetched as it is needed."""
 
     def fetch(start: int, count: int) -> bytes:
         return run(f'{readable(real)}tail -c +{start + 1} "$p" | head -c {count}')
 
-    return lines.blocks(ranged(fetch), notes)
+    return ranged(fetch)

@@ -6,8 +6,9 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 
+from benthic._batches import batched
 from benthic.backends._search import Searchable, hits_in
 from benthic.backends._shell import paging
 from benthic.backends._shell.files import STAT, ShellFiles
@@ -91,8 +92,8 @@ class RemoteSearch(Searchable):
         return output, int(status)
 
     def _candidates(self, files: Iterable[str], query: Query) -> Iterator[str]:
-        for group in _batches(files, 5000):
-            for batch in _batches(self._holding(group, query), 200):
+        for group in batched(files, 5000):
+            for batch in batched(self._holding(group, query), 200):
                 query.seconds_left()
                 self._fetched = self._each(batch, _excerpts(query))
                 yield from batch
@@ -148,7 +149,7 @@ $limit xargs -0 sh -c {quote(body + ":")} sh; s=$?; [ $s != 127 ] && printf " $s
             return ()
         if kind == b"n" and not paging.is_wide(head) and (hits := _hits_among(numbered, query)) is not None:
             return hits
-        return query.search(paging.blocks(self._files._run_script, self._files._real(path)))
+        return query.search(lines.blocks(paging.stream(self._files._run_script, self._files._real(path))))
 
 
 def _excerpts(query: Query) -> str:
@@ -198,9 +199,3 @@ def _limit(seconds: float) -> str:
 
 def _timed_out(status: int) -> bool:
     return status in (124, 143)  # GNU's, and busybox's
-
-
-def _batches(items: Iterable[str], size: int) -> Iterator[list[str]]:
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from benthic._batches import batched
 from benthic.memory._database import Transaction, identifier, marks, storable
 from benthic.memory._secrets import mask_secrets
 
@@ -98,7 +99,7 @@ def _digest(message: Incoming) -> str:
 def _with_ids(tx: Transaction, user_id: str, thread_id: str, ids: list[str]) -> list[Row]:
     return [
         row
-        for batch in (ids[start : start + 500] for start in range(0, len(ids), 500))
+        for batch in batched(ids, 500)
         for row in select(tx, user_id, f"thread_id = ? AND message_id IN ({marks(batch)})", thread_id, *batch)
     ]
 

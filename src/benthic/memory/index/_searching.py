@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
+from benthic._batches import batched
 from benthic.memory._database import Database, Transaction, marks
 
 from . import _meaning, _postings
@@ -115,7 +116,7 @@ def _best(scores: Table, count: int) -> list[int]:
 
 def _fetch(tx: Transaction, user_id: str, facts: Table, places: list[int]) -> dict[int, IndexedMessage]:
     numbers = facts["number"][places].tolist()
-    batches = (numbers[start : start + 500] for start in range(0, len(numbers), 500))
+    batches = batched(numbers, 500)
     rows = [row for batch in batches for row in select(tx, user_id, f"number IN ({marks(batch)})", *batch)]
     by_number = {row.number: row.message for row in rows}
     return {place: by_number[number] for place, number in zip(places, numbers, strict=True)}

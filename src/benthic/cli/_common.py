@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+WAITING, STOPPED = 3, 4  # exit statuses: a run waits for approval, or has stopped early
 T = TypeVar("T")
 
 # Control characters but tab and newline, the marks that reorder text, and lone surrogates.

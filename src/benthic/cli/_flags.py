@@ -41,10 +41,14 @@ def with_flags(command: Callable[..., None], *, hidden: bool = False) -> Callabl
         command(context=context, flags=context.obj, **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
-    parameters = [*own, *(_parameter(name, *details, hidden) for name, details in _FLAGS.items())]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
-    return wrapper
+    return taking(wrapper, [*own, *(_parameter(name, *details, hidden) for name, details in _FLAGS.items())])
+
+
+def taking(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """Have Typer see `parameters` as the command's."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
 
 
 def with_ignored_flags(command: Callable[..., None]) -> Callable[..., None]:

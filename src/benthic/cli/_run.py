@@ -8,7 +8,7 @@ from typing import Any
 
 from benthic.cli import _describe, _threads
 from benthic.cli._ask import TerminalFront, show_action
-from benthic.cli._common import Failure, Interrupted, safe, to_json
+from benthic.cli._common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
 from benthic.cli._markdown import Markdown
 from benthic.cli._session import Decision, Outcome, Session, open_session
 from benthic.cli._settings import LIMITS
@@ -16,7 +16,7 @@ from benthic.cli._status import Status
 from benthic.cli._terminal import console, interruptible
 from benthic.cli._view import View
 
-_EXIT = {"done": 0, "paused": 3, "stopped": 4}
+_EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
 
 
 async def run(

@@ -8,12 +8,10 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._common import fail, safe
+from ._common import STOPPED, WAITING, fail, safe
 
 if TYPE_CHECKING:
     from benthic.workers import Client, Run
-
-WAITING, STOPPED = 3, 4  # the exit statuses of `benthic run`
 
 
 def note(text: str) -> None:

@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from . import _worker_views as views
 from ._common import fail
+from ._flags import taking
 
 if TYPE_CHECKING:
     from benthic.workers import Client, Cluster, Run
@@ -81,10 +82,7 @@ def _connected(command: Callable[..., None]) -> Callable[..., None]:
         except ValueError as error:
             fail(str(error), 2)
 
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *flags.values()]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
-    return wrapper
+    return taking(wrapper, [*list(inspect.signature(command).parameters.values())[1:], *flags.values()])
 
 
 def _client(cluster: "Cluster") -> "Client":

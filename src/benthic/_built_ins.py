@@ -4,9 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from benthic._fitting import (
-    ToolExclusion,
-)
+from benthic._fitting import ToolExclusion
 from benthic._plan import Plan, Stack
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.budget import BudgetMiddleware

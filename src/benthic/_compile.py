@@ -6,12 +6,11 @@ from typing import Any
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, AnyMessage
 
-from benthic._fitting import (
-    redescribed,
-)
+from benthic._fitting import redescribed
+from benthic._langgraph.graph import Graph
 from benthic._langgraph.model_node import repair_only_if, untrace
 from benthic._langgraph.tools import spare_routing, spare_threads
-from benthic._plan import Graph, Plan, Stack
+from benthic._plan import Plan, Stack
 from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 from benthic.middleware._binding import BindOnce
 from benthic.middleware._chain import Chain, chained

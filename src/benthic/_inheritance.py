@@ -5,10 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from benthic._built_ins import built_ins
-from benthic._fitting import (
-    join_prompts,
-    profile_for,
-)
+from benthic._fitting import join_prompts, profile_for
 from benthic._models import resolve_model
 from benthic._plan import Plan
 

@@ -7,14 +7,12 @@ from typing import Any, Literal
 from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
-from langgraph.graph.state import CompiledStateGraph
 
 from benthic.journal import Journal
 from benthic.middleware.budget import Budget
 from benthic.profiles.harness.harness_profiles import HarnessProfile
 
 Stack = list[AgentMiddleware[Any, Any, Any]]
-Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 
 @dataclass(frozen=True, kw_only=True)

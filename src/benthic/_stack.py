@@ -8,13 +8,11 @@ from typing import Any
 from benthic._adapters import ChooseModel, Transforms, UnchosenModel
 from benthic._built_ins import built_ins, local_specs
 from benthic._compile import compile_agent
-from benthic._fitting import (
-    tool_name,
-    without_excluded,
-)
+from benthic._fitting import tool_name, without_excluded
 from benthic._inheritance import child_plan
 from benthic._langgraph.channels import private_keys
-from benthic._plan import Graph, Plan, Stack
+from benthic._langgraph.graph import Graph
+from benthic._plan import Plan, Stack
 from benthic.backends._workspace import Workspace
 from benthic.journal._middleware import JournalMiddleware
 from benthic.middleware._base import Middleware

@@ -51,8 +51,7 @@ async def stashed(io: IO, name: str) -> list[Any]:
 
 def stashed_in(step: Step, name: str) -> list[Any]:
     """What earlier tries of this step stashed under `name`. It was loaded with the checkpoint."""
-    writes = step._loop.checkpoint_pending_writes if step._loop is not None else ()
-    return [value for _, channel, value in tuple(writes) if channel == name]
+    return [value for _, channel, value in step.saved_writes() if channel == name]
 
 
 def _place() -> tuple[Any, dict[str, Any]] | None:

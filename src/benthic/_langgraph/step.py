@@ -137,9 +137,13 @@ class Step:
         elif saving is not None:
             saving.result()
 
+    def saved_writes(self) -> tuple[tuple[str, str, Any], ...]:
+        """The (task, channel, value) triples that are stored for this step, those of earlier tries too."""
+        return () if self._loop is None else tuple(self._loop.checkpoint_pending_writes)
+
     def question(self) -> Any:
         """The value that this task paused with, if it is now being tried again."""
-        for task_id, channel, value in self._loop.checkpoint_pending_writes if self._loop is not None else ():
+        for task_id, channel, value in self.saved_writes():
             if task_id == self.task_id and channel == INTERRUPT and value:
                 return value[-1].value
         return None

@@ -17,9 +17,7 @@ class Weights:
     asked: float = 0.4  # a word in a question, where one that the message states is 1
     related: float = 0.7  # a word of like meaning
     answer: float = 0.7  # a word of the question that the message follows
-    thread: float = (
-        0.3  # the best thread's score, where the best message's is 1, as is the closest embedding's
-    )
+    thread: float = 0.3  # the best thread's score, where the best message's and closest embedding's are 1
     speaker: float = 0.7  # the gain for being said by someone whom the query names
     date: float = 1.0  # the gain for being said at a time that the query names
     when: float = 0.5  # the gain for telling a time, if the query asks for one

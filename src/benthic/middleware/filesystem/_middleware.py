@@ -105,10 +105,13 @@ class FilesystemMiddleware(Middleware):
         self._message_tokens = human_message_token_limit_before_evict
         self._offload_binary_content = offload_binary_content
         self._permissions = list(permissions or _permissions or ())
-        self._asks = any(rule.mode == "interrupt" for rule in self._permissions)
         self._alone = True
         self._mount({})
         self._warn_of_shell()
+
+    @property
+    def _asks(self) -> bool:
+        return any(rule.mode == "interrupt" for rule in self._permissions)
 
     def _mount(self, mounts: Mapping[str, BackendProtocol]) -> None:
         self._workspace = Workspace(self.backend, mounts)
@@ -132,7 +135,6 @@ class FilesystemMiddleware(Middleware):
         """A copy that obeys an agent's rules wherever none of its own matches."""
         other = copy.copy(self)
         other._permissions = [*self._permissions, *(r for r in permissions if r not in self._permissions)]
-        other._asks = any(rule.mode == "interrupt" for rule in other._permissions)
         other._mount({})
         return other
 

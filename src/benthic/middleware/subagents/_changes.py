@@ -11,6 +11,7 @@ from benthic.backends._state_files import StepFiles, step_files
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import update_file_data
 from benthic.text.merge import merge
+from benthic.text.paths import ancestors
 
 
 def return_files(name: str, before: Mapping[str, FileData], after: Mapping[str, FileData]) -> list[str]:
@@ -70,8 +71,9 @@ def _clashes(files: StepFiles, path: str, changed: Mapping[str, FileData | None]
     """Whether a sibling made a file where `path` needs a folder, or the reverse."""
     folder = path + "/"
     below = [other for other in files.changes if other.startswith(folder)]
-    above = [path[:at] for at, character in enumerate(path) if character == "/"]
-    return any(files.changes.get(other) is not None and other not in changed for other in (*below, *above))
+    return any(
+        files.changes.get(other) is not None and other not in changed for other in (*below, *ancestors(path))
+    )
 
 
 def _spare(files: StepFiles, path: str) -> str:

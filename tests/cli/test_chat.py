@@ -20,7 +20,7 @@ def test_approvals_then_diff_and_undo(project):
     (project / "app.py").write_text("x = 1\n")
     commands = ["echo one", "echo two", "echo three; touch chained", "touch wrong"]
     script = [edit("1", "2"), *(call("execute", command=each) for each in commands), "All **done**."]
-    with ModelServer(script) as server, Terminal(*served_by(server)) as chat:
+    with ModelServer(script) as server, Terminal(*served_by(server), "--no-check-work") as chat:
         chat.type("change it")
         chat.see("Benthic wants to edit /app.py")
         chat.at_prompt("Allow?")

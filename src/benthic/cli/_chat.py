@@ -15,7 +15,7 @@ from benthic.cli import _trust
 from benthic.cli._ask import TerminalFront, read_line
 from benthic.cli._common import Failure, Interrupted, safe, short_path
 from benthic.cli._prompt import Prompt, prompts_on
-from benthic.cli._run import why_stopped
+from benthic.cli._run import UNVERIFIED, why_stopped
 from benthic.cli._session import Session, open_session
 from benthic.cli._slash import COMMANDS, Commands
 from benthic.cli._status import Status
@@ -89,6 +89,8 @@ class _Chat:
         self.status.account(outcome.usage)
         if not outcome.usage.get("total_tokens"):  # the server doesn't count them
             await self.commands.measure()
+        if outcome.verification == "unverified":
+            self.console.print(UNVERIFIED, style="yellow")
         if outcome.stop_reason:
             self.console.print(f"{why_stopped(outcome.stop_reason)} Send a message to go on.", style="yellow")
 

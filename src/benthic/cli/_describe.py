@@ -51,6 +51,8 @@ def result(call: "Call") -> str:
         return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
     if failed(call):
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
+    if call.result and (error := call.result.response_metadata.get("syntax_error")):
+        return one_line(f"syntax error: {error}")
     if call.name == "edit_file":
         old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
         same = len(set(old) & set(new))

@@ -120,5 +120,7 @@ class Reader:
                 yield Notice(f"Trying again in {data['seconds']:.0f} s: {data['error']}", voids=agent is None)
             case {"type": "compaction", "status": "started"} if agent is None:
                 yield Notice("Summarizing the earlier conversation to make room.")
+            case {"type": "verification", "status": "sent_back"} if agent is None:
+                yield Notice("Sent back: code changed, and no check has passed since.")
             case {"type": "learning", "pending": count}:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")

@@ -19,6 +19,7 @@ _FLAGS: dict[str, tuple[type, str | None, str]] = {
     "sandbox": (str, "KIND", "Run commands in bubblewrap or docker, or none."),
     "sandbox_image": (str, "IMAGE", "The image for --sandbox docker."),
     "sandbox_network": (bool, None, "Let the sandbox reach the network."),
+    "check_work": (bool, None, "Check edits' syntax, and ask for a passing check (on by default)."),
     "learning": (bool, None, "Remember and learn across threads (on by default)."),
     "review_model": (str, "PROVIDER:NAME", "A cheaper model for learning's background review."),
     "max_model_calls": (int, "N", "Stop a turn after this many model calls."),

@@ -13,10 +13,11 @@ from benthic.cli._markdown import Markdown
 from benthic.cli._session import Decision, Outcome, Session, open_session
 from benthic.cli._settings import LIMITS
 from benthic.cli._status import Status
-from benthic.cli._terminal import console, interruptible
+from benthic.cli._terminal import can_ask, console, interruptible
 from benthic.cli._view import View
 
 _EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
+UNVERIFIED = "Unverified: code changed, and no check has passed since."
 
 
 async def run(
@@ -32,6 +33,7 @@ async def run(
             _threads.get(thread_id or "")
         async with open_session(Path.cwd(), flags, thread_id) as session:
             named, thread_id, session.ends = thread_id is not None, session.thread_id, False
+            session.attended = can_ask()
             resume = _resume(session, flags)
             try:
                 outcome = await carry_out(session, task, answer)
@@ -53,6 +55,8 @@ async def run(
     else:
         print_answer(outcome)
     sys.stdout.flush()
+    if outcome.verification == "unverified":
+        console(stderr=True).print(UNVERIFIED, style="yellow")
     style = "dim" if outcome.status == "done" else ""
     console(stderr=True).print(safe(_closing(session, outcome, resume)), style=style, soft_wrap=True)
     return exit_status(outcome)

@@ -19,6 +19,7 @@ from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
 from benthic.cli import _mcp, _models, _settings, _threads, _trust
+from benthic.cli._checks import checks_of_work
 from benthic.cli._common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli._events import Event, Reader
 from benthic.cli._gate import Gate, interrupt_on
@@ -49,6 +50,7 @@ class Outcome:
     stop_reason: str | None
     usage: Mapping[str, Any]
     pending: list[Action]
+    verification: str | None = None
 
 
 @dataclass
@@ -65,6 +67,8 @@ class Session:
     learned: list[Any] = field(default_factory=list)
     """The changes that background reviews have made and that nobody has been told of."""
     tools: list[BaseTool] = field(default_factory=list)
+    attended: bool = True
+    """Whether there is someone to approve calls."""
     ends: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
 
@@ -96,13 +100,14 @@ class Session:
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.model_dump(include=set(_settings.LIMITS), exclude_none=True)
+        checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         return create_deep_agent(
             self.model,
             self.tools,
             system_prompt=self.project.prompt(),
             backend=self.project.backend,
             subagents=self.project.subagents(trusted=self.trusted),
-            shared_middleware=[*self.project.middleware(), Gate(self.policy)],
+            shared_middleware=[*self.project.middleware(), *checks, Gate(self.policy)],
             interrupt_on=interrupt_on([*FILE_CHANGES, "execute", *(tool.name for tool in self.tools)]),
             checkpointer=self.checkpointer,
             journal=self.journal,
@@ -177,6 +182,7 @@ class Session:
             stop_reason=reason,
             usage=state.get("usage") or {},
             pending=pending,
+            verification=None if pending else state.get("verification"),
         )
 
     async def _answer(self, questions: Mapping[str, Any], front: Front) -> dict[str, Any] | None:

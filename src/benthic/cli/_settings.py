@@ -32,6 +32,7 @@ class Settings(BaseModel):
     sandbox_image: str = "python:3.12-slim"
     sandbox_network: bool = False
     undo_days: PositiveInt = 30
+    check_work: bool = True
     learning: bool = True
     review_model: str | None = None
     max_model_calls: PositiveInt | None = None
@@ -95,6 +96,8 @@ def _only_tightens(key: str, value: Any, user: Mapping[str, Any]) -> bool:
         return list(MODES).index(value) <= list(MODES).index(current)
     if key in LIMITS:
         return current is None or value <= current
+    if key == "check_work":
+        return bool(value or not current)
     return bool(value == current or value is False)
 
 

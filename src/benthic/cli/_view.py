@@ -79,7 +79,9 @@ class View:
             case Spent(usage):
                 self.status.account(usage)
             case Notice(text, voids):
-                self._words = "" if voids else self._words
+                if voids:
+                    self._words = ""
+                self._settle_words()
                 self._print("line", Text(_describe.one_line(text), "yellow"))
 
     def _call(self, call: Call) -> None:

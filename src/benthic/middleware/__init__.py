@@ -40,8 +40,10 @@ if TYPE_CHECKING:
     from .summarization import SummarizationMiddleware as SummarizationMiddleware
     from .summarization import SummarizationToolMiddleware as SummarizationToolMiddleware
     from .summarization import create_summarization_tool_middleware as create_summarization_tool_middleware
+    from .syntax import SyntaxCheckMiddleware as SyntaxCheckMiddleware
     from .todos import TodoListMiddleware as TodoListMiddleware
     from .unsupported_content import UnsupportedContentMiddleware as UnsupportedContentMiddleware
+    from .verification import VerificationMiddleware as VerificationMiddleware
 else:
     __all__, __getattr__ = exports(
         __name__,
@@ -62,7 +64,9 @@ else:
             ".subagents": "CompiledSubAgent SubAgent SubAgentMiddleware",
             ".summarization": "DEEPAGENTS_DEFAULT_SUMMARY_PROMPT SummarizationMiddleware "
             "SummarizationToolMiddleware create_summarization_tool_middleware",
+            ".syntax": "SyntaxCheckMiddleware",
             ".todos": "TodoListMiddleware",
             ".unsupported_content": "UnsupportedContentMiddleware",
+            ".verification": "VerificationMiddleware",
         },
     )

@@ -29,7 +29,7 @@ _OWN_KEYS = frozenset(
     | {"skills_metadata", "skills_load_errors", "pinned_skills", "memory_contents", "hitl_edited_tool_calls"}
     | {"_summarization_event", "_summarization_session_id", "_context_trims", "_skill_tools_disclosed"}
     | {"_rubric_status", "_rubric_iterations", "_rubric_evaluations", "_rubric_criteria", "_active_rubric"}
-    | {"_current_grading_run_id", "_learning"}
+    | {"_current_grading_run_id", "_learning", "verification"}
 )
 
 

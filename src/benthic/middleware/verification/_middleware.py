@@ -1,0 +1,218 @@
+import copy
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from itertools import takewhile
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
+
+from langchain.agents.middleware.types import AgentState, OmitFromInput, ToolCallRequest, hook_config
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langgraph.runtime import Runtime
+
+from benthic._io import IO
+from benthic._langgraph.channels import NoneUntilSet
+from benthic.backends._workspace import Workspace
+from benthic.backends.protocol import BackendProtocol
+from benthic.middleware._base import Middleware, ToolHandler, ToolResult, Update, map_result
+from benthic.middleware._stream import emit
+from benthic.middleware._user_turns import is_user_turn
+
+from ._commands import MARK_TIME, ShellCommand, is_code, list_changed_code
+
+logger = logging.getLogger(__name__)
+
+_SOURCE = "verification"  # the `lc_source` of a reminder
+_KEY = "benthic_work"  # in a result's `response_metadata`
+_SCAN_SECONDS = 5
+
+_UNCHECKED = "You changed {files} and have run no check since."
+_FAILED = "You changed {files}, and the last check failed. Fix the cause if it is your change."
+_REMINDER = (
+    "{problem} Use `execute` to run {check}. Then give your whole answer again. "
+    "If no check can pass, or the user asked you to run none, say so in that answer."
+)
+_ANY_CHECK = "the project's tests, or else the code that you changed"
+
+
+class _Step(TypedDict, total=False):
+    """What one tool call did. Its check came after its changes."""
+
+    changed: list[str]
+    removed: list[str]
+    passed: bool
+
+
+# Where a subagent's steps go, for the `task` call that it serves.
+_parent_steps: ContextVar[list[_Step] | None] = ContextVar("benthic_parent_steps", default=None)
+
+
+class _VerificationState(AgentState[Any]):
+    verification: NotRequired[Annotated[str | None, OmitFromInput, NoneUntilSet]]
+
+
+class VerificationMiddleware(Middleware):
+    """Sends the agent back if it answers after changing code, with no passing check since.
+
+    The result's `verification` is as `verification_of` gives it. As shared middleware it counts what
+    subagents change and check as their parent's, and sends back only the parent.
+
+    Args:
+        max_reminders: How often the agent is sent back in one turn. With 0, the outcome is only reported.
+        checks: Command prefixes that count as checks, beside the usual ones. The reminder names them.
+        backend: Where commands run. In a deep agent, the agent's own backend is used.
+    """
+
+    state_schema = _VerificationState
+
+    def __init__(
+        self, *, max_reminders: int = 2, checks: Sequence[str] = (), backend: BackendProtocol | None = None
+    ) -> None:
+        if max_reminders < 0:
+            raise ValueError(f"max_reminders must not be negative, got {max_reminders}.")
+        if isinstance(checks, str):
+            raise TypeError(f"checks must be a list of commands, such as [{checks!r}].")
+        self.max_reminders = max_reminders
+        self.checks = list(checks)
+        self._workspace = Workspace(backend)
+
+    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
+        joined = copy.copy(self)
+        joined._workspace = Workspace(backend, mounts)
+        return joined
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        name, args = request.tool_call["name"], request.tool_call["args"]
+        steps: list[_Step] = []
+        if name == "task":
+            token = _parent_steps.set(steps)
+            try:
+                result = await handler(request)
+            finally:
+                _parent_steps.reset(token)
+        elif name == "execute" and isinstance(args.get("command"), str):
+            result, steps = await self._run_command(io, request, handler)
+        else:
+            result = await handler(request)
+            path = str(args.get("file_path"))
+            if is_code(path) and getattr(result, "status", None) != "error":
+                if name in ("write_file", "edit_file"):
+                    steps = [{"changed": [path]}]
+                elif name == "delete":
+                    steps = [{"removed": [path]}]
+        if not steps:
+            return result
+        if (parent := _parent_steps.get()) is not None:
+            parent += steps  # now, in case this subagent never reaches its end
+
+        def record(message: ToolMessage) -> ToolMessage:
+            return message.model_copy(
+                update={"response_metadata": {**message.response_metadata, _KEY: steps}}
+            )
+
+        return map_result(result, record)
+
+    async def _run_command(
+        self, io: IO, request: ToolCallRequest, handler: ToolHandler
+    ) -> tuple[ToolResult, list[_Step]]:
+        command = ShellCommand(request.tool_call["args"]["command"], self.checks)
+        if command.only_reads:
+            return await handler(request), []
+        marker = await self._shell(io, MARK_TIME)
+        result = await handler(request)
+        changed = await self._shell(io, list_changed_code(marker[0])) if marker else []
+        artifact = getattr(result, "artifact", None)
+        if not isinstance(result, ToolMessage) or not isinstance(artifact, dict):
+            return result, []
+        step: _Step = {}
+        if changed:
+            step["changed"] = [path.removeprefix("./") for path in changed]
+        if command.removed and artifact.get("exit_code") == 0:
+            step["removed"] = command.removed
+        passed = command.passed(artifact.get("exit_code", 1), result.text, changed_code=bool(changed))
+        if passed is not None:
+            step["passed"] = passed
+        return result, [step] if step else []
+
+    async def _shell(self, io: IO, command: str) -> list[str]:
+        """The lines that one of our own commands prints. Its failure must not fail the agent's command."""
+        if not self._workspace.can("execute"):
+            return []
+        try:
+            done = await self._workspace.execute(io, command, _SCAN_SECONDS)
+        except Exception:
+            logger.info("Could not look for changed code.", exc_info=True)
+            return []
+        if done.exit_code != 0:
+            logger.info("Could not look for changed code: %s", done.output)
+            return []
+        return [line for line in done.output.splitlines() if line.startswith(("/", "./"))]
+
+    @hook_config(can_jump_to=["model"])
+    async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        turn = _last_turn(state["messages"])
+        outcome = verification_of(turn)
+        if (parent := _parent_steps.get()) is not None:
+            # The steps from before a pause are only in the messages. Those since move to the end.
+            steps = _steps(turn)
+            parent[:] = [*(step for step in parent if step not in steps), *steps]
+        elif outcome == "unverified" and not state.get("stop_reason") and self._may_send_back(turn):
+            files, passed = _replay(_steps(turn))
+            emit(runtime, {"type": "verification", "status": "sent_back", "files": files})
+            return {"messages": [self._reminder(files, passed)], "jump_to": "model"}
+        if outcome == state.get("verification"):
+            return None
+        return {"verification": outcome}
+
+    def _may_send_back(self, turn: Sequence[AnyMessage]) -> bool:
+        if not isinstance(turn[-1], AIMessage) or not self._workspace.can("execute"):
+            return False
+        commands = [each for each in turn if isinstance(each, ToolMessage) and each.name == "execute"]
+        if commands and commands[-1].artifact is None and "rejected" in commands[-1].text:
+            return False  # a person has just said no
+        reminders = sum(each.additional_kwargs.get("lc_source") == _SOURCE for each in turn)
+        return reminders < self.max_reminders
+
+    def _reminder(self, files: list[str], passed: bool | None) -> HumanMessage:
+        named = ", ".join(files[:5])
+        if len(files) > 5:
+            named += f" and {len(files) - 5} more"
+        problem = _UNCHECKED if passed is None else _FAILED
+        check = " or ".join(f"`{each}`" for each in self.checks) or _ANY_CHECK
+        text = _REMINDER.format(problem=problem.format(files=named), check=check)
+        return HumanMessage(text, additional_kwargs={"lc_source": _SOURCE})
+
+
+def verification_of(messages: Sequence[AnyMessage]) -> Literal["passed", "unverified"] | None:
+    """How the last turn in `messages` stands, if it ran with `VerificationMiddleware`.
+
+    "passed" means that its last check passed, and no code changed after it. "unverified" means that it
+    changed code, and didn't end that way. None means that it changed no code and ended on no passing check.
+    """
+    files, passed = _replay(_steps(_last_turn(messages)))
+    if passed:
+        return "passed"
+    return "unverified" if files else None
+
+
+def _last_turn(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    return list(takewhile(lambda message: not is_user_turn(message), reversed(messages)))[::-1]
+
+
+def _steps(turn: Iterable[AnyMessage]) -> list[_Step]:
+    return [step for message in turn for step in message.response_metadata.get(_KEY, ())]
+
+
+def _replay(steps: Iterable[_Step]) -> tuple[list[str], bool | None]:
+    """The code files that changed, and how the last check since then went."""
+    files: list[str] = []
+    passed = None
+    for step in steps:
+        # Removing a file that this turn wrote is tidying up, as after a script for one test.
+        written = {PurePosixPath(path).name for path in (*files, *step.get("changed", ()))}
+        removed = [path for path in step.get("removed", ()) if PurePosixPath(path).name not in written]
+        if changed := [*step.get("changed", ()), *removed]:
+            files += changed
+            passed = None
+        passed = step.get("passed", passed)
+    return list(dict.fromkeys(files)), passed

@@ -169,7 +169,10 @@ def test_narrow_colourless_chinese_and_hostile_text(project):
         call("grep", pattern="很长的中文" * 20),
         "好的，" + "已经完成了。" * 10,
     ]
-    with ModelServer(script) as server, Terminal(*served_by(server), columns=40, NO_COLOR="1") as chat:
+    with (
+        ModelServer(script) as server,
+        Terminal(*served_by(server), "--no-check-work", columns=40, NO_COLOR="1") as chat,
+    ):
         chat.type("改一下")
         chat.type("y", "Allow?")
         chat.see("好的")

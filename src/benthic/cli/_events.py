@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, ToolCall, ToolMessage
+
+from benthic.text.replies import StreamedWords
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Reader:
     _calls: dict[tuple[str | None, str], Call] = field(default_factory=dict)
     _tasks: dict[str, str] = field(default_factory=dict)
     _seen: set[str] = field(default_factory=set)
+    _words: StreamedWords = field(default_factory=StreamedWords)
 
     def expect(self, messages: Sequence[AnyMessage], agent: str | None = None) -> Iterator[Call]:
         """Start the calls of the last reply that have no result yet."""
@@ -84,19 +87,31 @@ class Reader:
         agent = self._tasks.get(namespace[0], namespace[0]) if namespace else None
         if mode == "messages":
             message, _ = data
-            if agent is None and isinstance(message, AIMessage) and message.text:
-                yield Words(str(message.text))
+            if agent is None and isinstance(message, AIMessageChunk):
+                yield from _as_words(self._words.add(message.text))
         elif mode == "custom" and isinstance(data, dict):
-            yield from self._custom(data, agent)
+            for event in self._custom(data, agent):
+                if isinstance(event, Notice) and event.voids:
+                    self._words = StreamedWords()
+                yield event
         elif mode == "values" and agent is None and data.get("usage"):
             yield Spent(data["usage"])
         elif mode == "updates":
             if agent is None:
                 self.interrupts |= {each.id: each.value for each in data.get("__interrupt__", ())}
-            for updates in data.values():
+            for node, updates in data.items():
                 for update in updates if isinstance(updates, list) else [updates]:
                     if isinstance(update, dict):
+                        if agent is None and node == "model":
+                            yield from self._last_words(update.get("messages"))
                         yield from self._update(update, agent)
+
+    def _last_words(self, messages: object) -> Iterator[Words]:
+        """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
+        replies = [m for m in messages if isinstance(m, AIMessage)] if isinstance(messages, list) else []
+        if replies and replies[-1].id not in self._seen:
+            words, self._words = self._words, StreamedWords()
+            yield from _as_words(words.finish(replies[-1].text))
 
     def _update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
         messages = update.get("messages")
@@ -118,9 +133,15 @@ class Reader:
                 self._tasks[data["namespace"]] = data["tool_call_id"]
             case {"type": "retry"}:
                 yield Notice(f"Trying again in {data['seconds']:.0f} s: {data['error']}", voids=agent is None)
+            case {"type": "call_as_text"} if agent is None:
+                yield Notice("The model wrote a tool call as text. Asking it again.", voids=True)
             case {"type": "compaction", "status": "started"} if agent is None:
                 yield Notice("Summarizing the earlier conversation to make room.")
             case {"type": "verification", "status": "sent_back"} if agent is None:
                 yield Notice("Sent back: code changed, and no check has passed since.")
             case {"type": "learning", "pending": count}:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
+
+
+def _as_words(text: str) -> list[Words]:
+    return [Words(text)] if text else []

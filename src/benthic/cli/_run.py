@@ -15,6 +15,7 @@ from benthic.cli._settings import LIMITS
 from benthic.cli._status import Status
 from benthic.cli._terminal import can_ask, console, interruptible
 from benthic.cli._view import View
+from benthic.middleware._endings import EXPLANATIONS
 
 _EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
 UNVERIFIED = "Unverified: code changed, and no check has passed since."
@@ -87,6 +88,8 @@ def _closing(session: Session, outcome: Outcome, resume: str) -> str:
             f"  {resume} --approve  # approve only this\n"
             f"  {resume} --reject REASON"
         )
+    if outcome.stop_reason in ("refusal", "content_filter"):
+        return f"{why_stopped(outcome.stop_reason)} To ask in another way: {session.command('run')} TASK"
     if outcome.stop_reason:
         return f"{why_stopped(outcome.stop_reason)} To go on: {session.command('run')} continue"
     return f"Thread {session.thread_id} · {_describe.usage(outcome.usage)}"
@@ -95,6 +98,8 @@ def _closing(session: Session, outcome: Outcome, resume: str) -> str:
 def why_stopped(reason: str) -> str:
     if reason.startswith("max_"):
         return f"Stopped: the budget (--{reason.replace('_', '-')}) is spent."
+    if reason in EXPLANATIONS:
+        return f"Stopped: {EXPLANATIONS[reason]}."
     return "Stopped: the same call kept failing."
 
 

@@ -1,7 +1,7 @@
 """Mending a model's reply, so that the graph runs only the calls that are whole."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from langchain.agents.middleware.types import ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
@@ -10,8 +10,11 @@ from benthic.middleware._base import (
     Request,
     Response,
 )
+from benthic.middleware._endings import ending_of
 from benthic.middleware._reading import follow
+from benthic.middleware._repairs import repaired_call, tools_by_name
 from benthic.middleware._streamed import StreamedCalls
+from benthic.text.replies import whole_characters
 
 _NOT_JSON = "Error: not run, because its arguments were not a valid JSON object: {args}\nSend the call again."
 _CUT_OFF = "Error: not run, because the reply hit the output token limit. Send it again in smaller parts."
@@ -25,7 +28,7 @@ def refuse_broken_calls(
     request: Request, response: Response, streamed: StreamedCalls, retries: int
 ) -> Response:
     """Answer the calls that must not run. The graph then runs the rest, and asks the model again."""
-    before, reply, after = _split(response)
+    before, reply, after = split(response)
     if reply is None or not (reply.tool_calls or reply.invalid_tool_calls):
         return response
     calls = list(reply.tool_calls)
@@ -33,17 +36,19 @@ def refuse_broken_calls(
     for call in reply.invalid_tool_calls:
         broken[len(calls)] = str(call.get("args"))
         calls.append(ToolCall(name=call["name"] or "unknown", args={}, id=call["id"], type="tool_call"))
-    refusals = {place: _NOT_JSON.format(args=sent[:200]) for place, sent in broken.items()}
-    if _was_cut_off(reply):
+    refusals = {place: _NOT_JSON.format(args=whole_characters(sent[:200])) for place, sent in broken.items()}
+    is_cut_off = ending_of(reply) == "output_limit"
+    if is_cut_off:
         refusals[len(calls) - 1] = _CUT_OFF
-    calls = _with_distinct_ids(calls)
+    tools = tools_by_name(request.tools)
+    calls = _with_distinct_ids([repaired_call(call, tools) for call in calls])
     if not refusals and calls == reply.tool_calls:
         return response
 
     earlier = (result.response_metadata.get("bad_replies", 0) for result in last_results(request.messages))
     count = 1 + max(earlier, default=0) if len(refusals) == len(calls) else 0
     if count > retries:
-        cause = "cut off by the output token limit" if _was_cut_off(reply) else "not valid JSON"
+        cause = "cut off by the output token limit" if is_cut_off else "not valid JSON"
         raise BadReplyError(f"The model's tool call was {cause} {count} times in a row.")
     answers = {
         calls[place]["id"]: ToolMessage(
@@ -75,7 +80,7 @@ def _with_distinct_ids(calls: list[ToolCall]) -> list[ToolCall]:
 
 def as_new_message(request: Request, response: Response) -> Response:
     """Some servers give every reply one id. The state would take each for an edit of the first."""
-    before, reply, after = _split(response)
+    before, reply, after = split(response)
     if reply is None or reply.id not in follow(_Ids, request.messages, _Ids).seen:
         return response
     reply = reply.model_copy(update={"id": str(uuid.uuid4())})
@@ -100,7 +105,7 @@ def last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     return results
 
 
-def _split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
+def split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
     """The reply, with the messages that inner middleware put before and after it."""
     for index, message in reversed(list(enumerate(response.result))):
         if isinstance(message, AIMessage):
@@ -108,22 +113,18 @@ def _split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, lis
     return response.result, None, []
 
 
+def with_reply(response: Response, change: Callable[[AIMessage], AIMessage]) -> Response:
+    """The response with `change` applied to its reply."""
+    before, reply, after = split(response)
+    if reply is None or (changed := change(reply)) is reply:
+        return response
+    return ModelResponse([*before, changed, *after], response.structured_response)
+
+
 def is_empty(response: Response) -> bool:
-    _, reply, after = _split(response)
+    _, reply, after = split(response)
     if reply is None or after or reply.tool_calls or reply.invalid_tool_calls:
         return False
-    if (
-        response.structured_response is not None
-        or reply.text.strip()
-        or reply.additional_kwargs.get("refusal")
-    ):
+    if response.structured_response is not None or reply.text.strip():
         return False
     return all(block["type"] in ("text", "reasoning") for block in reply.content_blocks)
-
-
-def _was_cut_off(reply: AIMessage) -> bool:
-    details = reply.response_metadata
-    reasons = [details.get(key) for key in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
-    reasons.append((details.get("incomplete_details") or {}).get("reason"))
-    limits = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-    return any(str(reason).lower() in limits for reason in reasons)

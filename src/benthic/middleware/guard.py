@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._io import IO
+from benthic.middleware._asking import Asker
 from benthic.middleware._base import (
     FatalError,
     Middleware,
@@ -22,12 +23,13 @@ from benthic.middleware._base import (
     with_update,
 )
 from benthic.middleware._ledger import BudgetSpentError
+from benthic.middleware._repairs import with_whole_characters
 from benthic.middleware._replies import (
     BadReplyError,
     as_new_message,
-    is_empty,
     last_results,
     refuse_broken_calls,
+    with_reply,
 )
 from benthic.middleware._state import StopReason
 from benthic.middleware._streamed import watching_calls
@@ -36,7 +38,6 @@ __all__ = ["BadReplyError", "LoopGuardMiddleware"]
 
 logger = logging.getLogger(__name__)
 
-_EMPTY = "Your last reply was empty. Call a tool, or answer in words."
 _REPEATING = (
     "Warning: this same call has now failed {count} times. Change your approach, or say what blocks you."
 )
@@ -57,6 +58,7 @@ class LoopGuardMiddleware(Middleware):
         max_reply_retries: How often in a row the model may retry an empty, malformed or cut-off reply.
         warn_after: The model is warned when one call has failed this often with no progress between.
         stop_after: The run stops when it has failed this often.
+        max_continuations: How often a reply that is paused, or whose text is cut off, is continued.
     """
 
     state_schema = _GuardState
@@ -68,6 +70,7 @@ class LoopGuardMiddleware(Middleware):
         max_reply_retries: int = 3,
         warn_after: int = 3,
         stop_after: int = 10,
+        max_continuations: int = 3,
     ) -> None:
         if tool_errors not in ("report", "raise"):
             raise ValueError(f'tool_errors must be "report" or "raise", not {tool_errors!r}.')
@@ -75,22 +78,21 @@ class LoopGuardMiddleware(Middleware):
         self.max_reply_retries = max_reply_retries
         self.warn_after = warn_after
         self.stop_after = stop_after
+        self.max_continuations = max_continuations
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         for result in last_results(request.messages):
             if (count := result.response_metadata.get("failures", 0)) >= self.stop_after:
                 notice = AIMessage(_STUCK.format(name=result.name, count=count, result=result.text[:500]))
                 return with_update(ModelResponse([notice]), {"stop_reason": "repeated_failure"})
+        asker = Asker(request, handler, self.max_reply_retries, self.max_continuations)
         with watching_calls() as streamed:
-            response = await handler(request)
-            for _ in range(self.max_reply_retries):
-                if is_empty(response):
-                    reminded = request.override(messages=[*request.messages, HumanMessage(_EMPTY)])
-                    response = await handler(reminded)
-        if is_empty(response):
-            raise BadReplyError(f"The model's reply was empty {self.max_reply_retries + 1} times in a row.")
+            response = await asker.ask()
         response = refuse_broken_calls(request, response, streamed, self.max_reply_retries)
-        return as_new_message(request, response)
+        response = as_new_message(request, with_reply(response, with_whole_characters))
+        if asker.stop_reason == request.state.get("stop_reason"):
+            return response
+        return with_update(response, {"stop_reason": asker.stop_reason})
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         try:

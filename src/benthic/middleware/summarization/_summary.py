@@ -10,7 +10,10 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_NOSTREAM
 
 from benthic._io import IO
+from benthic.middleware._endings import EXPLANATIONS, ending_of
 from benthic.middleware._retrying import Retries, is_overflow
+from benthic.middleware._user_turns import is_user_turn
+from benthic.text.replies import split_reasoning, whole_characters
 from benthic.text.tokens import count_tokens
 
 from . import _prompts as prompts
@@ -41,6 +44,7 @@ class Writer:
                 raise TypeError(f"`summarizer` must return a str, not {type(summary).__name__}.")
         else:
             summary = await self._ask(io, messages, room)
+        _, summary = split_reasoning(whole_characters(summary))
         if not summary.strip():
             raise ValueError("The summary was empty.")
         return summary.strip()
@@ -52,11 +56,16 @@ class Writer:
             text = _fit(messages, tokens)
             ask = partial(io.call, self._author, "invoke", self._fill(text), config=_CONFIG)
             try:
-                return str((await Retries().run(io, self._author, ask)).text)
+                reply = await Retries().run(io, self._author, ask)
             except Exception as error:
                 if not is_overflow(error) or halvings == _HALVINGS:
                     raise
-            tokens = count_tokens(text) // 2
+                tokens = count_tokens(text) // 2
+                continue
+            # What a partial summary leaves out may be the user's instruction.
+            if ending := ending_of(reply):
+                raise ValueError(f"The summary is incomplete: {EXPLANATIONS[ending]}.")
+            return str(reply.text)
         raise AssertionError("unreachable")
 
     def _fill(self, text: str) -> str:
@@ -100,7 +109,7 @@ def summary_message(
 ) -> HumanMessage:
     """What stands in for `leaving`. With no summary, the one before it and the user's own words must do."""
     quote = partial(shorten, tokens=min(_QUOTE_TOKENS, room // 8))
-    said = [str(each.text) for each in leaving if isinstance(each, HumanMessage)]
+    said = [str(each.text) for each in leaving if is_user_turn(each)]
     earlier = previous.text if previous else ""
     if summary is None:
         words = [*said[:1], *said[1:][-3:]] or [_section(earlier, "request")]
@@ -108,7 +117,7 @@ def summary_message(
     parts = [prompts.SUMMARIZED, prompts.SAVED.format(path=path) if path else ""]
     parts.append(f"<summary>\n{shorten(summary, max(room // 3, _QUOTE_TOKENS // 4))}\n</summary>")
     request = quote(said[-1]) if said else _section(earlier, "request")
-    if request and not any(isinstance(each, HumanMessage) for each in kept):
+    if request and not any(map(is_user_turn, kept)):
         parts.append(f"{prompts.REQUEST}\n<request>\n{request}\n</request>")
     if isinstance(todos, list) and todos:
         lines = [

@@ -1,0 +1,50 @@
+"""Why a model's reply ended, whichever provider's words say so."""
+
+from typing import Literal
+
+from langchain_core.messages import BaseMessage
+
+# Each is also the `stop_reason` of a run that ends on such a reply.
+Ending = Literal["refusal", "content_filter", "output_limit", "pause_turn"]
+
+_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
+_REASONS: dict[Ending, tuple[str, ...]] = {
+    "refusal": ("refusal",),
+    "content_filter": (
+        *("content_filter", "content_filtered", "guardrail_intervened"),  # OpenAI, Bedrock
+        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"),  # Gemini
+    ),
+    "output_limit": ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
+    "pause_turn": ("pause_turn",),
+}
+
+EXPLANATIONS = {
+    "refusal": "the model refused the request",
+    "content_filter": "the provider's content filter blocked the reply",
+    "output_limit": "the reply was cut off by the model's output token limit",
+    "pause_turn": "the provider kept pausing the reply",
+}
+
+
+def ending_of(reply: BaseMessage) -> Ending | None:
+    """None for a reply that the model finished."""
+    details = reply.response_metadata
+    if refusal_text(reply):
+        return "refusal"
+    if (details.get("prompt_feedback") or {}).get("block_reason") not in (
+        None,
+        0,
+        "BLOCK_REASON_UNSPECIFIED",
+    ):
+        return "content_filter"
+    reasons = [details.get(key) for key in _KEYS]
+    reasons.append((details.get("incomplete_details") or {}).get("reason"))
+    given = {str(reason).lower() for reason in reasons}
+    return next((ending for ending, names in _REASONS.items() if given.intersection(names)), None)
+
+
+def refusal_text(reply: BaseMessage) -> str:
+    """The model's own words of refusal, which OpenAI keeps apart from the text."""
+    blocks = [] if isinstance(reply.content, str) else [b for b in reply.content if isinstance(b, dict)]
+    said = [block.get("refusal") for block in blocks if block.get("type") == "refusal"]
+    return str(reply.additional_kwargs.get("refusal") or "".join(filter(None, said)))

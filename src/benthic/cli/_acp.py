@@ -20,6 +20,13 @@ from benthic.cli._session import Outcome, Session, open_session
 from benthic.cli._terminal import interruptible
 
 _INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
+_STOP_REASONS: dict[str | None, Any] = {
+    None: "end_turn",
+    "max_tokens": "max_tokens",
+    "output_limit": "max_tokens",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+}
 
 
 async def serve(flags: Mapping[str, Any]) -> None:
@@ -93,11 +100,7 @@ class _Server:
                 reason = turn.result().stop_reason
             except Failure as error:
                 raise RequestError(_INTERNAL_ERROR, str(error)) from None
-            if reason is None:
-                return schema.PromptResponse(stop_reason="end_turn")
-            return schema.PromptResponse(
-                stop_reason="max_tokens" if reason == "max_tokens" else "max_turn_requests"
-            )
+            return schema.PromptResponse(stop_reason=_STOP_REASONS.get(reason, "max_turn_requests"))
         return schema.PromptResponse(stop_reason="cancelled")
 
     async def cancel(self, session_id: str, **_: Any) -> None:

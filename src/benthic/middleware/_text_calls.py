@@ -49,7 +49,9 @@ _DESCRIBES = re.compile(
     r"\b(such as|like|format|syntax|payload|JSON|contains?|says|reads|I (called|ran|used|sent|made))\b|格式",
     re.IGNORECASE,
 )
-_INTENDS = re.compile(r"\b(I['’]ll|I will|I need to|I['’]m going to|let me|let['’]s)\b|我将|让我", re.IGNORECASE)
+_INTENDS = re.compile(
+    r"\b(I['’]ll|I will|I need to|I['’]m going to|let me|let['’]s)\b|我将|让我", re.IGNORECASE
+)
 _ASKS_FOR_EXAMPLE = re.compile(
     r"\b(example|show|what|how)\b[^.?!\n]{0,60}\b(tool|function)[ -]call|\bcall\b[^.?!\n]{0,40}\blook like",
     re.IGNORECASE,

@@ -16,6 +16,7 @@ from benthic._io import IO
 from benthic._langgraph.channels import keeps_input
 from benthic._langgraph.step import Step, current_step
 from benthic.backends._state_files import apply_writes
+from benthic.middleware._endings import EXPLANATIONS
 from benthic.middleware._fork import fork_messages
 from benthic.middleware._ledger import BudgetSpentError, metering
 from benthic.middleware._order import WRITERS
@@ -58,6 +59,8 @@ async def run_task(
         with metering(name=name):
             await _invoke(io, agent, {**before, "messages": messages}, name, latest)
         text = _answer(name, latest[0], messages[-1])
+        if why := EXPLANATIONS.get(latest[0].get("stop_reason")):
+            text += f"\n\nThis report is incomplete: {why}."
     except BudgetSpentError as spent:  # a graph that isn't ours has no way to stop cleanly
         text = str(spent)
     except Exception as error:

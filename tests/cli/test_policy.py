@@ -78,7 +78,7 @@ def test_always_offers_no_more_than_what_is_run(tmp_path, command, rule):
 def test_accepting_edits_leaves_out_files_that_grant_rights(tmp_path, sandboxed):
     (tmp_path / "harmless").symlink_to("benthic.toml")
     root = str(tmp_path) if sandboxed else ""
-    policy = Policy(tmp_path, "accept-edits", root=root)
+    policy = Policy(tmp_path, "accept-edits")
     assert policy.allows("edit_file", {"file_path": f"{root}/src/a.py"})
     assert not policy.allows("execute", {"command": "ls"})
     for path in ("benthic.toml", "a/../.mcp.json", ".git/hooks/pre-commit", "BENTHIC.TOML", "harmless"):

@@ -26,6 +26,7 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from benthic.text import paths
 
 if TYPE_CHECKING:
     from benthic.backends._router import Router
@@ -73,6 +74,17 @@ class Adapter:
     def workdir(self) -> str | None:
         found = getattr(self._inner or self.backend, "workdir", None)
         return found if isinstance(found, str) else None
+
+    def owner(self, path: str | None = None) -> tuple[Any, str]:
+        """The backend that serves `path` in the end, and its name for it. With None, the default one."""
+        if self._inner is not None:
+            return self._inner.owner(path)
+        if not self.ours and hasattr(self.backend, "sorted_routes"):  # deepagents' composite
+            for prefix, backend in self.backend.sorted_routes:
+                if path is not None and paths.within(path, prefix):
+                    return backend, path.removeprefix(prefix.rstrip("/")) or "/"
+            return Adapter(self.backend.default).owner(path)
+        return self.backend, path or "/"
 
     def shell_paths(self) -> dict[str, str | None]:
         """Folders of the agent's, each with the shell's path for it, or None if the shell can't reach it."""

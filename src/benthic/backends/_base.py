@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from benthic.backends import _results
 from benthic.backends._intent import intent_for
+from benthic.backends._paths import PathMap
 from benthic.backends._search import Searchable, listing
 from benthic.backends._storage import Blob, Conflict, Kind, Saved
 from benthic.backends._twins import AsyncTwins
@@ -48,6 +49,8 @@ class BaseBackend(AsyncTwins, Searchable):
     _retry_seconds: float = 60
     _in_project = False
     """Whether files land among the user's own, so that the agent's artifacts belong elsewhere."""
+    _path_map: PathMap | None = None
+    """How the file tools read the model's paths, if not as `_paths.path_map` would choose."""
 
     def __init__(
         self,

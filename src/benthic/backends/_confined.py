@@ -5,12 +5,16 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Self
 
+from benthic.backends._output import output_limit
 from benthic.backends._process import Finished, positive, run_command, shell_argv
 from benthic.backends._shell.scripts import PRELUDE, failure
 from benthic.backends._storage import Blob
 from benthic.backends.protocol import ExecuteResponse
 from benthic.backends.sandbox import BaseSandbox
 from benthic.text import paths
+
+MAX_OUTPUT_BYTES = 1_000_000
+FIND_SHELL = "command -v bash || echo /bin/sh"
 
 
 class ConfinedSandbox(BaseSandbox):
@@ -24,6 +28,7 @@ class ConfinedSandbox(BaseSandbox):
 
     _in_project = True
     _closed = False
+    _shell_program = "/bin/sh"
 
     def __init__(self, timeout: int, max_output_bytes: int, max_file_size_mb: float) -> None:
         positive("timeout", timeout)
@@ -36,10 +41,11 @@ class ConfinedSandbox(BaseSandbox):
         """Run `argv` inside: a model's command if `stdin` is None, else a file operation."""
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """Run `command` with `/bin/sh` and no input. A time-out ends all that it started: exit code 124."""
+        """Run `command` in bash, or else sh, with no input. A time-out ends all it started: exit code 124."""
         seconds = self._default_timeout if timeout is None else timeout
+        limit = output_limit(self._max_output_bytes, MAX_OUTPUT_BYTES)
         return run_command(
-            command, seconds, lambda argv: self._start(argv, seconds, self._max_output_bytes, None)
+            command, self._shell_program, seconds, lambda argv: self._start(argv, seconds, limit, None)
         )
 
     def close(self) -> None:

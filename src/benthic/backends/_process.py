@@ -26,6 +26,13 @@ _TICK = 0.05
 _GRACE = 1.0  # between SIGTERM and SIGKILL, so that git and the like can remove their lock files
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds
 
+NO_TERMINAL = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+}
+"""Variables that keep a command from waiting for a person."""
+
 
 @dataclass
 class Finished:
@@ -55,21 +62,25 @@ def positive(name: str, value: float) -> None:
         raise ValueError(f"{name} must be positive, got {value}")
 
 
-def shell_argv(script: str) -> list[str]:
-    """The arguments that make `sh` run `script`. Linux refuses any one argument of 128 KiB."""
+def shell_argv(script: str, shell: str = "/bin/sh") -> list[str]:
+    """The arguments that make `shell` run `script`. Linux refuses any one argument of 128 KiB."""
     parts = [script[at : at + 30_000] for at in range(0, len(script), 30_000)]
+    # Under ssh, bash reads ~/.bashrc even for a script.
+    start = [shell, "--norc", "-c"] if shell.endswith("bash") else [shell, "-c"]
     if len(parts) <= 1:
-        return ["/bin/sh", "-c", script]
-    return ["/bin/sh", "-c", 'IFS=; eval "unset IFS; set --; $*"', "/bin/sh", *parts]
+        return [*start, script]
+    return [*start, 'IFS=; eval "unset IFS; set --; $*"', shell, *parts]
 
 
-def run_command(command: str, timeout: float, start: Callable[[list[str]], Finished]) -> ExecuteResponse:
+def run_command(
+    command: str, shell: str, timeout: float, start: Callable[[list[str]], Finished]
+) -> ExecuteResponse:
     """Check a model's command, and have `start` run a shell for it. A failure to start is a result."""
     if not isinstance(command, str) or not command:
         return ExecuteResponse("Error: Command must be a non-empty string.", 1)
     positive("timeout", timeout)
     try:
-        return start(shell_argv(command)).response()
+        return start(shell_argv(command, shell)).response()
     except (OSError, ValueError) as error:
         return ExecuteResponse(f"Error executing command ({type(error).__name__}): {error}", 1)
 

@@ -67,14 +67,24 @@ class Router:
     def workdir(self) -> str | None:
         return self._default.files.workdir
 
+    def owner(self, path: str | None = None) -> tuple[Any, str]:
+        if path is None:
+            return self._default.files.owner()
+        route, inner = self._find(path)
+        return route.files.owner(inner)
+
     def shell_paths(self) -> dict[str, str | None]:
         found = self._default.files.shell_paths()
-        on_host = found.get("/") in ("/", str(getattr(self._default.files.backend, "cwd", "")))
-        on_host &= self._default.files.in_project("/")
+        shell = self.owner()[0]
+        on_host = hasattr(shell, "cwd") and hasattr(shell, "virtual_mode")
         for route in self._routes:
-            backend = route.files.backend
-            reachable = on_host and not route.mount and getattr(backend, "virtual_mode", False)
-            found[route.path] = str(backend.cwd) if reachable else None
+            backend, inner = self.owner(route.path)
+            if backend is shell and inner == route.path:
+                continue  # a mount that leads back to the same files
+            found[route.path] = None
+            if on_host and hasattr(backend, "cwd") and hasattr(backend, "virtual_mode"):
+                root = backend.cwd if backend.virtual_mode else ""
+                found[route.path] = paths.normalize(f"{root}{inner}")
         return found
 
     async def ls(self, io: IO, path: str) -> LsResult:

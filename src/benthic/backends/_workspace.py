@@ -9,9 +9,11 @@ from typing import Any
 from benthic._io import IO
 from benthic._langgraph.step import current_step
 from benthic.backends._adapter import Adapter
+from benthic.backends._paths import HOST, PathMap, ProjectPaths, path_map
 from benthic.backends._router import Route, Router
 from benthic.backends._runtime import RuntimeUnavailable, is_factory
 from benthic.backends._storage import Saved as Saved
+from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import (
     DeleteResult,
     EditResult,
@@ -52,14 +54,49 @@ class Workspace:
         except (RuntimeUnavailable, KeyError):
             return name != "execute"
 
-    def shell_note(self) -> str | None:
-        """How the file tools' paths map to the shell's, where they differ."""
-        found = self._tree().shell_paths()
-        notes = [
-            f"The file tools' `{paths.as_folder(ours)}` is `{paths.as_folder(theirs)}` in the shell."
-            for ours, theirs in found.items()
-            if theirs and paths.as_folder(theirs) != paths.as_folder(ours)
+    async def resolve(self, io: IO, given: str) -> str:
+        """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
+        paths.check(given)
+        with suppress(paths.PathError):
+            path = paths.normalize(given)
+            if self._is_routed(path) or (given.startswith("/") and self._is_artifact(path)):
+                return path
+        names = self._paths()
+        if type(names) is PathMap:  # it asks nothing of the disk
+            return names.resolve(given)
+        return await io.run(names.resolve, given)
+
+    @property
+    def real_root(self) -> str | None:
+        """The project's path on this machine, if the default backend is a folder there."""
+        return getattr(self._paths(), "root", None)
+
+    def shown(self, found: list[str]) -> list[str]:
+        """How to spell these names for the model."""
+        names = self._paths()
+        if not names.reaches_host:
+            return found
+        tree = self._tree()
+        default = tree.owner()[0]
+        return [
+            path if self._is_artifact(path) or tree.owner(path)[0] is not default else names.shown(path)
+            for path in found
         ]
+
+    def shell_note(self) -> str | None:
+        """Which shell runs commands, and how the file tools' paths map to its own where they differ."""
+        found, names = self._tree().shell_paths(), self._paths()
+        notes = []
+        if program := getattr(self._main().owner()[0], "_shell_program", None):
+            notes.append(f"Commands run in {program.rpartition('/')[2]}.")
+        if isinstance(names, ProjectPaths):
+            del found["/"]
+            notes.append(f"The file tools take the shell's paths. Relative ones start at `{names.root}/`.")
+        for ours, theirs in found.items():
+            if theirs and paths.as_folder(theirs) != paths.as_folder(ours):
+                if ours == "/":
+                    theirs = paths.as_folder(theirs)
+                notes.append(f"The file tools' `{ours}` is `{theirs}` in the shell.")
         if hidden := [f"`{ours}`" for ours, theirs in found.items() if theirs is None]:
             notes.append(f"The shell can't reach {', '.join(hidden)}.")
         if workdir := self._main().workdir:
@@ -102,12 +139,12 @@ class Workspace:
         return await self._main().execute(io, command, timeout)
 
     async def upload(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        if not any(self._artifact_folder(path) for path, _ in files):
+        if not any(self._is_artifact(path) or self._is_outside(path) for path, _ in files):
             return await self._tree().upload_files(io, files)
         return [(await (await self._at(io, file[0])).upload_files(io, [file]))[0] for file in files]
 
     async def download(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]:
-        if not any(map(self._artifact_folder, paths)):
+        if not any(self._is_artifact(path) or self._is_outside(path) for path in paths):
             return await self._tree().download_files(io, paths)
         return [(await (await self._at(io, path)).download_files(io, [path]))[0] for path in paths]
 
@@ -135,6 +172,21 @@ class Workspace:
         """Put back one captured entry, or with None remove the path. Gives an error, if any."""
         return await (await self._at(io, path)).restore(io, path, saved)
 
+    def _paths(self) -> PathMap:
+        return path_map(self._main().owner()[0])
+
+    def _is_routed(self, path: str) -> bool:
+        """Whether another backend than the default one serves `path`."""
+        tree = self._tree()
+        backend, inner = tree.owner(path)
+        return inner != path or backend is not tree.owner()[0]
+
+    def _is_outside(self, path: str) -> bool:
+        return paths.within(path, HOST) and self._paths().reaches_host
+
+    def _is_artifact(self, path: str) -> bool:
+        return self._artifact_folder(path) is not None
+
     def _main(self) -> Adapter:
         # A wrapper may hold factories, which are resolved anew for each call.
         return self._fixed if self._fixed and self._fixed._inner is None else Adapter(self.backend)
@@ -157,6 +209,8 @@ class Workspace:
 
     async def _at(self, io: IO, path: str) -> Adapter | Router:
         """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
+        if self._is_outside(path):
+            return Router(self._main(), [Route(HOST, Adapter(FilesystemBackend("/")))])
         tree, folder = self._tree(), self._artifact_folder(path)
         if folder is None or not tree.in_project(path) or not current_step().has("files"):
             return tree

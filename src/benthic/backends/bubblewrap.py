@@ -8,8 +8,14 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from benthic.backends._confined import ConfinedSandbox, existing_folder, mount_point
-from benthic.backends._process import Finished, positive, run
+from benthic.backends._confined import (
+    FIND_SHELL,
+    MAX_OUTPUT_BYTES,
+    ConfinedSandbox,
+    existing_folder,
+    mount_point,
+)
+from benthic.backends._process import NO_TERMINAL, Finished, positive, run
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # Only what programs need to start: the rest of /etc holds this machine's accounts and keys.
@@ -58,7 +64,7 @@ class BubblewrapSandbox(ConfinedSandbox):
         timeout: int = 120,
         memory_mb: int | None = 4096,
         file_size_mb: int | None = 1024,
-        max_output_bytes: int = 1_000_000,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
         max_file_size_mb: float = 100,
     ) -> None:
         super().__init__(timeout, max_output_bytes, max_file_size_mb)
@@ -68,7 +74,7 @@ class BubblewrapSandbox(ConfinedSandbox):
             )
         self.root_dir, self.workdir = existing_folder(root_dir), mount_point(workdir)
         self._id = f"bubblewrap-{uuid.uuid4().hex[:8]}"
-        self._env = {**_ENV, **(os.environ if inherit_env else {}), **(env or {})}
+        self._env = {**_ENV, **(os.environ if inherit_env else {}), **NO_TERMINAL, **(env or {})}
         self._limits = _limits(memory_mb, file_size_mb)
         shown = [self._shown(path) for path in read_only]
         private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-"))
@@ -80,11 +86,12 @@ class BubblewrapSandbox(ConfinedSandbox):
             *self._user_mounts(shown),
             *("--remount-ro", "/", "--chdir", self.workdir, "--"),
         ]
-        trial = self._enter(["/bin/sh", "-c", ":"], 60, 2000, None)
+        trial = self._enter(["/bin/sh", "-c", FIND_SHELL], 60, 2000, None)
         if trial.exit_code:
             self.close()
             cause = trial.stderr.kept().decode(errors="replace").strip()
             raise RuntimeError(f"bubblewrap can't make a sandbox on this machine: {cause}")
+        self._shell_program = os.fsdecode(trial.stdout.kept()).strip()
 
     @property
     def id(self) -> str:

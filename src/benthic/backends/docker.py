@@ -10,8 +10,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from benthic.backends._confined import ConfinedSandbox, existing_folder, mount_point
-from benthic.backends._process import Finished, run
+from benthic.backends._confined import (
+    FIND_SHELL,
+    MAX_OUTPUT_BYTES,
+    ConfinedSandbox,
+    existing_folder,
+    mount_point,
+)
+from benthic.backends._process import NO_TERMINAL, Finished, run
 from benthic.backends._shell.resident import ResidentShells
 
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
@@ -62,7 +68,7 @@ class DockerSandbox(ConfinedSandbox):
         env: Mapping[str, str] | None = None,
         run_args: Sequence[str] = (),
         timeout: int = 120,
-        max_output_bytes: int = 1_000_000,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
         max_file_size_mb: float = 100,
     ) -> None:
         super().__init__(timeout, max_output_bytes, max_file_size_mb)
@@ -71,7 +77,7 @@ class DockerSandbox(ConfinedSandbox):
         if container_id and (root_dir or network or run_args):
             raise ValueError("root_dir, network and run_args apply only to a new container, from image=.")
         self._engine = _find_engine(engine)
-        self._env = [f"--env={name}={value}" for name, value in (env or {}).items()]
+        self._env = [f"--env={name}={value}" for name, value in {**NO_TERMINAL, **(env or {})}.items()]
         self.container_id = container_id or f"benthic-{uuid.uuid4().hex[:12]}"
         self._remove_container: weakref.finalize[..., DockerSandbox] | None = None
         self._shells = ResidentShells([self._engine, "exec", "--interactive", "--", self.id])
@@ -79,10 +85,9 @@ class DockerSandbox(ConfinedSandbox):
         try:
             if image and start:
                 self._create(image, root_dir, start, network, run_args)
-            enter = 'mkdir -p "$1" && cd "$1" && pwd'
-            self.workdir = self._call(
-                "exec", "--", self.container_id, "/bin/sh", "-c", enter, "sh", start or "."
-            )
+            enter = f'mkdir -p "$1" && cd "$1" && pwd && ({FIND_SHELL})'
+            found = self._call("exec", "--", self.container_id, "/bin/sh", "-c", enter, "sh", start or ".")
+            self.workdir, _, self._shell_program = found.rpartition("\n")
         except BaseException:
             self.close()
             raise

@@ -11,6 +11,7 @@ from benthic.cli import _describe
 from benthic.cli._common import Interrupted
 from benthic.cli._events import Call, Event, Notice, Todos, Words
 from benthic.cli._session import Action, Decision, Session
+from benthic.text.paths import PathError
 
 _KINDS: dict[str, Any] = {
     "read_file": "read",
@@ -107,12 +108,11 @@ class EditorFront:
         return {"type": "approve" if outcome.option_id in ("allow", "always") else "reject"}
 
     def _place(self, call: Call) -> str | None:
-        path, project = call.args.get("file_path"), self.session.project
-        return (
-            str(project.folder / path.removeprefix(project.root).lstrip("/"))
-            if isinstance(path, str)
-            else None
-        )
+        path = call.args.get("file_path")
+        try:
+            return self.session.project.paths.real(path) if isinstance(path, str) else None
+        except PathError:
+            return None
 
     def _change(self, call: Call) -> list[Any] | None:
         new = call.args.get("new_string", call.args.get("content"))

@@ -17,7 +17,13 @@ from benthic.cli._session import Action, Decision
 from benthic.cli._terminal import can_ask, drop_typed_keys
 from benthic.cli._view import View
 
-_VERBS = {"execute": "run a command", "write_file": "write", "edit_file": "edit", "delete": "delete"}
+_VERBS = {
+    "execute": "run a command",
+    "read_file": "read",
+    "write_file": "write",
+    "edit_file": "edit",
+    "delete": "delete",
+}
 _EDITABLE = {"execute": "command", "write_file": "content", "edit_file": "new_string", "delete": "file_path"}
 
 

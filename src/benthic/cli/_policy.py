@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from benthic.backends._paths import ProjectPaths
 from benthic.cli._common import home
+from benthic.text.paths import PathError
 
 Mode = Literal["plan", "ask", "accept-edits", "everything"]
 
@@ -20,6 +22,7 @@ MODES: dict[Mode, str] = {
     "everything": "never asks",
 }
 FILE_CHANGES = ("write_file", "edit_file", "delete")
+FILE_READS = ("ls", "read_file", "glob", "grep")
 USER_FILES = "/.benthic-user/"
 
 # A change to one of these could run a program or loosen approvals, so it is never just an edit.
@@ -37,10 +40,17 @@ class Policy:
     mode: Mode = "ask"
     tools: set[str] = field(default_factory=set)
     commands: list[str] = field(default_factory=list)
-    root: str = ""
+    paths: ProjectPaths | None = None
+    readable: list[Path] = field(default_factory=list)
+    """Folders outside the project that may be read unasked."""
 
     def allows(self, name: str, args: Mapping[str, Any]) -> bool:
-        """Whether a call that changes something may run unasked."""
+        """Whether a call may run unasked."""
+        if name in FILE_READS:
+            outside = self.outside(name, args)
+            if outside is None or self.mode == "everything":
+                return True
+            return any(outside.is_relative_to(folder) for folder in self.readable)
         if self.mode in ("plan", "everything"):
             return self.mode == "everything"
         if name in FILE_CHANGES:
@@ -52,8 +62,22 @@ class Policy:
                 return True
         return name in self.tools
 
+    def outside(self, name: str, args: Mapping[str, Any]) -> Path | None:
+        """Where a file tool's call leads, with links followed, if its path is outside the project."""
+        if name not in (*FILE_READS, *FILE_CHANGES):
+            return None
+        given = args.get("path" if name in ("ls", "glob", "grep") else "file_path")
+        try:
+            real = self._paths.real(given or ".")
+        except PathError:  # the tool will refuse it
+            return None
+        return None if self._paths.is_inside(real) else Path(os.path.realpath(real))
+
     def rule_for(self, name: str, args: Mapping[str, Any]) -> str | None:
-        """What "always" would allow: the tool, or a command's prefix. None if nothing sensible."""
+        """What "always" would allow: the tool, a folder, or a command's prefix. None if nothing sensible."""
+        if name in FILE_READS:
+            folder = self._folder_read(name, args)
+            return None if folder is None else f"reading {folder}"
         if name in FILE_CHANGES and self._guarded(str(args.get("file_path"))):
             return None
         if name != "execute":
@@ -68,14 +92,31 @@ class Policy:
             return
         if name == "execute":
             self.commands.append(rule)
+        elif name in FILE_READS:
+            self.readable += filter(None, [self._folder_read(name, args)])
         else:
             self.tools.add(rule)
 
-    def _guarded(self, path: str) -> bool:
-        if "\0" in path:
+    @property
+    def _paths(self) -> ProjectPaths:
+        return self.paths or ProjectPaths(self.folder.resolve().as_posix())
+
+    def _folder_read(self, name: str, args: Mapping[str, Any]) -> Path | None:
+        """The outside folder that a read is in. Never the home folder or one above it, which hold keys."""
+        place = self.outside(name, args)
+        if place is None:
+            return None
+        folder = place if os.path.isdir(place) else place.parent
+        return None if Path.home().resolve().is_relative_to(folder) else folder
+
+    def _guarded(self, given: str) -> bool:
+        try:
+            real = self._paths.real(given)
+        except PathError:
             return True
-        path = path.removeprefix(f"{self.root}/")
-        target = os.path.realpath(self.folder / path.replace("\\", "/").lstrip("/"))
+        if not self._paths.is_inside(real):
+            return True
+        path, target = real.removeprefix(self._paths.root), os.path.realpath(real)
         if Path(target).is_relative_to(home().resolve()):  # the project may be the user's home folder
             return True
         parts = [*re.split(r"[/\\]", path), *Path(os.path.relpath(target, self.folder.resolve())).parts]

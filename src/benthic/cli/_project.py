@@ -4,6 +4,7 @@ import re
 import sys
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -13,6 +14,7 @@ from langgraph.runtime import Runtime
 
 from benthic import SubAgent
 from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
+from benthic.backends._paths import ProjectPaths
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli._common import Failure, home, warn
 from benthic.cli._policy import USER_FILES
@@ -31,13 +33,16 @@ _ATTACHED_CHARACTERS = 40_000
 class Project:
     folder: Path
     backend: SandboxBackendProtocol
+    paths: ProjectPaths
     root: str = ""
-    """The folder's path for the file tools, less its last slash: empty but in a sandbox."""
+    """The backend's name for the folder, less its last slash: empty but in a sandbox."""
 
     @classmethod
     def open(cls, folder: Path, settings: Settings, stack: AsyncExitStack) -> "Project":
         if settings.sandbox == "none":
-            return cls(folder, LocalShellBackend(folder, inherit_env=True))
+            shell = LocalShellBackend(folder, inherit_env=True)
+            shell._path_map = paths = ProjectPaths(shell.cwd.as_posix())
+            return cls(folder, shell, paths)
         from benthic.backends import BubblewrapSandbox, DockerSandbox
 
         options: dict[str, Any] = {"workdir": str(folder), "network": settings.sandbox_network}
@@ -49,7 +54,8 @@ class Project:
             )
         except (RuntimeError, OSError, ValueError) as error:
             raise Failure(f"Can't start the {settings.sandbox} sandbox: {error}") from None
-        return cls(folder, stack.enter_context(sandbox), str(folder))
+        sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox))
+        return cls(folder, stack.enter_context(sandbox), paths, str(folder))
 
     def prompt(self) -> str:
         system = "Linux" if self.root else sys.platform
@@ -103,7 +109,8 @@ class Project:
         """The project's text files that a message names as `@path`, each cut to a bearable size."""
         files = {}
         for quoted, bare in re.findall(r'(?<!\S)@(?:"([^"\n]+)"|([^\s，。；：？！、]+))', text):
-            path = f"{self.root}/{(quoted or bare.rstrip('.,;:?!)')).lstrip('/')}"
+            name = (quoted or bare.rstrip(".,;:?!)")).removeprefix(f"{self.folder}/")
+            path = f"{self.root}/{name.lstrip('/')}"
             read = self.backend.read(path)
             if read.file_data and read.file_data["encoding"] != "base64":
                 content = read.file_data["content"]
@@ -119,3 +126,7 @@ class Project:
         if place and place.is_relative_to(self.folder):
             return f"{self.root}/{place.relative_to(self.folder).as_posix()}"
         return uri
+
+
+def _exists_in(sandbox: SandboxBackendProtocol, path: str) -> bool:
+    return "path_not_found" not in (sandbox.ls(path).error or "")

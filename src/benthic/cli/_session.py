@@ -24,7 +24,7 @@ from benthic.cli._common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli._events import Event, Reader
 from benthic.cli._gate import Gate, interrupt_on
 from benthic.cli._messages import from_user
-from benthic.cli._policy import FILE_CHANGES, Policy
+from benthic.cli._policy import FILE_CHANGES, FILE_READS, Policy
 from benthic.cli._project import Project
 from benthic.memory import Learning
 
@@ -191,7 +191,7 @@ class Session:
             answers[key] = {"decisions": []}
             for action in question["action_requests"]:
                 decision: Decision | None = {"type": "approve"}
-                if self.policy.mode == "plan":
+                if self.policy.mode == "plan" and action["name"] not in FILE_READS:
                     decision = {"type": "reject", "message": _PLAN_REFUSAL}
                 elif not self.policy.allows(action["name"], action["args"]):
                     decision = await front.ask(action)
@@ -220,7 +220,7 @@ async def open_session(
     async with AsyncExitStack() as stack:
         project = Project.open(folder, settings, stack)
         policy = Policy(
-            folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.root
+            folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.paths
         )
         saver = await stack.enter_async_context(_threads.checkpointer())
         journal = Journal(home() / "journal")

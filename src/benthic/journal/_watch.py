@@ -11,7 +11,7 @@ from benthic.backends._workspace import Saved, Workspace
 from benthic.journal._records import UNKNOWN, Entry, FileChange, same
 from benthic.journal._store import digest_of
 from benthic.middleware._order import WRITERS
-from benthic.text.paths import PathError, normalize
+from benthic.text.paths import PathError
 
 _FOLDER: Entry = {"digest": None, "mode": None, "link": None, "is_dir": True}
 
@@ -31,7 +31,7 @@ class Watch:
         """Raises OSError if what is there can't be read."""
         given = call["args"].get("file_path") if call["name"] in WRITERS else None
         try:
-            path = PurePosixPath(normalize(given) if isinstance(given, str) else "/")
+            path = PurePosixPath(await workspace.resolve(io, given) if isinstance(given, str) else "/")
         except PathError:  # the tool will refuse it
             return cls(workspace)
         if not path.name:

@@ -1,4 +1,4 @@
-"""The calls of one reply run in parallel; those that touch files still take effect in call order."""
+"""The calls of one reply run in parallel; commands and file tools still take effect in call order."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,13 +11,13 @@ from benthic._io import IO
 from benthic._langgraph.step import current_step
 
 WRITERS = frozenset({"write_file", "edit_file", "delete"})
-_READERS = frozenset({"ls", "read_file", "glob", "grep"})
+READERS = frozenset({"ls", "read_file", "glob", "grep"})
 
 # The earlier calls that each tool waits for.
 _WAITS_FOR = {
-    **dict.fromkeys(WRITERS, WRITERS | _READERS | {"execute"}),
-    **dict.fromkeys(_READERS, WRITERS | {"execute"}),
-    "execute": WRITERS,
+    **dict.fromkeys(WRITERS, WRITERS | READERS | {"execute"}),
+    **dict.fromkeys(READERS, WRITERS | {"execute"}),
+    "execute": WRITERS | READERS | {"execute"},
     "task": WRITERS,
 }
 _RECHECK_SECONDS = 0.05  # a call that outer middleware answers never gets here to say that it is done

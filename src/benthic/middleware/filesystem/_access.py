@@ -9,7 +9,7 @@ from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import FileInfo, GrepMatch
 from benthic.middleware._review import APPROVED
 from benthic.middleware._tools import Arguments
-from benthic.text.paths import PathError, normalize
+from benthic.text.paths import PathError
 
 from ._arguments import Delete, Edit, Glob, Grep, Ls, OnFile, Read
 from ._permissions import FilesystemOperation, Mode, Rules, strictest
@@ -18,10 +18,14 @@ from ._results import Refusal
 Found = TypeVar("Found", FileInfo, GrepMatch)
 
 
-def clean(path: str) -> str:
-    """The absolute, normal spelling of a path that the model gave."""
+async def resolved(io: IO, workspace: Workspace, call: Arguments) -> Arguments:
+    """The call with the workspace's name for its path, which is what the rules and the tools take."""
+    field = "file_path" if isinstance(call, OnFile) else "path"
+    given = getattr(call, field, None)
+    if given is None or (not given and isinstance(call, Glob | Grep)):
+        return call
     try:
-        return normalize(path)
+        return call.model_copy(update={field: await workspace.resolve(io, given)})
     except PathError as error:
         raise Refusal(error) from None
 
@@ -40,7 +44,7 @@ class Access:
         return strictest(modes) == "interrupt"
 
     async def _mode(self, io: IO, call: Arguments, operation: FilesystemOperation) -> Mode:
-        path = _target(call)
+        path = target(call)
         judge = await self.rules.judge(io, self.workspace, operation, path)
         names = await judge.names(path)
         mode = judge.mode(names)
@@ -66,7 +70,7 @@ class Access:
         """The entries or matches that the model may see."""
         if not self.rules.restrict("read"):
             return list(found)
-        judge = await self.rules.judge(io, self.workspace, "read", _target(call))
+        judge = await self.rules.judge(io, self.workspace, "read", target(call))
         modes = await judge.modes((each["path"] for each in found), follow=isinstance(call, Grep))
         shown = ("allow", "interrupt") if APPROVED.get() else ("allow",)
         return [each for each in found if modes[each["path"]] in shown]
@@ -78,8 +82,8 @@ class Access:
         return judge.mode(await judge.names(path)) == "deny"
 
 
-def _target(call: Arguments) -> str:
-    return clean(call.file_path if isinstance(call, OnFile) else getattr(call, "path", None) or "/")
+def target(call: Arguments) -> str:
+    return call.file_path if isinstance(call, OnFile) else getattr(call, "path", None) or "/"
 
 
 def _operations(call: Arguments) -> tuple[FilesystemOperation, ...]:

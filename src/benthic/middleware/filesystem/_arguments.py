@@ -1,8 +1,9 @@
 """The file tools as the model sees them. Every word here is paid for in every request."""
 
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from benthic.middleware._tools import Arguments
 
@@ -16,11 +17,11 @@ GREP_OUTPUT_MODE_DESCRIPTION = "content shows the lines and their numbers."
 
 
 class Ls(Arguments):
-    path: str = Field(description="Absolute path of a folder.")
+    path: str = Field(description="Path of a folder.")
 
 
 class OnFile(Arguments):
-    file_path: str = Field(description="Absolute path.")
+    file_path: str = Field(description="Absolute or relative path.")
 
 
 class Read(OnFile):
@@ -65,7 +66,7 @@ class Grep(Arguments):
 
 class Execute(Arguments):
     command: str = Field(description="The command line.")
-    timeout: int | None = Field(None, description="Seconds to allow, if not the default.")
+    timeout: int | None = Field(None, description="Seconds to allow. Default: the backend's limit.")
 
 
 ARGUMENTS: dict[str, type[Arguments]] = {
@@ -78,6 +79,25 @@ ARGUMENTS: dict[str, type[Arguments]] = {
     "grep": Grep,
     "execute": Execute,
 }
+
+
+@cache
+def arguments_of(
+    name: str, read_limit: int, grep_max_count: int | None, timeout: float | None
+) -> type[Arguments]:
+    """A tool's arguments, with the defaults that these settings give them."""
+    fields: dict[str, Any] = {}
+    if name == "read_file" and read_limit != DEFAULT_READ_LIMIT:
+        fields["limit"] = (int, Field(read_limit, description="Most lines to return."))
+    elif name == "grep":
+        told = f"Most matching lines in all. Default: {grep_max_count or 'no limit'}."
+        fields["max_count"] = (int | None, Field(None, gt=0, description=told))
+    elif name == "execute" and timeout:
+        fields["timeout"] = (int | None, Field(None, description=f"Seconds to allow. Default: {timeout:g}."))
+    base = ARGUMENTS[name]
+    return create_model(base.__name__, __base__=base, **fields) if fields else base
+
+
 # They bound their own text.
 TOOLS_EXCLUDED_FROM_EVICTION = ("ls", "glob", "grep", "read_file", "edit_file", "write_file", "delete")
 READ_ONLY = frozenset({"ls", "read_file", "glob", "grep"})
@@ -101,15 +121,18 @@ DELETE_TOOL_DESCRIPTION = "Delete a file, or a folder with everything in it."
 GLOB_TOOL_DESCRIPTION = "Find files by name. A pattern with no / matches at any depth; others start at path."
 GREP_TOOL_DESCRIPTION = "Search the contents of files, for literal text unless regex."
 EXECUTE_TOOL_DESCRIPTION = (
-    "Run a shell command, and get its output and exit code. Each command has a new shell and no input. To "
-    "read, search or edit files, prefer the file tools."
+    "Run a shell command, and get its output and exit code. Each command has a new shell and no input. "
+    "Those of one reply run in order. To read, search or edit files, prefer the file tools."
 )
 
 
-def descriptions(overwrite: Overwrite) -> dict[str, str]:
+_NUMBERED = " Each line starts with its number and a tab, which are no part of the file either."
+
+
+def descriptions(overwrite: Overwrite, line_numbers: bool = False) -> dict[str, str]:
     return {
         "ls": LIST_FILES_TOOL_DESCRIPTION,
-        "read_file": READ_FILE_TOOL_DESCRIPTION,
+        "read_file": READ_FILE_TOOL_DESCRIPTION + (_NUMBERED if line_numbers else ""),
         "write_file": _WRITE[overwrite],
         "edit_file": EDIT_FILE_TOOL_DESCRIPTION,
         "delete": DELETE_TOOL_DESCRIPTION,

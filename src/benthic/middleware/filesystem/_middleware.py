@@ -34,7 +34,15 @@ from benthic.middleware._reading import follow
 from benthic.middleware._tools import make_tool
 
 from ._access import Access
-from ._arguments import ARGUMENTS, READ_ONLY, FsToolName, Overwrite, descriptions
+from ._arguments import (
+    ARGUMENTS,
+    DEFAULT_READ_LIMIT,
+    READ_ONLY,
+    FsToolName,
+    Overwrite,
+    arguments_of,
+    descriptions,
+)
 from ._attachments import Blobs, without_new_files
 from ._calls import Calls
 from ._offload import Offloader, as_sent
@@ -63,6 +71,8 @@ class FilesystemMiddleware(Middleware):
         permissions: Rules for the file tools. They don't bind `execute`.
         overwrite: When `write_file` may replace a file: if the thread has "seen" its current content,
             "always" or "never".
+        read_limit: The lines in a page of `read_file`, unless the model asks for another number.
+        line_numbers: Start each line that `read_file` shows with its number.
     """
 
     state_schema = FilesState
@@ -82,7 +92,11 @@ class FilesystemMiddleware(Middleware):
         permissions: list[FilesystemPermission] | None = None,
         _permissions: list[FilesystemPermission] | None = None,
         overwrite: Overwrite = "seen",
+        read_limit: int = DEFAULT_READ_LIMIT,
+        line_numbers: bool = False,
     ) -> None:
+        if read_limit <= 0:
+            raise ValueError(f"read_limit must be positive, got {read_limit}")
         if max_execute_timeout <= 0:
             raise ValueError(f"max_execute_timeout must be positive, got {max_execute_timeout}")
         if grep_max_count is not None and grep_max_count <= 0:
@@ -100,8 +114,9 @@ class FilesystemMiddleware(Middleware):
         self._custom_system_prompt = system_prompt
         self._custom_tool_descriptions = dict(custom_tool_descriptions or {})
         self._settings = Settings(
-            overwrite, tool_token_limit_before_evict, grep_max_count, max_execute_timeout
+            overwrite, tool_token_limit_before_evict, grep_max_count, max_execute_timeout, line_numbers
         )
+        self._read_limit = read_limit
         self._message_tokens = human_message_token_limit_before_evict
         self._offload_binary_content = offload_binary_content
         self._permissions = list(permissions or _permissions or ())
@@ -152,14 +167,17 @@ class FilesystemMiddleware(Middleware):
 
     @cached_property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
-        told = descriptions(self._settings.overwrite)
+        told = descriptions(self._settings.overwrite, self._settings.line_numbers)
         return [
             self._tool(name, self._custom_tool_descriptions.get(name) or told[name]) for name in self._names
         ]
 
     def _tool(self, name: str, description: str) -> BaseTool:
         run = partial(self._calls.run, name)
-        return make_tool(name, description, ARGUMENTS[name], run, idempotent=name in READ_ONLY)
+        timeout = getattr(getattr(self.backend, "default", self.backend), "_default_timeout", None)
+        seconds = timeout if isinstance(timeout, int | float) else None
+        arguments = arguments_of(name, self._read_limit, self._settings.grep_max_count, seconds)
+        return make_tool(name, description, arguments, run, idempotent=name in READ_ONLY)
 
     async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
         return self._asks and await self._calls.needs_approval(io, tool_call)
@@ -262,4 +280,5 @@ def _tool_names(tools: Sequence[str] | None) -> list[str]:
 
 def _is_ours(tool: Any) -> bool:
     """False for a tool of the user's that has the name of a file tool."""
-    return getattr(tool, "args_schema", None) is ARGUMENTS.get(tool.name)
+    schema = getattr(tool, "args_schema", None)
+    return isinstance(schema, type) and tool.name in ARGUMENTS and issubclass(schema, ARGUMENTS[tool.name])

@@ -5,10 +5,10 @@ import difflib
 from benthic._io import IO
 from benthic.backends._workspace import Workspace
 from benthic.middleware._tools import Arguments
+from benthic.text import notebook
 from benthic.text.lines import unify
 from benthic.text.replace import replace
 
-from ._access import clean
 from ._arguments import Delete, Edit, Write
 
 # difflib is quadratic at worst, so past this many changed lines the old ones are shown, then the new.
@@ -20,14 +20,14 @@ async def preview(io: IO, workspace: Workspace, call: Arguments) -> str | None:
     """A unified diff; None if the call changes no text file."""
     if not isinstance(call, Write | Edit | Delete):
         return None
-    path = clean(call.file_path)
+    path = call.file_path
     try:
         old = await workspace.read_text(io, path)
     except OSError:
         return None
     old = old and unify(old)
     new = await io.run(_changed, old, call)
-    return await io.run(_diff, path, old, new) if new != old else None
+    return await io.run(_diff, workspace.shown([path])[0], old, new) if new != old else None
 
 
 def _changed(old: str | None, call: Write | Edit | Delete) -> str | None:
@@ -38,6 +38,10 @@ def _changed(old: str | None, call: Write | Edit | Delete) -> str | None:
     if call.append:
         return (old or "") + unify(call.new_string)
     try:
+        if old and call.old_string and notebook.is_notebook(call.file_path):
+            in_cells = notebook.edit(old, call.old_string, call.new_string, call.replace_all)
+            if in_cells is not None:
+                return in_cells[0]
         return replace((old or "").encode(), call.old_string, call.new_string, call.replace_all)[0].decode()
     except ValueError:
         return old  # the tool will say why

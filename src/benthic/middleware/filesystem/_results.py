@@ -102,7 +102,9 @@ def path_list(paths: list[str], tokens: int | None) -> str:
     return text if len(head) == len(text) else str([*paths[: head.count("', ")], _CUT])
 
 
-def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None) -> str:
+def page(
+    read: ReadResult, text: str, offset: int, skip: int, tokens: int | None, *, numbered: bool = False
+) -> str:
     """A window of a text file under a header that says where it is, and where the next one starts."""
     first = read.start_line or offset + 1
     last = read.end_line or first + text.removesuffix("\n").count("\n")
@@ -116,6 +118,8 @@ def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None
 
     notices = [f"[{read.note}]"] if read.note else []
     fields = [f"from char {skip}"] if skip else []
+    if numbered and tokens:  # the numbers take room too, but never over half
+        tokens -= min(2 * (last - first + 1), tokens // 2)
     shown = _head(text[skip:], tokens, len(READ_FILE_TRUNCATION_MSG) + 150)
     if len(shown) == len(text) - skip:
         fields += [f"next offset {read.next_offset}"] if read.next_offset is not None else []
@@ -129,6 +133,8 @@ def page(read: ReadResult, text: str, offset: int, skip: int, tokens: int | None
         notices.append(READ_FILE_TRUNCATION_MSG)
         fields += ["truncated mid-line", f"{reached} of {width} chars"]
         fields += [f"continue with offset={first - 1}, char_offset={reached}"]
+    if numbered:
+        shown = "\n".join(f"{number}\t{line}" for number, line in enumerate(shown.split("\n"), first))
     lines = f"lines {first}-{last}" + (f" of {read.total_lines}" if read.total_lines is not None else "")
     return "\n".join([*notices, f"@@ {' | '.join([lines, *fields])} @@", shown])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from benthic import create_deep_agent
-from benthic.backends import FilesystemBackend
+from benthic.backends import FilesystemBackend, LocalShellBackend
 from benthic.middleware import SyntaxCheckMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import contents, given, results
@@ -43,6 +43,17 @@ def test_new_files_on_disk(run, tmp_path):
     writes = [call("write_file", file_path=f"/{name}", content=text) for name, text in files.items()]
     state = run(agent(writes, backend=FilesystemBackend(tmp_path, virtual_mode=True)), "go")
     assert ["Warning" in result.text for result in results(state)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\n"), ("utf-16", "\r\n"), ("utf-8", "\r\n")])
+def test_a_file_saved_on_windows_and_named_by_its_real_path(run, tmp_path, encoding, end):
+    edits = []
+    for name, text in {"a.py": "a = 1\n", "a.toml": "a = 1\n", "a.json": "[1]\n", "a.yaml": "a: 1\n"}.items():
+        (tmp_path / name).write_text(text, encoding=encoding, newline=end)
+        for old, new in ("12", "2["):
+            edits.append(call("edit_file", file_path=str(tmp_path / name), old_string=old, new_string=new))
+    state = run(agent(edits, backend=LocalShellBackend(tmp_path)), "go")
+    assert ["Warning" in result.text for result in results(state)] == [False, True] * 4
 
 
 def test_of_two_edits_in_one_reply_the_guilty_one_is_named(run):

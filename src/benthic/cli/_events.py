@@ -49,10 +49,15 @@ class Spent:
 
 @dataclass(frozen=True)
 class Notice:
-    """A remark from the harness. If it `voids`, the words of the reply so far were for nothing."""
+    """A remark from the harness.
+
+    If it `voids`, the words of the reply so far were for nothing. If it `reopens` the turn, the reply that
+    looked final was not.
+    """
 
     text: str
     voids: bool = False
+    reopens: bool = False
 
 
 Event = Words | Replied | Call | Todos | Spent | Notice
@@ -138,7 +143,7 @@ class Reader:
             case {"type": "compaction", "status": "started"} if agent is None:
                 yield Notice("Summarizing the earlier conversation to make room.")
             case {"type": "verification", "status": "sent_back"} if agent is None:
-                yield Notice("Sent back: code changed, and no check has passed since.")
+                yield Notice("Sent back: code changed, and no check has passed since.", reopens=True)
             case {"type": "learning", "pending": count}:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
 

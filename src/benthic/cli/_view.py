@@ -78,10 +78,11 @@ class View:
                     self._settle_plan()
             case Spent(usage):
                 self.status.account(usage)
-            case Notice(text, voids):
+            case Notice(text, voids, reopens):
                 if voids:
                     self._words = ""
-                self._settle_words()
+                if reopens:
+                    self._settle_words()
                 self._print("line", Text(_describe.one_line(text), "yellow"))
 
     def _call(self, call: Call) -> None:

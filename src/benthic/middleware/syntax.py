@@ -71,7 +71,7 @@ class SyntaxCheckMiddleware(Middleware):
 
     async def _read(self, io: IO, path: str) -> str | None:
         try:
-            return await self._workspace.read_text(io, path)
+            return await self._workspace.read_text(io, await self._workspace.resolve(io, path))
         except (OSError, ValueError, NotImplementedError):  # the tool reports what is wrong with the path
             return None
 

@@ -68,7 +68,8 @@ class StreamedWords:
             self._held = self._held.lstrip()
             if _OPENING.match(self._held):
                 closing = _CLOSING.search(self._held)
-                if closing is None:
+                if closing is None:  # only the latest characters can be part of the closing tag
+                    self._held = "<think>" + self._held[-len("[/THINK]") :]
                     return ""
                 self._held = self._held[closing.end() :]
         doubtful = re.compile(r"[<\[{`\ud800-\udbff]").search(self._held, len(self._held) - _MARKUP_LENGTH)
@@ -85,4 +86,6 @@ class StreamedWords:
         if text.strip() in self._shown:
             return ""
         held = whole_characters(self._held)
-        return held if (self._shown + held).endswith(text) else f"\n\n{text}"
+        if len(held) < len(text) and (self._shown + held).endswith(text):
+            return held
+        return f"\n\n{text}"

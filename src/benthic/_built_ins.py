@@ -60,6 +60,10 @@ def built_ins(plan: Plan) -> tuple[Stack, Stack]:
             late.append(plan.learning)
         if plan.profile.excluded_tools:
             late.append(ToolExclusion(plan.profile.excluded_tools))
+        if plan.small:
+            from benthic.middleware.small_model import SmallModelMiddleware
+
+            late.append(SmallModelMiddleware())
         late += [UnsupportedContentMiddleware(), PromptCachingMiddleware()]
     late += [
         RetryMiddleware(),
@@ -73,7 +77,7 @@ def local_specs(plan: Plan) -> dict[str, Mapping[str, Any]]:
         [spec for spec in plan.subagents if not (isinstance(spec, Mapping) and "graph_id" in spec)]
     )
     general = plan.profile.general_purpose_subagent or GeneralPurposeSubagentProfile()
-    if _GENERAL in specs or general.enabled is False:
+    if _GENERAL in specs or general.enabled is False or plan.small:
         return specs
     description = general.description or GENERAL_PURPOSE_SUBAGENT["description"]
     return {_GENERAL: {**GENERAL_PURPOSE_SUBAGENT, "description": description, "automatic": general}, **specs}

@@ -28,6 +28,7 @@ def child_plan(parent: Plan, spec: Mapping[str, Any]) -> Plan:
         name=spec["name"],
         model=model,
         profile=profile,
+        small=parent.small and given is None,
         system_prompt=prompt,
         tools=_own(spec, "tools", parent.tools),
         permissions=_own(spec, "permissions", parent.permissions),

@@ -39,6 +39,7 @@ class Plan:
     learning: Any
     tool_errors: Literal["report", "raise"]
     approve_on_resume: bool
+    small: bool = False  # whether the profile for small models applies
     role: Literal["main", "subagent", "fork"] = "main"
     mounts: Mapping[str, Any] = field(default_factory=dict)  # the parent's
     features: Sequence[Any] | None = None  # used in place of the built-in features

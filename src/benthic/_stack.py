@@ -78,6 +78,8 @@ def _wire(plan: Plan, stack: Stack) -> Stack:
     for each in stack:
         if isinstance(each, SubAgentMiddleware):
             each = _with_subagents(replace(plan, mounts=mounts), each, stack)
+        elif files is not None and hasattr(each, "_for_files"):
+            each = each._for_files(files)
         elif isinstance(each, ApprovalMiddleware):
             if not each.interrupt_on and not (files is not None and files._asks):
                 continue  # its node would cost a checkpoint at every step

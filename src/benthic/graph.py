@@ -33,6 +33,7 @@ from benthic.middleware._state import DeepAgentState
 from benthic.middleware.budget import Budget
 from benthic.middleware.filesystem import FilesystemPermission
 from benthic.middleware.subagents import CompiledSubAgent, SubAgent
+from benthic.profiles.harness._size import uses_small_profile
 
 if TYPE_CHECKING:
     from benthic.memory import Learning
@@ -80,6 +81,7 @@ def create_deep_agent(
     shared_middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
     tool_errors: Literal["report", "raise"] = "report",
     approve_on_resume: bool = False,
+    profile: Literal["standard", "small", "auto"] = "standard",
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """Build an agent that plans, works on files, delegates and compacts its context.
 
@@ -104,18 +106,21 @@ def create_deep_agent(
         shared_middleware: Added to the main agent and to every subagent that Benthic builds.
         tool_errors: Whether a tool's exception is reported to the model, or raised.
         approve_on_resume: Whether `invoke(None, config)` approves what the run is waiting on.
+        profile: "small" fits the agent to a model of a few billion parameters. "auto" does so if the model's
+            server is local and reports such a size.
     """
     for label, given in (("skills", skills), ("memory", memory)):
         if isinstance(given, str):
             raise TypeError(f"{label} takes a list of paths: write {label}=[{given!r}].")
     spec = model_from_environment() if model is None else model
     chat_model = UnchosenModel() if spec is None else resolve_model(spec)
-    profile = profile_for(spec, chat_model)
+    harness = profile_for(spec, chat_model)
     plan = Plan(
         model=chat_model,
-        profile=profile,
+        profile=harness,
+        small=uses_small_profile(profile, chat_model),
         tools=tuple(tools or ()),
-        system_prompt=join_prompts(system_prompt, profile.base_system_prompt, profile.system_prompt_suffix),
+        system_prompt=join_prompts(system_prompt, harness.base_system_prompt, harness.system_prompt_suffix),
         middleware=tuple(middleware or ()),
         shared_middleware=tuple(shared_middleware),
         subagents=tuple(subagents or ()),

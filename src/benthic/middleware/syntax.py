@@ -76,6 +76,14 @@ class SyntaxCheckMiddleware(Middleware):
             return None
 
 
+def syntax_error(path: str, text: str) -> str | None:
+    """Why `text` is not valid in the format that its path names. None if it is, or if that can't be told."""
+    known = _FORMATS.get(PurePosixPath(path).suffix.lower())
+    if known is None or _is_dialect(path, text):
+        return None
+    return _first_error(known[1], text)
+
+
 def _is_dialect(path: str, text: str) -> bool:
     """Whether a new file only borrows its format's suffix, as a Helm template does."""
     if path.endswith((".yaml", ".yml")):

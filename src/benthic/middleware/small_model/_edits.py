@@ -1,0 +1,187 @@
+"""A file's new text from a small model's rough description of the change. All text has LF line ends."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from ._intent import Intent
+from ._project import line_scores
+
+Span = tuple[int, int]
+
+
+class Unusable(Exception):
+    """Why an action can't be carried out, in words for the model, which is then asked again."""
+
+
+class NoMatch(Unusable):
+    """The text to replace isn't in the file, or is there several times."""
+
+
+def replaced(text: str, old: str, new: str, intent: Intent) -> Iterator[str]:
+    """The readings of a replacement, the likeliest first."""
+    if old not in text and "\\n" in old:
+        old, new = old.replace("\\n", "\n"), new.replace("\\n", "\n")
+    if not old.strip():
+        yield from appended(text, new, intent)
+        return
+    spans = _find(text, old.strip())
+    if len(spans) > 1 and not intent.every_occurrence:
+        spans = [_likeliest(text, spans, intent)]
+    for indent in (_as_given, _under_first_line, _all_shifted):
+        result = text
+        for start, end in reversed(spans):
+            line_start = text.rfind("\n", 0, start) + 1
+            before, after = text[line_start:start], text[end:].partition("\n")[0]
+            whole_lines = not before.strip() and not after.strip()
+            piece = new.strip()
+            if whole_lines and not piece:
+                start, end = line_start, end + len(after) + 1
+            elif whole_lines:
+                piece = indent(new.strip("\n").rstrip(), before)
+                if intent.only_adds and _is_unrelated(text[start:end], piece):
+                    piece = f"{text[start:end]}\n{before}{piece}"
+            elif old in text:
+                start, end, piece = _with_spacing(text, (start, end), old, new)
+            result = result[:start] + piece + result[end:]
+        yield result
+
+
+def _with_spacing(text: str, span: Span, old: str, new: str) -> tuple[int, int, str]:
+    """Inside a line, the spaces around `old` and `new` are meant."""
+    start = span[0] - (len(old) - len(old.lstrip()))
+    if start >= 0 and text.startswith(old, start):
+        return start, start + len(old), new
+    return *span, new.strip()
+
+
+def _as_given(new: str, indent: str) -> str:
+    return new.lstrip()
+
+
+def _under_first_line(new: str, indent: str) -> str:
+    return textwrap.indent(textwrap.dedent(new), indent).lstrip()
+
+
+def _all_shifted(new: str, indent: str) -> str:
+    first, _, rest = new.strip().partition("\n")
+    return f"{first}\n{textwrap.indent(textwrap.dedent(rest), indent)}".rstrip()
+
+
+def _is_unrelated(old: str, new: str) -> bool:
+    """Whether `new` is other lines than `old`, and no longer form of it."""
+    kept = sum(block.size for block in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks())
+    return kept < 0.9 * len(old)
+
+
+def _find(text: str, old: str) -> list[Span]:
+    """Where `old` is: as whole words, else anywhere, else but for spacing and the kind of quotes."""
+    exact = re.escape(old)
+    tokens = [re.escape(token) for token in re.findall(r"\w+|\S", old)]
+    loose = r"\s*".join("[\"']" if token in "\"'" else token for token in tokens)
+    for pattern in (_bounded(exact, old), exact, _bounded(loose, old)):
+        if spans := [match.span() for match in re.finditer(pattern, text)]:
+            return spans
+    raise NoMatch('That "old" text is not in the file. Copy one line of the file exactly.')
+
+
+def _bounded(pattern: str, old: str) -> str:
+    if re.match(r"\w", old):
+        pattern = rf"(?<!\w){pattern}"
+    if re.match(r"\w", old[-1]):
+        pattern = rf"{pattern}(?!\w)"
+    return pattern
+
+
+def _likeliest(text: str, spans: list[Span], intent: Intent) -> Span:
+    """The occurrence that the request points to, by the words of its line and then of its heading."""
+    lines = text.split("\n")
+    scores = line_scores(lines, intent.words)
+
+    def score(span: Span) -> tuple[float, float]:
+        at = text.count("\n", 0, span[0])
+        headings = [
+            above for above in range(at) if re.match(r"\s*(\[|#+ |def |class |.*[:{]$)", lines[above])
+        ]
+        return scores[at], max((scores[above] for above in headings[-1:]), default=0)
+
+    *_, second, best = sorted(spans, key=score)
+    if score(best) == score(second):
+        raise NoMatch(f'That "old" text is in the file {len(spans)} times. Give the whole line to change.')
+    return best
+
+
+def appended(text: str, addition: str, intent: Intent) -> Iterator[str]:
+    """The readings of an addition, the likeliest first."""
+    if text.strip() and addition.strip().startswith(text.strip() + "\n"):  # the model repeated the file
+        addition = addition.strip().removeprefix(text.strip())
+    addition = addition.strip("\n")
+    if not addition.strip() or f"\n{addition}\n" in f"\n{text}\n":
+        yield text
+        return
+    if intent.adds_at_start or re.fullmatch(r"(from \S+ )?import \S.*", addition):
+        # A shebang, a docstring and a future import must each stay first.
+        head = re.match(r'(#!.*\n)?("""(?s:.*?)"""\n+)?(from __future__.*\n)?', text)
+        at = head.end() if head else 0
+        yield f"{text[:at]}{addition}\n{text[at:]}"
+    gap = "\n" if text and not text.endswith("\n") else ""
+    if text and re.match(r"(async )?def |class |function ", addition) and not text.endswith("\n\n"):
+        gap += "\n\n"
+    yield f"{text}{gap}{addition}\n"
+    if text.rstrip().endswith(("}", "]")):  # a member for the outermost object or list
+        body, closing = text.rstrip()[:-1].rstrip(), text.rstrip()[-1]
+        member = addition.strip().strip(",")
+        if closing == "}" and member.startswith("{"):
+            member = member[1:-1].strip()
+        indent = re.search(r"\n[ \t]+", text)
+        yield f"{body},{indent[0] if indent else ' '}{member}{text[len(body) :]}"
+
+
+def rewritten(text: str, content: str, intent: Intent) -> Iterator[str]:
+    """The readings of new content for a file that exists, which must not lose what it held by mistake."""
+    old_lines = {line.strip(" \t,") for line in text.split("\n")} - {"", "{", "}"}
+    kept = [line for line in old_lines if line in content]
+    if intent.only_adds and old_lines and not kept:
+        yield from appended(text, content, intent)
+    elif intent.may_discard or len(old_lines) < 2 or 2 * len(content) > len(text):
+        yield with_final_newline(content)
+    else:
+        raise Unusable("That would erase the rest of the file. Use replace or append.")
+
+
+def with_final_newline(content: str) -> str:
+    if content and not content.endswith("\n"):
+        return content + "\n"
+    return content
+
+
+def renamed(text: str, old: str, new: str) -> str:
+    return re.sub(_bounded(re.escape(old), old), lambda _: new, text)
+
+
+def renaming(old: str, new: str, intent: Intent) -> tuple[str, str] | None:
+    """The two names, if a replacement swaps just one for another and the request gives both."""
+    before, after = re.findall(r"\w+", old), re.findall(r"\w+", new)
+    swaps = {(one, other) for one, other in zip(before, after, strict=False) if one != other}
+    if len(swaps) != 1:
+        return None
+    (swap,) = swaps
+    if set(swap) <= set(re.findall(r"\w+", intent.text)):
+        return swap
+    return None
+
+
+def as_edit(text: str, result: str) -> dict[str, str | bool]:
+    """`edit_file`'s arguments for turning `text` into `result`: the fewest whole lines that are unique."""
+    if result.startswith(text) and text[-1:] in ("", "\n"):
+        return {"new_string": result[len(text) :], "append": True}
+    old, new = re.findall(r".*\n|.+", text), re.findall(r".*\n|.+", result)
+    shortest = min(len(old), len(new))
+    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
+    tail = next((at for at in range(shortest - head) if old[-1 - at] != new[-1 - at]), shortest - head)
+    while True:
+        piece = "".join(old[head : len(old) - tail])
+        if piece and text.find(piece) == text.rfind(piece):
+            return {"old_string": piece, "new_string": "".join(new[head : len(new) - tail])}
+        head, tail = max(head - 1, 0), max(tail - 1, 0)

@@ -1,0 +1,227 @@
+"""The small profile in an agent. The model is scripted, and replies as a small one would."""
+
+import json
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
+
+from benthic import FilesystemPermission, create_deep_agent, rewind
+from benthic.backends import FilesystemBackend, LocalShellBackend
+from benthic.testing import ScriptedModel, call
+from tests.support.agents import decide, results, thread
+from tests.support.providers import HttpError, ModelServer
+
+
+def act(tool, **fields):
+    return json.dumps({"tool": tool, **fields})
+
+
+DONE = act("finish", answer="Done.")
+NEW_PORT = act("replace", path="app.ini", old="port=1", new="port = 2")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "app.ini").write_text("host = a\nport = 1\n")
+    return folder
+
+
+def agent_in(folder, model, **options):
+    backend = options.pop("backend", None) or LocalShellBackend(folder, inherit_env=True)
+    return create_deep_agent(model, backend=backend, profile="small", **options)
+
+
+def offered(request):
+    schema = request.body["response_format"]["json_schema"]["schema"]
+    return {each["properties"]["tool"]["enum"][0]: each["properties"] for each in schema["anyOf"]}
+
+
+def test_the_files_come_with_the_request_and_an_action_becomes_a_real_call(folder, run):
+    model = ScriptedModel([NEW_PORT, DONE])
+    state = run(agent_in(folder, model, system_prompt="Be kind."), "Set the port to 2.")
+    assert (folder / "app.ini").read_text() == "host = a\nport = 2\n"
+    assert [each.name for each in results(state)] == ["read_file", "edit_file"]
+    assert (state["messages"][-1].text, state["usage"]["model_calls"]) == ("Done.", 2)
+    first, second = model.requests
+    assert "Be kind." in first[0].text
+    assert (
+        first[1].text
+        == "Files: app.ini\n\napp.ini:\n```\nhost = a\nport = 1\n```\n\nRequest: Set the port to 2."
+    )
+    assert [m.text for m in second[:3]] == [*(m.text for m in first), NEW_PORT]
+    assert model.tools == []
+
+
+def test_the_schema_narrows_with_the_request_and_what_has_been_done(folder):
+    with ModelServer([NEW_PORT, DONE, DONE, act("run", command="true"), DONE]) as server:
+        agent = agent_in(folder, server.client("openai"))
+        for request in ("Set the port to 2.", "What is the port?", "Run true."):
+            agent.invoke({"messages": request})
+    before, after, question, command, _ = map(offered, server.requests)
+    assert "finish" not in before and "finish" in after and "delete_file" not in after
+    assert before["replace"]["path"]["enum"] == ["app.ini"]
+    assert (set(question), set(command)) == ({"run", "finish"}, {"run"})
+
+
+def test_a_server_that_refuses_schemas_is_asked_without(folder, run):
+    fenced = f"Sure:\n```json\n{NEW_PORT}\n```"
+    with ModelServer(
+        [HttpError(400, "no response_format"), "I can't reach files.", fenced, "It is 2."]
+    ) as server:
+        state = run(agent_in(folder, server.client("openai")), "Set the port to 2.")
+    assert ["response_format" in each.body for each in server.requests] == [True, False, False, False]
+    assert (state["messages"][-1].text, (folder / "app.ini").read_text()) == (
+        "It is 2.",
+        "host = a\nport = 2\n",
+    )
+
+
+def test_a_question_changes_nothing(folder, run):
+    run(agent_in(folder, ScriptedModel([NEW_PORT, DONE])), "What is the port?")
+    assert "port = 1" in (folder / "app.ini").read_text()
+
+
+def test_a_repeat_does_not_run_and_a_turn_always_ends(folder, run):
+    model = ScriptedModel(lambda _: act("append", path="app.ini", text="x = 1"))
+    state = run(agent_in(folder, model), "Add x = 1 to app.ini.")
+    assert (folder / "app.ini").read_text() == "host = a\nport = 1\nx = 1\n"
+    assert state["usage"]["model_calls"] == 5
+
+
+def test_an_empty_claim_of_success_is_corrected(folder, run):
+    state = run(agent_in(folder, ScriptedModel(lambda _: DONE)), "Set the port to 2.")
+    assert state["messages"][-1].text == "Done.\n\nNote: no file was changed."
+
+
+def test_the_code_is_fixed_and_not_the_test_which_then_runs_again(folder, run):
+    (folder / "n.txt").write_text("1\n")
+    (folder / "test_n.sh").write_text("grep 2 n.txt\n")
+    edits = [
+        act("replace", path="test_n.sh", old="2", new="1"),
+        act("replace", path="n.txt", old="1", new="2"),
+    ]
+    model = ScriptedModel([act("run", command="sh test_n.sh"), *edits, DONE])
+    state = run(agent_in(folder, model), "Fix the failing test.")
+    assert (folder / "test_n.sh").read_text() == "grep 2 n.txt\n"
+    assert [each.artifact["exit_code"] for each in results(state) if each.name == "execute"] == [1, 0]
+
+
+def test_a_file_is_read_before_it_is_changed_and_a_long_one_in_part(folder, run):
+    (folder / "long.txt").write_text("".join(f"entry {n} is fine\n" for n in range(900)))
+    edit = act("replace", path="long.txt", old="entry 700 is fine", new="x")
+    model = ScriptedModel([NEW_PORT, edit, DONE])
+    state = run(agent_in(folder, model), f"In {folder}/long.txt, change entry 700 to x.")
+    assert "long.txt (lines 696-706 of 900)" in model.requests[0][1].text
+    assert [each.name for each in results(state)] == ["read_file", "read_file", "edit_file"]
+    assert "port = 1" in (folder / "app.ini").read_text()
+    assert "699 is fine\nx\nentry 701" in (folder / "long.txt").read_text()
+
+
+def test_a_rename_reaches_the_files_that_use_the_name(folder, run):
+    files = {
+        "a.py": "def get(): ...\ndef get_all(): get()\n",
+        "b.py": "from lib.a import get\n",
+        "c.py": "{}.get\n",
+    }
+    for name, text in files.items():
+        (folder / name.replace("a.py", "store.py")).write_text(text.replace("lib.a", "store"))
+    model = ScriptedModel([act("replace", path="store.py", old="def get():", new="def load():"), DONE])
+    run(agent_in(folder, model), "Rename get to load in store.py.")
+    assert [(folder / name).read_text() for name in ("store.py", "b.py", "c.py")] == [
+        "def load(): ...\ndef get_all(): load()\n",
+        "from store import load\n",
+        "{}.get\n",
+    ]
+
+
+def test_moving_creating_and_deleting(folder, run):
+    name = "-a $(b).txt"
+    steps = [act("create", path=name, text="a"), act("move", path=name, to="old/")]
+    model = ScriptedModel([*steps, act("delete_file", path="app.ini"), DONE])
+    run(agent_in(folder, model), "Create a file, move it, and delete app.ini.")
+    assert [(p.relative_to(folder).as_posix(), p.read_text()) for p in folder.rglob("*.*")] == [
+        (f"old/{name}", "a\n")
+    ]
+
+
+def test_an_edit_that_breaks_the_syntax_is_not_made(folder, run):
+    (folder / "a.py").write_text("x = 1\n")
+    model = ScriptedModel([*(act("replace", path="a.py", old="1", new=new) for new in ("(2", "2")), DONE])
+    state = run(agent_in(folder, model), "Set x to 2.")
+    assert "would break a.py" in model.requests[1][-1].text
+    assert [each.name for each in results(state)].count("edit_file") == 1
+
+
+def test_approvals_and_the_journal_apply(folder, run, tmp_path):
+    options = {
+        "interrupt_on": {"edit_file": True},
+        "checkpointer": InMemorySaver(),
+        "journal": tmp_path / "j",
+    }
+    agent = agent_in(folder, ScriptedModel([NEW_PORT, DONE]), **options)
+    assert "__interrupt__" in run(agent, "Set the port to 2.", "1")
+    assert "port = 1" in (folder / "app.ini").read_text()
+    run(agent, decide("approve"), "1")
+    assert "port = 2" in (folder / "app.ini").read_text()
+    rewind(agent, thread())
+    assert "port = 1" in (folder / "app.ini").read_text()
+
+
+def test_permissions_apply_to_what_is_shown_and_to_actions(folder, run):
+    (folder / "secret.txt").write_text("hunter2")
+    (folder / ".env").write_text("KEY=hunter3")
+    rules = [
+        FilesystemPermission(["read"], ["/secret.txt"], "deny"),
+        FilesystemPermission(["write"], ["/**"], "deny"),
+    ]
+    model = ScriptedModel([act("replace", path="secret.txt", old="hunter", new="x"), NEW_PORT, DONE])
+    agent = agent_in(folder, model, permissions=rules, backend=FilesystemBackend(folder))
+    run(agent, "Set the port to 2, as in secret.txt.")
+    assert model.requests[0][1].text.startswith("Files: .env, app.ini\n")
+    assert not any(f"hunter{n}" in message.text for message in model.requests[-1] for n in (2, 3))
+    assert "port = 1" in (folder / "app.ini").read_text()
+
+
+def test_a_later_turn_sees_the_earlier_ones_and_fresh_files(folder, run):
+    model = ScriptedModel([NEW_PORT, DONE, act("replace", path="app.ini", old="2", new="3"), DONE])
+    agent = agent_in(folder, model, checkpointer=InMemorySaver())
+    run(agent, "Set the port to 2.", "1")
+    run(agent, "Now make it 3.", "1")
+    assert [m.type for m in model.requests[2]] == ["system", *["human", "ai"] * 2, "human"]
+    assert "port = 2\n```\n\nRequest: Now make it 3." in model.requests[2][-1].text
+    assert "port = 3" in (folder / "app.ini").read_text()
+
+
+def test_the_agents_own_tools_are_actions_and_native_calls_pass(run):
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        return f"Rain in {city}"
+
+    model = ScriptedModel([act("weather", arguments={"city": "Oslo"}), call("weather", city="Lima"), DONE])
+    state = run(create_deep_agent(model, [weather], profile="small"), "How is the weather?")
+    assert [each.text for each in results(state)] == ["Rain in Oslo", "Rain in Lima"]
+    assert "The weather in a city." in model.requests[0][0].text
+
+
+def test_a_structured_response(run):
+    class Port(BaseModel):
+        number: int
+
+    agent = create_deep_agent(
+        ScriptedModel([DONE, call("Port", number=1)]), response_format=Port, profile="small"
+    )
+    assert run(agent, "What is the port?")["structured_response"] == Port(number=1)
+
+
+def test_only_the_answer_is_streamed(folder):
+    agent = agent_in(folder, ScriptedModel([NEW_PORT, DONE]))
+    parts = agent.stream({"messages": "Set the port to 2."}, stream_mode="messages")
+    assert "".join(message.text for message, _ in parts if isinstance(message, AIMessage)) == "Done."
+
+
+def test_an_unknown_profile_is_refused():
+    with pytest.raises(ValueError, match="'tiny'"):
+        create_deep_agent(ScriptedModel(), profile="tiny")

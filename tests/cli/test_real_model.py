@@ -54,7 +54,7 @@ def llama(tmp_path, monkeypatch):
 def test_a_real_model_writes_a_real_file(llama, project):
     task = 'Call the write_file tool with file_path "/hello.txt" and content "hello".'
     # With no --model, the command asks the server which one it has.
-    flags = ["--mode", "accept-edits", "--max-model-calls", "2", "--no-learning"]
+    flags = ["--mode", "accept-edits", "--max-model-calls", "2", "--no-learning", "--profile", "standard"]
     ran = in_new_process("run", task, "--base-url", llama, *flags)
     assert "● write_file" in ran.err, ran
     assert (project / "hello.txt").read_text().strip() == "hello"

@@ -27,6 +27,8 @@ from benthic.cli._messages import from_user
 from benthic.cli._policy import FILE_CHANGES, FILE_READS, Policy
 from benthic.cli._project import Project
 from benthic.memory import Learning
+from benthic.middleware import MemoryMiddleware
+from benthic.profiles.harness._size import uses_small_profile
 
 Action = Mapping[str, Any]
 Decision = dict[str, Any]
@@ -67,6 +69,8 @@ class Session:
     learned: list[Any] = field(default_factory=list)
     """The changes that background reviews have made and that nobody has been told of."""
     tools: list[BaseTool] = field(default_factory=list)
+    small: bool = False
+    """Whether the profile for small models applies."""
     attended: bool = True
     """Whether there is someone to approve calls."""
     ends: bool = True
@@ -88,6 +92,9 @@ class Session:
         spec = _models.choose(spec, base_url)
         self.model = _models.make_model(spec, base_url)
         self.settings = self.settings.model_copy(update={"model": spec, "base_url": base_url})
+        self.small = uses_small_profile(self.settings.profile, self.model)
+        if self.small and self.settings.profile == "auto":
+            warn("This model is small, so it gets the small profile. --profile standard turns that off.")
         if window := self.settings.context_window:
             self.model.profile = {**(self.model.profile or {}), "max_input_tokens": window}
 
@@ -100,20 +107,29 @@ class Session:
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.model_dump(include=set(_settings.LIMITS), exclude_none=True)
-        checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         return create_deep_agent(
             self.model,
             self.tools,
-            system_prompt=self.project.prompt(),
             backend=self.project.backend,
-            subagents=self.project.subagents(trusted=self.trusted),
-            shared_middleware=[*self.project.middleware(), *checks, Gate(self.policy)],
             interrupt_on=interrupt_on([*FILE_CHANGES, "execute", *(tool.name for tool in self.tools)]),
             checkpointer=self.checkpointer,
             journal=self.journal,
             budget=Budget(**limits) if limits else None,
             learning=self.learning,
+            **self._profile_arguments(),
         )
+
+    def _profile_arguments(self) -> dict[str, Any]:
+        if self.small:
+            # The profile has its own prompt, view of the project and checks. More would crowd the model.
+            instructions = [each for each in self.project.middleware() if isinstance(each, MemoryMiddleware)]
+            return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
+        checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
+        return {
+            "system_prompt": self.project.prompt(),
+            "subagents": self.project.subagents(trusted=self.trusted),
+            "shared_middleware": [*self.project.middleware(), *checks, Gate(self.policy)],
+        }
 
     async def state(self) -> Mapping[str, Any]:
         return dict((await self.agent().aget_state(self.config)).values)
@@ -231,7 +247,9 @@ async def open_session(
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:
                 session.use_model(settings.model, settings.base_url)
-            if settings.learning:
+            # A small model's reviews would fill the memory with junk, and hold up its server.
+            asked = settings.review_model or "learning" in settings.model_fields_set
+            if settings.learning and (asked or not session.small):
                 _start_learning(session, stack)
             wanted = {**_mcp.configured(folder, trusted=trusted), **(servers or {})}
             session.tools = await _mcp.connect(wanted, folder, stack)

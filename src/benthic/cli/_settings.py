@@ -25,6 +25,7 @@ class Settings(BaseModel):
     model: str | None = None
     base_url: str | None = None
     context_window: PositiveInt | None = None
+    profile: Literal["auto", "small", "standard"] = "auto"
     mode: Mode = "ask"
     allow_tools: list[str] = []
     allow_commands: list[str] = []
@@ -58,7 +59,8 @@ class Settings(BaseModel):
         """What a thread keeps. Of the sandbox and learning, only the stricter choice is kept."""
         sandbox = set() if self.sandbox == "none" else {"sandbox", "sandbox_image", "sandbox_network"}
         learning = set() if self.learning else {"learning"}
-        return self.model_dump(include={"model", "base_url", "context_window", *sandbox, *learning})
+        profile = set() if self.profile == "auto" else {"profile"}
+        return self.model_dump(include={"model", "base_url", "context_window", *profile, *sandbox, *learning})
 
 
 def load(

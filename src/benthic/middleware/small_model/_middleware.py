@@ -76,7 +76,7 @@ class SmallModelMiddleware(Middleware):
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         turn = Turn(request.state.get("messages") or request.messages)
-        now = _Situation(request, self._project(io), Intent(turn.request), turn, [])
+        now = _Situation(request, await self._project(io), Intent(turn.request), turn, [])
         record: dict[str, Any] = {}
         known = [step.record["files"] for step in turn.steps if "files" in step.record]
         if known:
@@ -89,11 +89,10 @@ class SmallModelMiddleware(Middleware):
             return AIMessage("", tool_calls=calls, response_metadata=metadata)
         return await self._decide(now, handler, record)
 
-    def _project(self, io: IO) -> Project:
+    async def _project(self, io: IO) -> Project:
         workspace = self._workspace
-        root = workspace._main().workdir or "/"
-        aliases = [path for path in [workspace._main().shell_paths().get("/")] if path and path != "/"]
-        return Project(io, workspace, Access(workspace, Rules(self._permissions)), root, aliases)
+        root = await workspace.resolve(io, ".")
+        return Project(io, workspace, Access(workspace, Rules(self._permissions)), root)
 
     async def _decide(self, now: _Situation, handler: ModelHandler, record: dict[str, Any]) -> Response:
         """Ask until the model gives an action that can run. The refused ones stay out of the thread."""

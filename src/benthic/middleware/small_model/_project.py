@@ -42,15 +42,14 @@ class Project:
     workspace: Workspace
     access: Access
     root: str
-    aliases: Sequence[str] = ()
-    """Other spellings of the root, such as the shell's."""
 
     def relative(self, path: str) -> str:
         """The model's spelling of a path. One outside the project stays as it is."""
         path = posixpath.normpath(path.strip())
-        for root in (*self.aliases, self.root):
-            path = path.removeprefix(as_folder(root))
-        return path
+        return path.removeprefix(as_folder(self.workspace.real_root or self.root))
+
+    def _from_name(self, name: str) -> str:
+        return name.removeprefix(as_folder(self.root))
 
     async def exists(self, path: str) -> bool:
         return await self.workspace.version(self.io, self._name(path)) is not None
@@ -69,7 +68,7 @@ class Project:
             for entry in await self._entries(folders.popleft()):
                 name = posixpath.basename(entry["path"].rstrip("/"))
                 if not entry.get("is_dir"):
-                    sizes[self.relative(entry["path"])] = entry.get("size", _WHOLE_PROJECT_BYTES)
+                    sizes[self._from_name(entry["path"])] = entry.get("size", _WHOLE_PROJECT_BYTES)
                 elif name not in _SKIPPED and not name.startswith("."):
                     folders.append(entry["path"])
         return sizes, not folders
@@ -107,7 +106,7 @@ class Project:
     async def containing(self, term: str, *, ignore_case: bool = False) -> list[str]:
         found = await self.workspace.grep(self.io, term, self.root, max_count=2000, ignore_case=ignore_case)
         matches = await self.access.visible(self.io, Grep(pattern=term, path=self.root), found.matches or [])
-        return sorted({self.relative(match["path"]) for match in matches})
+        return sorted({self._from_name(match["path"]) for match in matches})
 
     async def relevant(self, intent: Intent, sizes: dict[str, int], recent: Iterable[str]) -> list[str]:
         """The files to show with a request: those that it names or points to, or all of a tiny project."""

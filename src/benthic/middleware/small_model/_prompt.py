@@ -136,7 +136,7 @@ def _result(step: Step, outcome: Outcome, project: Project) -> str:
         verdict = "succeeded" if outcome.succeeded else "FAILED"
         return f"`{args.get('command')}` {verdict}. Output:\n```\n{_shorten(output, _MAX_OUTPUT)}\n```"
     if outcome.tool == "grep":
-        text = re.sub(r"(?m)^/.*(?=:$)", lambda match: project.relative(match[0]), text)
+        text = re.sub(r"(?m)^/.*(?=:$)", lambda match: project.relative(match[0]).lstrip("/"), text)
     return f"Result:\n{_shorten(text, _MAX_OUTPUT)}"
 
 

@@ -64,22 +64,26 @@ def show(thread_id: Id) -> None:
 @app.command()
 def export(
     thread_id: Id,
-    kind: Annotated[str | None, Option("--format", "-f", metavar="KIND", help="markdown or json.")] = None,
+    kind: Annotated[
+        str | None, Option("--format", "-f", metavar="KIND", help="markdown, json or atif.")
+    ] = None,
     as_json: Json = False,
     output: Annotated[Path | None, Option("--output", "-o", help="A new file to write.")] = None,
 ) -> None:
-    """Export a whole thread, tool results included, as Markdown or JSON."""
+    """Export a whole thread, tool results included, as Markdown, JSON or an ATIF trajectory."""
     from benthic.cli import _threads, _transcript
 
     kind = kind or ("json" if as_json or (output and output.suffix == ".json") else "markdown")
-    if kind not in ("markdown", "md", "json"):
-        raise Failure(f"--format can't be {kind!r}: use markdown or json.", 2)
+    if kind not in ("markdown", "md", "json", "atif"):
+        raise Failure(f"--format can't be {kind!r}: use markdown, json or atif.", 2)
     thread = _threads.get(thread_id)
-    messages = run_async(_messages(thread))
-    if kind == "json":
+    if kind == "atif":
+        text = to_json(run_async(_trajectory(thread)))
+    elif kind == "json":
+        messages = run_async(_messages(thread))
         text = to_json({"version": 1, **_record(thread), "messages": [m.model_dump() for m in messages]})
     else:
-        text = safe(_transcript.to_markdown(thread.title, messages))
+        text = safe(_transcript.to_markdown(thread.title, run_async(_messages(thread))))
     if output is None:
         print(text)
         return
@@ -124,6 +128,16 @@ async def _messages(thread: "Thread") -> list[Any]:
             {"configurable": {"thread_id": thread.id}}
         )
     return list(state.values.get("messages", ()))
+
+
+async def _trajectory(thread: "Thread") -> dict[str, Any]:
+    from benthic.cli import _atif, _threads
+
+    async with _threads.checkpointer() as saver:
+        try:
+            return await _atif.trajectory(saver, thread.id, thread.settings.get("model"))
+        except ValueError as error:
+            raise Failure(str(error)) from None
 
 
 async def _delete(thread_id: str) -> None:

@@ -19,17 +19,24 @@ from benthic.middleware._base import Middleware
 from benthic.middleware._state import DeepAgentState
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.budget import BudgetMiddleware
+from benthic.middleware.environment import EnvironmentMiddleware
 from benthic.middleware.filesystem import FilesystemMiddleware
 from benthic.middleware.subagents import SubAgentMiddleware
 
 _FORK_REFUSAL = "Error: you are a subagent and cannot delegate to another subagent. Do this job yourself."
+_NEED_WHOLE_PROMPT = (
+    "SmallModelMiddleware",
+    "UnsupportedContentMiddleware",
+    "AnthropicPromptCachingMiddleware",
+    "RetryMiddleware",
+)
 
 
 def assemble(plan: Plan) -> Stack:
     """The agent's middleware, outermost first."""
     declared = [each for spec in plan.subagents for each in spec.get("middleware") or ()]
     stack = without_excluded(_in_order(plan), plan.profile, declared if plan.role == "main" else None)
-    stack = _wire(plan, stack)
+    stack = _wire(plan, _environment_last(stack))
     assembled: Stack = [ChooseModel()] if isinstance(plan.model, UnchosenModel) else []
     for each in stack:
         assembled += [each, Transforms(each)] if Transforms.needed_by(each) else [each]
@@ -49,6 +56,18 @@ def _in_order(plan: Plan) -> Stack:
         *(each for each in plan.profile.materialize_extra_middleware() if each.name not in given),
         *(part for each in late for part in _in_place_of(each, given.get(each.name))),
     ]
+
+
+def _environment_last(stack: Stack) -> Stack:
+    """What differs from thread to thread goes after all else in the prompt, so that the start is cached."""
+    moved = [each for each in stack if isinstance(each, EnvironmentMiddleware)]
+    rest = [each for each in stack if not isinstance(each, EnvironmentMiddleware)]
+    place = len(rest)
+    while place and (
+        rest[place - 1].name in _NEED_WHOLE_PROMPT or isinstance(rest[place - 1], ApprovalMiddleware)
+    ):
+        place -= 1
+    return [*rest[:place], *moved, *rest[place:]]
 
 
 def _in_place_of(built_in: Any, given: Any) -> Stack:

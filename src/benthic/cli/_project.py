@@ -1,7 +1,7 @@
 """A project folder as the agent meets it: its backend, instructions, skills and subagents."""
 
 import re
-import sys
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -16,10 +16,11 @@ from benthic import SubAgent
 from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
 from benthic.backends._paths import ProjectPaths
 from benthic.backends.protocol import SandboxBackendProtocol
+from benthic.cli._coding_prompt import CODING_PROMPT
 from benthic.cli._common import Failure, home, warn
 from benthic.cli._policy import USER_FILES
 from benthic.cli._settings import Settings
-from benthic.middleware import MemoryMiddleware, SkillsMiddleware
+from benthic.middleware import FilesystemMiddleware, MemoryMiddleware, SkillsMiddleware
 from benthic.middleware.skills import SkillMetadata
 from benthic.subagent_files import load_subagents
 
@@ -58,10 +59,12 @@ class Project:
         return cls(folder, stack.enter_context(sandbox), paths, str(folder))
 
     def prompt(self) -> str:
-        system = "Linux" if self.root else sys.platform
-        return (
-            f"You work for a person at a terminal on {system}, in their project at {self.root or '/'}. "
-            "Follow its conventions, and check your changes by running them. Reply in brief Markdown."
+        return CODING_PROMPT
+
+    def file_tools(self, descriptions: Mapping[str, str]) -> FilesystemMiddleware:
+        """The file tools as they suit code: long pages, with line numbers."""
+        return FilesystemMiddleware(
+            backend=self.backend, custom_tool_descriptions=descriptions, read_limit=1000, line_numbers=True
         )
 
     def instructions(self) -> dict[str, Path]:

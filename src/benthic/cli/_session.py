@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
+from benthic._fitting import profile_for
 from benthic.cli import _mcp, _models, _settings, _threads, _trust
 from benthic.cli._checks import checks_of_work
 from benthic.cli._common import Failure, Interrupted, home, memory_folder, warn
@@ -27,7 +28,7 @@ from benthic.cli._messages import from_user
 from benthic.cli._policy import FILE_CHANGES, FILE_READS, Policy
 from benthic.cli._project import Project
 from benthic.memory import Learning
-from benthic.middleware import MemoryMiddleware
+from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
 from benthic.profiles.harness._size import uses_small_profile
 
 Action = Mapping[str, Any]
@@ -125,10 +126,12 @@ class Session:
             instructions = [each for each in self.project.middleware() if isinstance(each, MemoryMiddleware)]
             return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
+        overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
+        coding = [self.project.file_tools(overrides), EnvironmentMiddleware()]
         return {
             "system_prompt": self.project.prompt(),
             "subagents": self.project.subagents(trusted=self.trusted),
-            "shared_middleware": [*self.project.middleware(), *checks, Gate(self.policy)],
+            "shared_middleware": [*coding, *self.project.middleware(), *checks, Gate(self.policy)],
         }
 
     async def state(self) -> Mapping[str, Any]:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .budget import Budget as Budget
     from .budget import BudgetMiddleware as BudgetMiddleware
     from .caching import PromptCachingMiddleware as PromptCachingMiddleware
+    from .environment import EnvironmentMiddleware as EnvironmentMiddleware
     from .filesystem import FilesystemMiddleware as FilesystemMiddleware
     from .filesystem import FilesystemPermission as FilesystemPermission
     from .guard import LoopGuardMiddleware as LoopGuardMiddleware
@@ -52,6 +53,7 @@ else:
             ".async_subagents": "AsyncSubAgent AsyncSubAgentMiddleware TaskEvent",
             ".budget": "Budget BudgetMiddleware",
             ".caching": "PromptCachingMiddleware",
+            ".environment": "EnvironmentMiddleware",
             ".filesystem": "FilesystemMiddleware FilesystemPermission",
             ".guard": "LoopGuardMiddleware",
             ".memory": "MemoryMiddleware",

@@ -22,6 +22,12 @@ def record(tool: str, path: str, version: str | None, changed: str | None = None
     return {_KEY: entry}
 
 
+def path_seen(result: Any) -> str | None:
+    """The backend's name for the file that a result is about, if it was recorded."""
+    path: str | None = result.response_metadata.get(_KEY, {}).get("path")
+    return path
+
+
 def has_seen(messages: Sequence[Any], path: str, version: str) -> bool:
     """Whether the thread read or wrote this version, or made it by editing one that it had seen."""
     wanted = {version}

@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from benthic._io import IO
 from benthic.middleware._reading import follow
+from benthic.middleware.filesystem._seen import path_seen
 
 from ._loading import SkillMetadata, tool_names
 
@@ -88,6 +89,7 @@ class InView:
             self._reads = {call["id"]: str(call["args"].get("file_path")) for call in reads}
         elif message.type == "tool" and message.status != "error":
             path = self._reads.get(message.tool_call_id)
+            path = path and (path_seen(message) or path)  # the model may have given a real path
         elif message.additional_kwargs.get("lc_source") == "pinned_skill":
             path = message.additional_kwargs["skill"]["path"]
         if path:

@@ -140,6 +140,7 @@ def test_names_and_lists_are_repaired(run):
     [
         ("<think>a `b</think>\n\nYes.", "Yes."),
         ("Hm.\n</think>\n\nYes.", "Yes."),
+        ("<think>a</think><think>b</think>Yes.", "Yes."),
         ("<think>never closed", ""),
         ("One.\n<think>a</think>\nTwo.", "One.\nTwo."),
         ("Use <think>x</think> tags.", None),

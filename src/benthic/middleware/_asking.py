@@ -53,7 +53,7 @@ class Asker:
         for _ in range(self.max_retries + 1):
             response = with_reply(await self._whole(messages), _repairs.with_reasoning_apart)
             ending = self.stop_reason
-            if ending == "refusal" or ending == "content_filter":
+            if ending in ("refusal", "content_filter"):
                 refused = _repairs.as_refused(_last_reply(response), ending)
                 return ModelResponse([*split(response)[0], refused])
             if not is_empty(response):

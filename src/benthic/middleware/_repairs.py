@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from benthic.middleware._endings import EXPLANATIONS, Ending, refusal_text
+from benthic.middleware._endings import EXPLANATIONS, refusal_text
 from benthic.middleware._text_calls import TextCalls
 from benthic.text.replies import split_reasoning, whole_characters
 
@@ -47,7 +47,7 @@ def _whole(value: Any) -> Any:
     return list(map(_whole, value)) if isinstance(value, list) else value
 
 
-def as_refused(reply: AIMessage, ending: Ending) -> AIMessage:
+def as_refused(reply: AIMessage, ending: str) -> AIMessage:
     """A blocked reply as plain words. Its calls may be partial, and providers refuse an empty message."""
     text = reply.text.strip() or refusal_text(reply) or f"Stopped early: {EXPLANATIONS[ending]}."
     extras = {key: value for key, value in reply.additional_kwargs.items() if key != "tool_calls"}

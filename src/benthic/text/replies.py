@@ -8,7 +8,7 @@ CALL_MARKUP = re.compile(
     r"|<\|(?:python_tag|python_start|tool_call\w*|channel|start|START_ACTION)\|>|<｜(?:tool▁|DSML｜)"
 )
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
-_OPENING = re.compile(r"^[ \t]*(?:<think>|\[THINK\])", re.MULTILINE)
+_OPENING = re.compile(r"(?:^|(?<=</think>))[ \t]*(?:<think>|\[THINK\])", re.MULTILINE)
 _CLOSING = re.compile(r"(?:</think>|\[/THINK\])\s*")
 _LONE_CLOSING = re.compile(r"^</think>\s*|</think>[ \t]*(?:\n\s*|\Z)", re.MULTILINE)
 _HELD = re.compile(rf'{CALL_MARKUP.pattern}|</?think>|\[THINK\]|(?:```\w*\s*)?\[?\s*\{{\s*"(?:name|tool)"')
@@ -31,27 +31,22 @@ def split_reasoning(text: str) -> tuple[str, str]:
     """A reply's `<think>` blocks, and the rest. Tags in code, or inside a sentence, are only mentioned."""
     if "think>" not in text and "[THINK]" not in text:
         return "", text
-    thoughts, words = [], ""
+    thoughts, parts, position = [], [], 0
+    prose = CALL_MARKUP.split(without_code(text), maxsplit=1)[0]  # in a call's arguments, a tag is data
     # Some templates put the opening tag in the prompt.
-    lone = _LONE_CLOSING.search(_before_calls(text))
+    lone = _LONE_CLOSING.search(prose)
     if lone and "<think>" not in text[: lone.start()]:
         thoughts.append(text[: lone.start()])
-        text = text[lone.end() :]
-    while opening := _OPENING.search(_before_calls(text)):
-        words += text[: opening.start()]
+        position = lone.end()
+    while opening := _OPENING.search(prose, position):
         closing = _CLOSING.search(text, opening.end())
-        if closing is None and words.strip():
-            text = text[opening.start() :]
+        if closing is None and ("".join(parts) + text[position : opening.start()]).strip():
             break
+        parts.append(text[position : opening.start()])
         thoughts.append(text[opening.end() : closing.start() if closing else None])
-        text = text[closing.end() :] if closing else ""
-    words += text
+        position = closing.end() if closing else len(text)
+    words = "".join([*parts, text[position:]])
     return "\n\n".join(filter(None, map(str.strip, thoughts))), words.lstrip() if thoughts else words
-
-
-def _before_calls(text: str) -> str:
-    """Where a tag may be reasoning. In a call's arguments it is data."""
-    return CALL_MARKUP.split(without_code(text), maxsplit=1)[0]
 
 
 class StreamedWords:

@@ -31,7 +31,9 @@ def split_reasoning(text: str) -> tuple[str, str]:
     """A reply's `<think>` blocks, and the rest. Tags in code, or inside a sentence, are only mentioned."""
     if "think>" not in text and "[THINK]" not in text:
         return "", text
-    thoughts, parts, position = [], [], 0
+    thoughts: list[str] = []
+    parts: list[str] = []
+    position = 0
     prose = CALL_MARKUP.split(without_code(text), maxsplit=1)[0]  # in a call's arguments, a tag is data
     # Some templates put the opening tag in the prompt.
     lone = _LONE_CLOSING.search(prose)

@@ -39,6 +39,15 @@ def test_each_spelling_of_a_path(tmp_path):
         paths.resolve("/etc/new")
 
 
+def test_a_folder_that_holds_the_project_is_never_deleted(run, tmp_path):
+    put(tmp_path, {"outer/p/a": ""})
+    backend = FilesystemBackend(tmp_path / "outer/p")
+    backend._path_map = ProjectPaths(str(backend.cwd))
+    agent = Driver(run, FilesystemMiddleware(backend=backend))
+    assert "holds the project" in agent.text(call("delete", file_path=".."))
+    assert (tmp_path / "outer/p/a").exists()
+
+
 def test_another_kind_of_space(agent, tmp_path):
     put(tmp_path, {"at 9\u202fAM.txt": "hi"})
     assert agent.text(call("read_file", file_path="at 9 AM.txt")).endswith("@@\n1\thi")

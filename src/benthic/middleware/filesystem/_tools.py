@@ -11,12 +11,13 @@ from typing import Any
 from benthic._io import IO
 from benthic.backends._intent import accepted
 from benthic.backends._output import saving_output
+from benthic.backends._paths import HOST
 from benthic.backends._results import read_bytes
 from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import EditResult, ExecuteArtifact, ExecuteResponse, ReadResult
 from benthic.middleware._ledger import seconds_left
 from benthic.text import notebook
-from benthic.text.paths import as_folder
+from benthic.text.paths import as_folder, parent, within
 from benthic.text.replace import EditError
 from benthic.text.terminal import plain
 
@@ -181,6 +182,11 @@ class FileTools:
         path = call.file_path
         if path in ("/", await self.workspace.resolve(self.io, ".")):
             raise Refusal("The root folder can't be deleted. Name a file or folder in it.")
+        if within(path, HOST):
+            # A model that takes `/` for the project would say `/lib`, and mean no harm.
+            real = self._shown(path)
+            if parent(real) == "/" or within(self.workspace.real_root or "/", real):
+                raise Refusal(f"{real} is at the top of the machine or holds the project, so it stays.")
         deleted = await self.workspace.delete(self.io, path)
         if deleted.error:
             raise Refusal(deleted.error)

@@ -1,6 +1,7 @@
 """The real `harbor run`, on our own task and environment, with a scripted model behind the OpenAI client."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,7 @@ def trial(in_harbor, validate, tmp_path):
 def test_a_task_is_solved_verified_and_recorded(trial):
     result, trajectory, requests = trial(
         [
-            call("read_file", file_path="/app/greet.sh"),
+            call("read_file", file_path="greet.sh"),
             call("edit_file", file_path="/app/greet.sh", old_string="Helo", new_string="Hello"),
             call("write_file", file_path="/app/broken.json", content="{"),
             call("execute", command="echo begun; sleep 60", timeout=1),
@@ -50,7 +51,9 @@ def test_a_task_is_solved_verified_and_recorded(trial):
     read, _, broken, slow, long, _ = [
         step["observation"]["results"][0]["content"] for step in trajectory["steps"] if "observation" in step
     ]
-    assert "Helo" in read and "JSON" in broken
+    prompt = requests[0].messages[0].text
+    assert "a coding agent" in prompt and "greet.sh" in prompt
+    assert re.search(r"1\W+echo .Helo", read) and "JSON" in broken
     assert "begun" in slow and "timed out" in slow and "300000" in long
     assert len(trajectory["subagent_trajectories"]) == 1
     totals = trajectory["final_metrics"]
@@ -60,9 +63,7 @@ def test_a_task_is_solved_verified_and_recorded(trial):
 
 
 def test_a_run_that_is_out_of_time_keeps_its_trajectory_and_usage(trial):
-    result, trajectory, _ = trial(
-        [call("execute", command="sleep 100")], "--agent-timeout-multiplier", "0.05"
-    )
+    result, trajectory, _ = trial([call("execute", command="sleep 100")], "--agent-timeout-multiplier", "0.1")
     assert result["exception_info"]["exception_type"] == "AgentTimeoutError"
     assert result["verifier_result"]["rewards"] == {"reward": 0}
     assert trajectory["steps"][-1]["tool_calls"][0]["arguments"] == {"command": "sleep 100"}

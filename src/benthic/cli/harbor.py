@@ -24,13 +24,21 @@ from benthic._version import __version__
 from benthic.backends.protocol import ExecuteResponse
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES, BaseSandbox
 from benthic.cli import _atif, _models
+from benthic.cli._coding_prompt import CODING_PROMPT
 from benthic.cli._common import to_json
 from benthic.cli._settings import LIMITS
-from benthic.middleware import SyntaxCheckMiddleware, VerificationMiddleware
+from benthic.middleware import (
+    EnvironmentMiddleware,
+    FilesystemMiddleware,
+    SyntaxCheckMiddleware,
+    VerificationMiddleware,
+)
 from benthic.middleware._usage import usage_of
 
 _PROVIDERS = {"gemini": "google_genai", "vertex_ai": "google_vertexai", "bedrock": "bedrock_converse"}
-_UNATTENDED = "Nobody can answer questions during this task. Decide for yourself, and finish it."
+_UNATTENDED = """## This run
+Nobody can answer questions: decide for yourself, and finish the task. The machine is the task's own, so you \
+may install what it needs."""
 _GRACE_SECONDS = 30
 
 # Output goes to a file, since a server left running would hold a pipe open, or die when it closed.
@@ -111,9 +119,14 @@ class BenthicAgent(BaseAgent):  # type: ignore[misc]
         saver = InMemorySaver()
         agent = create_deep_agent(
             self._model(),
-            system_prompt=_UNATTENDED,
+            system_prompt=f"{CODING_PROMPT}\n\n{_UNATTENDED}",
             backend=sandbox,
-            shared_middleware=[SyntaxCheckMiddleware(), VerificationMiddleware()],
+            shared_middleware=[
+                FilesystemMiddleware(backend=sandbox, read_limit=1000, line_numbers=True),
+                EnvironmentMiddleware(),
+                SyntaxCheckMiddleware(),
+                VerificationMiddleware(),
+            ],
             checkpointer=saver,
             budget=Budget(**limits) if limits else None,
         )

@@ -15,6 +15,7 @@ from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 from benthic.middleware._binding import BindOnce
 from benthic.middleware._chain import Chain, chained
 from benthic.middleware._content import Places
+from benthic.middleware._provider_rules import ProviderRules
 from benthic.middleware._reading import follow
 from benthic.middleware._state import DeepAgentState
 
@@ -24,7 +25,7 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         plan.model,
         [redescribed(tool, plan.profile) for tool in plan.tools],
         system_prompt=plan.system_prompt,
-        middleware=chained([*stack, BindOnce()]),
+        middleware=chained([*stack, ProviderRules(), BindOnce()]),
         response_format=plan.response_format,
         state_schema=plan.state_schema or DeepAgentState,
         name=plan.name,

@@ -119,7 +119,7 @@ def test_a_message_brings_the_files_that_it_names_and_none_from_outside(benthic,
     (project / "AGENTS.md").symlink_to("../outside.txt")
     with ModelServer(["Ok."]) as server:
         ran = benthic("run", 'see @"my notes.txt", @说明.md。 @../outside.txt @nobody', *served_by(server))
-    system, _, asked = (message.text for message in server.requests[0].messages)
+    system, asked = (message.text for message in server.requests[0].messages)
     assert "first" in asked and "second" in asked and "private" not in system + asked
     assert "link out of the project" in ran.err
 

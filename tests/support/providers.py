@@ -6,12 +6,16 @@ import threading
 import traceback
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 from langchain_core.messages import AIMessage
 
 from benthic.testing import ScriptedModel
 from benthic.text.tokens import count_tokens
-from tests.support.wire import Anthropic, InvalidRequest, OpenAI
+from tests.support.wire import InvalidRequest, OpenAI
+from tests.support.wire_others import api_at
+
+_EVENTS = "text/event-stream"
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Usage:
 
 @dataclass
 class Request:
-    api: str  # "openai" or "anthropic"
+    api: str  # "openai", "anthropic", or the name of another format
     body: dict
     headers: dict  # names in lower case
     messages: list  # as LangChain messages, system prompt first
@@ -61,13 +65,16 @@ class Request:
 class ModelServer:
     """Speaks chat-completions at `url + "/v1"` and Anthropic's messages API at `url`.
 
+    It speaks the formats of `wire_others` too. `rules` is a subclass of a format, to use in its place.
+
     `script` is as for `ScriptedModel`, and may also hold `HttpError` and `Drop`. A request that the real
     API would refuse gets a 400, and fails the test when the `with` block ends. A request of more than
     `window` tokens gets the API's overflow error and uses up no reply. `usage(request)` may give the
     `Usage` to report; by default it is the script's (100 in, 10 out).
     """
 
-    def __init__(self, script=(), *, window=None, usage=None):
+    def __init__(self, script=(), *, window=None, usage=None, rules=None):
+        self.rules = rules
         self.requests = []
         self.invalid = []
         self._model = ScriptedModel(script)
@@ -134,9 +141,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        api = {"/v1/chat/completions": OpenAI(), "/v1/messages": Anthropic()}.get(self.path.split("?")[0])
-        if api is None:
+        path = urlsplit(self.path).path
+        if api_at(path) is None:
             return self._json(404, OpenAI().error(f"no such path: {self.path}", "not_found_error"))
+        api = (self.server.owner.rules or api_at(path))()
         try:
             whole = self.server.owner._answer(api, body, {k.lower(): v for k, v in self.headers.items()})
         except HttpError as error:
@@ -144,7 +152,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self._json(error.status, api.error(error.message, kind), error.headers)
         except Drop as drop:
             return self._drop(api, body, drop)
-        return self._stream(api.events(body, whole)) if body.get("stream") else self._json(200, whole)
+        if body.get("stream") or path.endswith(("-stream", ":streamGenerateContent")):
+            return self._stream(api.events(body, whole), kind=getattr(api, "stream_type", _EVENTS))
+        return self._json(200, whole)
 
     def _drop(self, api, body, drop):
         self.close_connection = True
@@ -167,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._head(status, {"content-type": "application/json", "content-length": len(raw), **dict(headers)})
         self.wfile.write(raw)
 
-    def _stream(self, events, end=True):
-        self._head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        for raw in [event.encode() for event in events] + [b""] * end:
+    def _stream(self, events, end=True, kind=_EVENTS):
+        self._head(200, {"content-type": kind, "transfer-encoding": "chunked"})
+        for raw in [e if isinstance(e, bytes) else e.encode() for e in events] + [b""] * end:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(raw), raw))

@@ -55,6 +55,8 @@ class OpenAI:
     def check(self, body):
         require(body.get("model") and body.get("messages"), "model and messages are required")
         require(body.get("tools") != [], "tools must not be empty")
+        if body.get("tools") and body["model"].startswith(("gpt-5.6", "gpt-6")):
+            require(body.get("reasoning_effort") == "none", "to use function tools, use /v1/responses")
         require("cache_control" not in body, "unknown parameter: cache_control")
         _check_tools(self.tools(body), [t["function"]["parameters"] for t in body.get("tools", ())])
         waiting = set()
@@ -107,6 +109,7 @@ class OpenAI:
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "object": "chat.completion",
             "created": 0,
+            "system_fingerprint": None,
             "model": body["model"],
             "choices": [{"index": 0, "message": message, "finish_reason": finish}],
             "usage": {
@@ -250,6 +253,9 @@ class Anthropic:
             if block["type"] == "text":
                 empty = {**block, "text": ""}
                 deltas = [{"type": "text_delta", "text": word} for word in _words(block["text"])]
+            elif block["type"] == "thinking":
+                empty = {**block, "thinking": "", "signature": ""}
+                deltas = [{"type": f"{key}_delta", key: block[key]} for key in ("thinking", "signature")]
             else:
                 empty = {**block, "input": {}}
                 pieces = _halves(json.dumps(block["input"]))

@@ -61,7 +61,7 @@ class _Checks:
     async def check_model(self) -> str:
         base_url = self.settings.base_url
         spec = _models.choose(self.settings.model, base_url)
-        model = _models.make_model(spec, base_url)
+        model = _models.make_model(spec, base_url, _models.ModelOptions.of(self.settings))
         if self.settings.review_model:
             _models.make_model(self.settings.review_model, base_url)
         try:

@@ -15,6 +15,7 @@ _FLAGS: dict[str, tuple[type, str | None, str]] = {
     "base_url": (str, "URL", "Any chat-completions server, such as Ollama, llama.cpp or vLLM."),
     "context_window": (int, "TOKENS", "The model's window, if Benthic doesn't know it."),
     "profile": (str, "NAME", "small or standard. auto takes small for a small local model."),
+    "openai_api": (str, "API", "responses or chat-completions. By default, the model's name decides."),
     "yes": (bool, None, "Approve every change and command: --mode everything."),
     "mode": (str, "MODE", "ask, accept-edits, plan or everything."),
     "sandbox": (str, "KIND", "Run commands in bubblewrap or docker, or none."),

@@ -3,7 +3,9 @@
 import json
 import os
 import urllib.request
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from benthic.cli._common import Failure
 
@@ -18,12 +20,25 @@ _KEYS = {
     "ollama": "OLLAMA_API_KEY",
 }
 # A local model on a CPU can take longer over a prompt than the client's usual two minutes.
-_CHAT_COMPLETIONS = {"use_responses_api": False, "stream_usage": True, "stream_chunk_timeout": 900}
+# With socket options the client would build a transport of its own, which ignores HTTP_PROXY and warns.
+_OPENAI_STYLE_SERVER = {"stream_usage": True, "stream_chunk_timeout": 900, "http_socket_options": ()}
 _NO_MODEL = """No model is chosen, and no API key is set. Do one of these:
-  set ANTHROPIC_API_KEY or OPENAI_API_KEY
+  set ANTHROPIC_API_KEY or OPENAI_API_KEY (or GEMINI_API_KEY, or DEEPSEEK_API_KEY)
   pass --model provider:name
   pass --model NAME --base-url URL for a local server, such as Ollama or llama.cpp
 `benthic demo` needs no key."""
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The settings that shape a model's client, each under its setting's name."""
+
+    context_window: int | None = None
+    openai_api: str = "auto"
+
+    @classmethod
+    def of(cls, settings: object) -> "ModelOptions":
+        return cls(**{name: getattr(settings, name) for name in cls.__dataclass_fields__})
 
 
 def choose(spec: str | None, base_url: str | None) -> str:
@@ -44,27 +59,30 @@ def choose(spec: str | None, base_url: str | None) -> str:
     )
 
 
-def make_model(spec: str, base_url: str | None = None) -> "BaseChatModel":
-    """The client for `provider:name`. With `base_url`, all but `anthropic:` speak chat completions."""
+def make_model(
+    spec: str, base_url: str | None = None, options: ModelOptions | None = None
+) -> "BaseChatModel":
+    """The client for `provider:name`, at `base_url` if one is given."""
     from benthic._models import resolve_model
 
+    options = options or ModelOptions()
     provider, name = _split(spec, base_url)
-    options: dict[str, Any] = {}
+    arguments: dict[str, Any] = {}
     if base_url:
-        options = {"base_url": base_url, "api_key": _server_key(provider) or "none"}
-        if provider != "anthropic":
-            from benthic.cli._whole_replies import WholeReplies
-
-            spec, options = f"openai:{name}", options | _CHAT_COMPLETIONS
-            options["http_async_client"] = WholeReplies()
+        provider, arguments = _for_server(provider, name, base_url)
+        spec = f"{provider}:{name}"
     elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
         raise Failure(
             f"{spec} needs a key: set {_KEYS[provider]}.\n"
             "Or choose another --model, or pass --base-url for a local server.",
             2,
         )
+    if options.openai_api != "auto" and spec.startswith(("openai:", "gpt-")):
+        arguments["use_responses_api"] = options.openai_api == "responses"
+    if options.context_window and provider == "ollama":
+        arguments["num_ctx"] = options.context_window
     try:
-        return resolve_model(spec, **options)
+        model = resolve_model(spec, **arguments)
     except ImportError as error:
         raise Failure(str(error), 2) from None
     except Exception as error:
@@ -72,6 +90,27 @@ def make_model(spec: str, base_url: str | None = None) -> "BaseChatModel":
         raise Failure(
             f"Can't use the model {spec!r}: {cause}\nPass it as --model provider:name.", 2
         ) from None
+    if options.context_window:
+        model.profile = {**(model.profile or {}), "max_input_tokens": options.context_window}
+    return model
+
+
+def _for_server(provider: str, name: str, base_url: str) -> tuple[str, dict[str, Any]]:
+    """The provider whose client speaks to the server at `base_url`, and that client's arguments."""
+    from benthic._models import uses_responses_api
+
+    key = _server_key(provider)
+    if provider == "ollama" and not urlsplit(base_url).path.strip("/"):  # its own API, and not its /v1
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return provider, {"base_url": base_url, "client_kwargs": {"headers": headers}}
+    arguments: dict[str, Any] = {"base_url": base_url, "api_key": key or "none"}
+    if provider == "anthropic":
+        return provider, arguments
+    from benthic.cli._whole_replies import WholeReplies
+
+    if not uses_responses_api(name, base_url):
+        arguments["use_responses_api"] = False
+    return "openai", {**arguments, **_OPENAI_STYLE_SERVER, "http_async_client": WholeReplies()}
 
 
 def served_models(base_url: str) -> list[str]:
@@ -129,4 +168,7 @@ def _split(spec: str, base_url: str | None) -> tuple[str, str]:
 
 
 def _server_key(provider: str) -> str | None:
-    return os.environ.get("BENTHIC_API_KEY") or os.environ.get(_KEYS[provider])
+    key = os.environ.get("BENTHIC_API_KEY") or os.environ.get(_KEYS[provider])
+    if not key and provider == "google_genai":
+        return os.environ.get("GEMINI_API_KEY")
+    return key

@@ -91,13 +91,11 @@ class Session:
 
     def use_model(self, spec: str | None, base_url: str | None) -> None:
         spec = _models.choose(spec, base_url)
-        self.model = _models.make_model(spec, base_url)
+        self.model = _models.make_model(spec, base_url, _models.ModelOptions.of(self.settings))
         self.settings = self.settings.model_copy(update={"model": spec, "base_url": base_url})
         self.small = uses_small_profile(self.settings.profile, self.model)
         if self.small and self.settings.profile == "auto":
             warn("This model is small, so it gets the small profile. --profile standard turns that off.")
-        if window := self.settings.context_window:
-            self.model.profile = {**(self.model.profile or {}), "max_input_tokens": window}
 
     def switch_model(self, spec: str, base_url: str | None) -> None:
         """Change the model, keeping the server unless it is another provider's."""
@@ -273,7 +271,8 @@ def _start_learning(session: Session, stack: AsyncExitStack) -> None:
     from benthic.cli.memory import finish
 
     spec, base_url = session.settings.review_model, session.settings.base_url
-    reviewer = _models.make_model(spec, base_url) if spec else None
+    options = _models.ModelOptions(openai_api=session.settings.openai_api)
+    reviewer = _models.make_model(spec, base_url, options) if spec else None
     learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
     session.learning = learning
 

@@ -25,6 +25,7 @@ class Settings(BaseModel):
     model: str | None = None
     base_url: str | None = None
     context_window: PositiveInt | None = None
+    openai_api: Literal["auto", "responses", "chat-completions"] = "auto"
     profile: Literal["auto", "small", "standard"] = "auto"
     mode: Mode = "ask"
     allow_tools: list[str] = []
@@ -60,7 +61,9 @@ class Settings(BaseModel):
         sandbox = set() if self.sandbox == "none" else {"sandbox", "sandbox_image", "sandbox_network"}
         learning = set() if self.learning else {"learning"}
         profile = set() if self.profile == "auto" else {"profile"}
-        return self.model_dump(include={"model", "base_url", "context_window", *profile, *sandbox, *learning})
+        api = set() if self.openai_api == "auto" else {"openai_api"}
+        model = {"model", "base_url", "context_window", *api, *profile}
+        return self.model_dump(include={*model, *sandbox, *learning})
 
 
 def load(

@@ -24,7 +24,7 @@ from langchain_core.tracers.context import register_configure_hook
 from benthic._io import IO
 from benthic._langgraph.stash import stash, stashed_in
 from benthic._langgraph.step import Step, current_step
-from benthic.middleware._prices import cost_usd, require_price
+from benthic.middleware._prices import cost_usd, require_price, token_counts
 from benthic.middleware._usage import Budget, Counts, add_counts, reached, usage_of
 from benthic.text.tokens import count_tokens
 
@@ -128,28 +128,17 @@ class Meter(BaseCallbackHandler):
         if not usage and self.budgets():
             # Some servers report nothing, and a budget must hold there too.
             usage = {"input_tokens": sum(map(_size, prompt)), "output_tokens": _size(reply)}
-        counts = _counts(usage or {})
+        counts = token_counts(usage or {})
         model = metadata.get("ls_model_name") or getattr(reply, "response_metadata", {}).get("model_name")
-        cost = cost_usd(model, metadata.get("ls_provider"), counts, self._prices()) if usage else None
+        cost = None
+        if usage:
+            limited = any(budget.max_cost_usd is not None for _, budget in self.budgets())
+            cost = cost_usd(model, metadata.get("ls_provider"), usage, self._prices(), limited=limited)
         self._count({**counts, "cost_usd": cost})
 
 
 def _size(message: Any) -> int:
     return count_tokens(f"{getattr(message, 'text', '')}{getattr(message, 'tool_calls', None) or ''}")
-
-
-def _counts(usage: Mapping[str, Any]) -> dict[str, Any]:
-    read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
-    details = usage.get("input_token_details") or {}
-    # Anthropic's client reports cache writes either in total or by their lifetime.
-    stored = details.get("cache_creation") or sum(n or 0 for k, n in details.items() if "ephemeral" in k)
-    return {
-        "input_tokens": read,
-        "output_tokens": written,
-        "cached_tokens": details.get("cache_read") or 0,
-        "cache_write_tokens": stored,
-        "total_tokens": read + written,
-    }
 
 
 _current: ContextVar[Meter | None] = ContextVar("benthic_meter", default=None)

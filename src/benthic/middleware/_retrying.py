@@ -17,17 +17,25 @@ from benthic.middleware._ledger import seconds_left
 T = TypeVar("T")
 
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"context[ _](length|size|window|limit|overflow)|(prompt|input|conversation) (is |was )?too (long|large)"
+    r"|too many (total text bytes|(input )?tokens)|token limit exceeded|max_seq_len|maximum sequence length"
+    r"|(prompt|input)( token)?( count| length| tokens)?( of)?[ (\d,]*(tokens)?\)? exceeds? (the )?"
+    r"(model's )?(max|limit)|`inputs` (tokens \+|must have less than)|超长|超过最大长度"
     r"|maximum (model|prompt) length|max_model_len|maximum number of tokens|exceeded model token limit"
     r"|range of input length|input tokens exceed|request_too_large|reduce the length",
     re.IGNORECASE,
 )
+# Bedrock's throttling also speaks of too many tokens, and inside a stream it has no status.
+_THROTTLED = re.compile(r"ThrottlingException|ServiceUnavailableException|tokens per min", re.IGNORECASE)
 _PASSING = re.compile(r"overloaded_error|rate_limit_error|api_error|server_error")
+# Gemini asks for a wait in the body of its error, and not in a header.
+_RETRY_DELAY = re.compile(r"""retryDelay['"]: ?['"](\d+(?:\.\d+)?)s""")
 _NETWORK = {
     "ConnectionError",
     "TimeoutError",
     "APIConnectionError",
     "NetworkError",
+    "ReadTimeoutError",
     "RemoteProtocolError",
     "TimeoutException",
 }
@@ -46,7 +54,7 @@ class Retries:
         attempt: Callable[[], Awaitable[T]],
         notify: Callable[[dict[str, Any]], None] = lambda _: None,
     ) -> T:
-        """Try until `max_attempts` requests are spent, the client's own retries included."""
+        """Try until `max_attempts` requests are spent, the retries of `model`'s own client included."""
         sent = 0
         while True:
             try:
@@ -70,9 +78,11 @@ def is_overflow(error: BaseException) -> bool:
     """Whether a request was refused for its size, however the server words that."""
     if isinstance(error, ContextOverflowError) or (status := _status(error)) == 413:
         return True
+    if _THROTTLED.search(str(error)):
+        return False
     if status is None:  # an error inside a stream, or from a client with no status on its errors
         return bool(_OVERFLOW.search(str(error))) and not isinstance(error, LookupError | AssertionError)
-    return status in (200, 400, 422, 500) and bool(_OVERFLOW.search(str(error)))
+    return status in (200, 400, 422, 424, 500) and bool(_OVERFLOW.search(str(error)))
 
 
 def _is_passing(error: Exception) -> bool:
@@ -83,6 +93,8 @@ def _is_passing(error: Exception) -> bool:
     status = _status(error)
     if status is not None and status >= 400:
         return status in (408, 429) or (status >= 500 and status != 501)
+    if _THROTTLED.search(str(error)):
+        return True
     if getattr(error, "is_retryable", False) or _PASSING.search(str(getattr(error, "body", ""))):
         return True
     # By name, since each provider's client brings its own HTTP library.
@@ -90,9 +102,13 @@ def _is_passing(error: Exception) -> bool:
 
 
 def _status(error: BaseException) -> int | None:
-    places = (error, "status_code"), (getattr(error, "response", None), "status_code"), (error, "code")
-    found = (getattr(holder, name, None) for holder, name in places)
-    return next((status for status in found if isinstance(status, int)), None)
+    """The HTTP status, wherever the provider's client keeps it."""
+    response = getattr(error, "response", None)
+    found = [getattr(error, "status_code", None), getattr(response, "status_code", None)]
+    found.append(getattr(error, "code", None))
+    if isinstance(response, Mapping):  # botocore's
+        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return next((status for status in found if isinstance(status, int) and 100 <= status < 600), None)
 
 
 def _headers(error: Exception) -> Mapping[str, str]:
@@ -112,10 +128,18 @@ def _retry_after(error: Exception) -> float | None:
             return max(0.0, read(headers[name]))
         except (KeyError, ValueError):
             continue
+    if asked := _RETRY_DELAY.search(str(error)):
+        return float(asked[1])
     return None
 
 
+def is_gemini_client(model: object) -> bool:
+    return any(kind.__name__ == "ChatGoogleGenerativeAI" for kind in type(model).__mro__)
+
+
 def _own_retries(model: object) -> int:
+    if is_gemini_client(model):  # its `max_retries` includes the first request
+        return max(int(getattr(model, "max_retries", 1)) - 1, 0)
     found = (getattr(holder, "max_retries", None) for holder in (getattr(model, "root_client", None), model))
     return next((count for count in found if isinstance(count, int)), 0)
 

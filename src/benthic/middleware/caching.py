@@ -1,5 +1,6 @@
-"""Anthropic's prompt caching. Other providers cache a repeated prefix unasked."""
+"""Claude's prompt caching, whoever serves it. Other models cache a repeated prefix unasked."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
@@ -16,6 +17,12 @@ M = TypeVar("M", bound=BaseMessage)
 _MAX_MARKERS = 4
 # The API looks for a cached prefix no further than 20 blocks before a marker.
 _WIDE_STEP = 8
+# Bedrock refuses a marker for a model that has no cache, as the first Claudes don't.
+_CACHES_ON_BEDROCK = re.compile(r"claude-(3-7|3-5-haiku|(?!instant)[a-z]+-\d)")
+
+# How a client takes the marker for the end of a request: as a setting beside markers on blocks, as a setting
+# from which it places them all, or only on a block.
+_Style = Literal["setting", "bedrock", "block"]
 
 
 class PromptCachingMiddleware(Middleware):
@@ -26,7 +33,7 @@ class PromptCachingMiddleware(Middleware):
     Args:
         ttl: How long the provider keeps a prefix. Writing for an hour costs more.
         min_messages_to_cache: Leave shorter requests unmarked.
-        unsupported_model_behavior: What to do when the model isn't Anthropic's.
+        unsupported_model_behavior: What to do when the model isn't Claude.
     """
 
     def __init__(
@@ -49,22 +56,21 @@ class PromptCachingMiddleware(Middleware):
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         size = len(request.messages) + (request.system_message is not None)
-        if self._supports(request.model) and size >= self.min_messages_to_cache:
-            request = self._mark(request, follow(self, request.messages, _Survey))
+        style = _style(request.model)
+        if style is None:
+            self._unsupported(request.model)
+        elif size >= self.min_messages_to_cache:
+            request = self._mark(request, follow(self, request.messages, _Survey), style)
         return await handler(request)
 
-    def _supports(self, model: object) -> bool:
-        # By name: importing the class would cost every other provider's users a second.
-        if any(kind.__name__ == "ChatAnthropic" for kind in model.__class__.__mro__):
-            return True
+    def _unsupported(self, model: object) -> None:
         complaint = f"Prompt caching markers are for Anthropic models, not {model.__class__.__name__}."
         if self.unsupported_model_behavior == "raise":
             raise ValueError(complaint)
         if self.unsupported_model_behavior == "warn":
             warnings.warn(complaint, stacklevel=2)
-        return False
 
-    def _mark(self, request: Request, survey: "_Survey") -> Request:
+    def _mark(self, request: Request, survey: "_Survey", style: _Style) -> Request:
         system, settings = request.system_message, request.model_settings
         at_end = _lifetimes([{**getattr(request.model, "model_kwargs", {}), **settings}])
         in_system = _lifetimes(system.content) if system else []
@@ -75,9 +81,9 @@ class PromptCachingMiddleware(Middleware):
         if free > 0 and not at_end:
             # An hour's marker may not follow a shorter one, nor differ from one on the same block.
             ttl = "5m" if "5m" in theirs else theirs[-1] if survey.ends_marked else self.ttl
-            request = request.override(model_settings={**settings, "cache_control": {**marker, "ttl": ttl}})
+            request = _with_end_marked(request, {**marker, "ttl": ttl}, style)
             free -= 1
-        if any(ttl != self.ttl for ttl in theirs):
+        if style == "bedrock" or any(ttl != self.ttl for ttl in theirs):
             return request
         if free > 0 and system is not None and not in_system and (marked := _marked(system, marker)):
             request = request.override(system_message=marked)
@@ -88,6 +94,32 @@ class PromptCachingMiddleware(Middleware):
                 messages[place] = _marked(messages[place], marker) or messages[place]
             request = request.override(messages=messages)
         return request
+
+
+def _style(model: object) -> _Style | None:
+    """None if the model takes no markers."""
+    # By name: importing the classes would cost every other provider's users seconds.
+    kinds = {kind.__name__ for kind in model.__class__.__mro__}
+    if kinds & {"ChatAnthropic", "ChatAnthropicVertex"}:
+        return "setting"
+    if kinds & {"ChatBedrock", "ChatBedrockConverse"}:
+        name = getattr(model, "base_model_id", None) or getattr(model, "model_id", "")
+        return "bedrock" if _CACHES_ON_BEDROCK.search(str(name)) else None
+    # OpenRouter's name for the model, which other chat-completions gateways use too.
+    if kinds & {"ChatOpenRouter", "BaseChatOpenAI"} and "anthropic/" in getattr(model, "model_name", ""):
+        return "block"
+    return None
+
+
+def _with_end_marked(request: Request, marker: dict[str, str], style: _Style) -> Request:
+    if style != "block":
+        return request.override(model_settings={**request.model_settings, "cache_control": marker})
+    messages = list(request.messages)
+    for place in reversed(range(len(messages))):
+        if marked := _marked(messages[place], marker):
+            messages[place] = marked
+            break
+    return request.override(messages=messages)
 
 
 class _Survey:

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 
 from benthic._io import IO
 from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Response
-from benthic.middleware._retrying import Retries
+from benthic.middleware._retrying import Retries, is_gemini_client
 from benthic.middleware._stream import emit
 
 
@@ -17,7 +17,7 @@ class RetryMiddleware(Middleware):
     Args:
         max_attempts: The most requests for one reply, counting the retries of the model's own client.
         initial_delay: Seconds before the second request; it doubles for each one after. A server's
-            `Retry-After` takes its place.
+            `Retry-After` or `retryDelay` takes its place.
         max_delay: The longest wait. If a server asks for more, its error is raised at once.
     """
 
@@ -29,6 +29,11 @@ class RetryMiddleware(Middleware):
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         broke_off = False
+        retrying_client: object = request.model
+        if is_gemini_client(request.model) and self._retries.max_attempts > 1:
+            # Its own retries would use up the attempts, and they ignore the delay that the server asks for.
+            request = request.override(model_settings={**request.model_settings, "max_retries": 1})
+            retrying_client = None
 
         async def attempt() -> Response:
             nonlocal broke_off
@@ -43,7 +48,7 @@ class RetryMiddleware(Middleware):
                 raise IncompleteStreamError("The model's stream ended before its reply did.")
             return response
 
-        return await self._retries.run(io, request.model, attempt, partial(emit, request.runtime))
+        return await self._retries.run(io, retrying_client, attempt, partial(emit, request.runtime))
 
 
 def _broke_off(response: Response) -> bool:

@@ -49,6 +49,7 @@ KEEP_WITHOUT_WINDOW: ContextSize = ("messages", 6)
 def window_of(model: object) -> int | None:
     profile = getattr(model, "profile", None)
     window = profile.get("max_input_tokens") if isinstance(profile, Mapping) else None
+    window = getattr(model, "num_ctx", None) or window  # Ollama's server reads no more than this
     return window if isinstance(window, int) and window > 0 else None
 
 

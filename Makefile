@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench soak eval
 
 demo: .venv/.base
 	$(BIN)/benthic demo
@@ -20,6 +20,9 @@ bench: .venv/.base
 
 soak: .venv/.base
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+eval: .venv/.base
+	$(BIN)/python evals/run.py $(if $(MODEL),--model $(MODEL)) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Convert SmolLM2's bf16 safetensors to an f16 GGUF without torch: `to_gguf.py FOLDER OUTPUT`."""
+"""Convert SmolLM2's or SmolLM3's bf16 safetensors to an f16 GGUF without torch: `to_gguf.py FOLDER OUTPUT`."""
 
 import json
 import sys
@@ -20,23 +20,23 @@ def add_shape(writer, config):
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
 
 
-def add_tokenizer(writer, folder):
+def add_tokenizer(writer, folder, splitter):
     tokenizer = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
     vocabulary = tokenizer["model"]["vocab"]
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
-    kinds = [
-        gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(vocabulary))
-    ]
+    kinds = dict.fromkeys(vocabulary.values(), gguf.TokenType.NORMAL)
+    for token in tokenizer["added_tokens"]:
+        vocabulary[token["content"]] = token["id"]
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitter)
     writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
-    writer.add_token_types(kinds)
-    writer.add_add_bos_token(False)
+    writer.add_token_types([kinds[number] for number in sorted(kinds)])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
+    writer.add_add_bos_token(False)
 
 
-def add_tensors(writer, folder, config):
-    raw = np.memmap(folder / "model.safetensors", np.uint8, "r")
+def add_tensors(writer, shard, config):
+    raw = np.memmap(shard, np.uint8, "r")
     header_end = 8 + int(raw[:8].view("<u8")[0])
     header = json.loads(bytes(raw[8:header_end]))
     header.pop("__metadata__", None)
@@ -55,10 +55,12 @@ def add_tensors(writer, folder, config):
 
 def convert(folder, output):
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    writer = gguf.GGUFWriter(output, "llama")
+    is_third = config["model_type"] == "smollm3"
+    writer = gguf.GGUFWriter(output, "smollm3" if is_third else "llama", use_temp_file=True)
     add_shape(writer, config)
-    add_tokenizer(writer, folder)
-    add_tensors(writer, folder, config)
+    add_tokenizer(writer, folder, "smaug-bpe" if is_third else "smollm")
+    for shard in sorted(folder.glob("*.safetensors")):
+        add_tensors(writer, shard, config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,4 +1,4 @@
-"""Convert SmolLM2's or SmolLM3's bf16 safetensors to an f16 GGUF without torch: `to_gguf.py FOLDER OUTPUT`."""
+"""Convert SmolLM2 or SmolLM3 from bf16 safetensors to an f16 GGUF: `to_gguf.py FOLDER OUTPUT`."""
 
 import json
 import sys

@@ -8,9 +8,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import create_deep_agent
-from benthic._models import DEFAULT_MODELS, model_from_environment, resolve_model
-from benthic.middleware._prices import cost_usd, token_counts
-from benthic.middleware._retrying import is_overflow
+from benthic._core.models import DEFAULT_MODELS, model_from_environment, resolve_model
+from benthic._core.retrying import is_overflow
+from benthic._core.usage import cost_usd, token_counts
 from benthic.testing import call
 from tests.support import wire_others as wire
 from tests.support.command import benthic, in_new_process, project, served_by  # noqa: F401

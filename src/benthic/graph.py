@@ -16,20 +16,20 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
-from benthic._adapters import UnchosenModel, default_model
-from benthic._compile import compile_agent
-from benthic._fitting import join_prompts, profile_for, tool_name
+from benthic._agent.assembly import assemble, tool_names
+from benthic._agent.compile import compile_agent
+from benthic._agent.older_forms import UnchosenModel, default_model
+from benthic._agent.plan import Plan, Stack
+from benthic._agent.profiles import join_prompts, profile_for, tool_name
+from benthic._core.models import model_from_environment, resolve_model
+from benthic._core.state import DeepAgentState
+from benthic._core.usage import require_price
 from benthic._langgraph.graph import DeepAgentGraph
 from benthic._langgraph.models import identify
-from benthic._models import model_from_environment, resolve_model
-from benthic._plan import Plan, Stack
-from benthic._stack import assemble, tool_names
 from benthic._version import __version__
 from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend
 from benthic.journal import Journal
-from benthic.middleware._prices import require_price
-from benthic.middleware._state import DeepAgentState
 from benthic.middleware.budget import Budget
 from benthic.middleware.filesystem import FilesystemPermission
 from benthic.middleware.subagents import CompiledSubAgent, SubAgent

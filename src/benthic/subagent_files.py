@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 
-from benthic._io import IO
-from benthic.middleware._base import (
+from benthic._core.io import IO
+from benthic._core.middleware import (
     Middleware,
     ModelHandler,
     ModelResult,

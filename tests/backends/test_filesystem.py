@@ -8,9 +8,9 @@ import tracemalloc
 
 import pytest
 
-from benthic._io import SYNC, drive
+from benthic._core.io import SYNC, drive
+from benthic._files.files import Files
 from benthic.backends import FilesystemBackend, _disk, _ripgrep
-from benthic.backends._workspace import Workspace
 from tests.support.services import program
 
 
@@ -146,7 +146,7 @@ def test_a_deleted_tree_is_restored_with_its_modes_and_links(backend, root):
     (root / "d/run").write_bytes(b"\0\1")
     (root / "d/run").chmod(0o700)
     (root / "d/link").symlink_to("../a.txt")
-    files = Workspace(backend)
+    files = Files(backend)
     assert drive(files.aliases(SYNC, "d/./link")) == ["/d/link", "/a.txt"]
     saved = drive(files.capture(SYNC, "/d", follow=False))
     backend.delete("/d")

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 import pytest
 
 from benthic import create_deep_agent, rewind
-from benthic._io import ASYNC, SYNC, drive
+from benthic._core.io import ASYNC, SYNC, drive
+from benthic._files.files import Files
 from benthic.backends import (
     CompositeBackend,
     FilesystemBackend,
@@ -14,7 +15,6 @@ from benthic.backends import (
     PolicyBackend,
     StateBackend,
 )
-from benthic.backends._workspace import Workspace
 from benthic.testing import BackendConformance, ScriptedModel, call
 from tests.support.agents import thread
 from tests.support.file_model import check_against_dict
@@ -37,7 +37,7 @@ def do(request):
     """`do(backend, "edit", ...)`, the way that the tools would."""
 
     def do(backend, name, *args, **options):
-        method = getattr(Workspace(backend), name)
+        method = getattr(Files(backend), name)
         if request.param == "sync":
             return drive(method(SYNC, *args, **options))
         return asyncio.run(method(ASYNC, *args, **options))
@@ -85,7 +85,7 @@ def test_a_file_over_the_limit_may_shrink_and_appends_at_once_stay_within_it(dis
     assert backend.edit("/big", "ab", "").error is None
     backend.write("/a", "")
     with ThreadPoolExecutor(12) as pool:
-        list(pool.map(lambda _: drive(Workspace(backend).append(SYNC, "/a", "x")), range(12)))
+        list(pool.map(lambda _: drive(Files(backend).append(SYNC, "/a", "x")), range(12)))
     assert (disk.cwd / "a").read_text() == "xxxxx"
 
 
@@ -150,7 +150,7 @@ def test_a_broken_check_refuses_and_a_broken_log_is_reported(disk, caplog):
 def test_the_wrapped_backends_abilities_are_kept(disk, do):
     shell = LocalShellBackend(disk.cwd)
     for inner in (disk, shell, SixMethods(), CompositeBackend(shell, {"/m/": disk})):
-        wrapped, plain = Workspace(PolicyBackend(inner)), Workspace(inner)
+        wrapped, plain = Files(PolicyBackend(inner)), Files(inner)
         assert [wrapped.can("execute"), wrapped.can("delete"), wrapped.shell_note()] == [
             plain.can("execute"),
             plain.can("delete"),

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benthic._io import SYNC, drive
+from benthic._core.io import SYNC, drive
+from benthic._files.files import Files
 from benthic.backends import FilesystemBackend
-from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.testing import BackendConformance
 from tests.support.file_model import check_against_dict
@@ -190,7 +190,7 @@ def test_an_edit_keeps_the_mode_and_both_kinds_of_link(sandbox, root):
     assert sandbox.edit("/a", "two", "three").error is None
     assert (root / "hard").read_text() == "three"
     assert (root / "a").stat().st_mode & 0o777 == 0o751
-    assert "/a" in drive(Workspace(sandbox).aliases(SYNC, "/soft"))
+    assert "/a" in drive(Files(sandbox).aliases(SYNC, "/soft"))
     assert sandbox.delete("/soft").error is None
     assert sorted(os.listdir(root)) == ["a", "hard"]
 
@@ -235,9 +235,9 @@ def test_a_lock_left_by_a_killed_writer_expires(tmp_path, root, busybox):
 
 def test_a_deleted_folder_can_be_put_back(sandbox, root):
     sandbox.execute(f"cd {root}; mkdir -p d/empty; echo hi >d/run; chmod 750 d/run; ln -s run d/link")
-    files = Workspace(sandbox)
+    files = Files(sandbox)
     saved = drive(files.capture(SYNC, "/d", follow=False))
-    assert saved == drive(Workspace(FilesystemBackend(root)).capture(SYNC, "/d", follow=False))
+    assert saved == drive(Files(FilesystemBackend(root)).capture(SYNC, "/d", follow=False))
     assert sandbox.delete("/d").error is None
     assert {drive(files.restore(SYNC, path, entry)) for path, entry in saved.items()} == {None}
     assert drive(files.capture(SYNC, "/d", follow=False)) == saved

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from benthic import create_deep_agent
-from benthic._io import ASYNC, SYNC, drive
+from benthic._core.io import ASYNC, SYNC, drive
+from benthic._files.files import Files
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend
-from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, ReadResult, WriteResult
 from benthic.testing import ScriptedModel, call
 from tests.support.places import SixMethods, in_a_graph
@@ -33,7 +33,7 @@ def found(entries):
 def routed(tmp_path):
     disks = {name: FilesystemBackend(tmp_path / name) for name in ("default", "short", "long")}
     disks["default"].write("/x/m/hidden.md", "hit")
-    files = Workspace(CompositeBackend(disks["default"], {"/x/m/": disks["short"], "/x/m/n": disks["long"]}))
+    files = Files(CompositeBackend(disks["default"], {"/x/m/": disks["short"], "/x/m/n": disks["long"]}))
     for path in ("/a.md", "/x/m/b.md", "/x/m/d/e.md", "x/./m/n/c.md", "/x/mm.md"):
         assert drive(files.write(SYNC, path, "hit")).path == path
     return files
@@ -70,7 +70,7 @@ def test_searches_cross_routes_as_if_there_were_none(routed, do, pattern, path, 
 
 def test_two_routes_to_state_stay_apart(do):
     with in_a_graph() as state:
-        files = Workspace(CompositeBackend(lambda rt: StateBackend(rt), {"/cache/": StateBackend()}))
+        files = Files(CompositeBackend(lambda rt: StateBackend(rt), {"/cache/": StateBackend()}))
         assert [do(files.write, path, "x").error for path in ("/a", "/cache/a")] == [None, None]
         assert found(do(files.glob, "*").matches) == ["/a", "/cache/a"]
     assert sorted(state["files"]) == ["/a", "/cache/a"]
@@ -89,7 +89,7 @@ def test_state_reads_older_forms_and_needs_no_thread(monkeypatch):
 
 def test_a_mount_sees_whole_paths(tmp_path, do):
     other = FilesystemBackend(tmp_path / "other")
-    files = Workspace(FilesystemBackend(tmp_path / "main"), {"/notes/AGENTS.md": other, "/skills/": other})
+    files = Files(FilesystemBackend(tmp_path / "main"), {"/notes/AGENTS.md": other, "/skills/": other})
     assert do(files.ls, "/").entries == []
     for path in ("/notes/AGENTS.md", "/notes/mine.md", "/skills/s/SKILL.md"):
         do(files.write, path, "hit")
@@ -101,7 +101,7 @@ def test_a_mount_sees_whole_paths(tmp_path, do):
 
 def test_artifacts_stay_out_of_a_project_without_hiding_its_folders(tmp_path, do):
     (tmp_path / "conversation_history").mkdir()
-    writer, reader = Workspace(FilesystemBackend(tmp_path)), Workspace(FilesystemBackend(tmp_path))
+    writer, reader = Files(FilesystemBackend(tmp_path)), Files(FilesystemBackend(tmp_path))
     with in_a_graph() as state:
         paths = [writer.artifact(folder, "a") for folder in ("conversation_history", "large_tool_results")]
         for path in paths:
@@ -129,7 +129,7 @@ class Guarded(FilesystemBackend):
 @pytest.mark.parametrize("wrap", [lambda b: b, lambda b: lambda rt: b, lambda b: CompositeBackend(b, {})])
 @pytest.mark.parametrize("kind", ["subclass", "six methods"])
 def test_old_signatures_keep_their_policy_and_gain_the_options(tmp_path, do, kind, wrap):
-    files = Workspace(wrap(Guarded(tmp_path) if kind == "subclass" else SixMethods()))
+    files = Files(wrap(Guarded(tmp_path) if kind == "subclass" else SixMethods()))
     version = do(files.write, "/a", "").version
     version = do(files.write, "/a", "one\n", if_version=version).version
     assert "already exists" in do(files.write, "/a", "x").error
@@ -146,7 +146,7 @@ async def test_an_overridden_write_governs_awrite(tmp_path):
     backend = Guarded(tmp_path)
     assert (await backend.awrite("/a", "password")).error == "No secrets"
     assert [(await backend.awrite("/a", text, overwrite=True)).error for text in "xy"] == [None, None]
-    assert (await Workspace(backend).append(ASYNC, "/a", "password")).error == "No secrets"
+    assert (await Files(backend).append(ASYNC, "/a", "password")).error == "No secrets"
 
 
 def test_write_file_replaces_a_file_through_an_overridden_write(tmp_path, run):
@@ -164,7 +164,7 @@ def test_abilities_are_told_by_shape(do):
         def execute(self, command):
             return ExecuteResponse(command, 0)
 
-    files = Workspace(CompositeBackend(Shell(), {"/m/": SixMethods()}))
+    files = Files(CompositeBackend(Shell(), {"/m/": SixMethods()}))
     assert files.can("execute") and not files.can("delete")
     assert do(files.execute, "true", 5).output == "true"
     assert "not supported" in do(files.delete, "/a").error
@@ -177,8 +177,8 @@ def test_abilities_are_told_by_shape(do):
 def test_a_backend_whose_read_drops_line_ends_is_changed_whole(text, do):
     backend = SixMethods()
     backend.files = {"/more": text, "/other": text}
-    assert not do(Workspace(backend).append, "/more", "z").error
-    assert not do(Workspace(backend).write, "/other", "z", overwrite=True).error
+    assert not do(Files(backend).append, "/more", "z").error
+    assert not do(Files(backend).write, "/other", "z", overwrite=True).error
     assert backend.files == {"/more": text + "z", "/other": "z"}
 
 
@@ -196,7 +196,7 @@ class Flaky(SixMethods):
 def test_a_file_that_cant_be_read_does_not_pass_for_new(do):
     backend = Flaky()
     backend.files["/a"] = "work"
-    files = Workspace(backend)
+    files = Files(backend)
     assert "HTTP 503" in do(files.write, "/a", "x").error
     assert "HTTP 503" in do(files.append, "/a", "x").error
     with pytest.raises(OSError, match="HTTP 503"):
@@ -211,7 +211,7 @@ def test_a_backend_may_raise_for_a_missing_file(do):
         def read(self, file_path, offset=0, limit=2000):
             return ReadResult(file_data={"content": self.files[file_path], "encoding": "utf-8"})
 
-    files = Workspace(Raising())
+    files = Files(Raising())
     assert do(files.read_text, "/a") is None
     assert not do(files.write, "/a", "new").error
     assert do(files.read_text, "/a") == "new"
@@ -232,7 +232,7 @@ def test_a_search_that_hangs_is_given_up(do):
         async def agrep(self, pattern, path=None, glob=None):
             await asyncio.sleep(60)
 
-    files = Workspace(Hanging())
+    files = Files(Hanging())
     try:
         assert "glob timed out after 0.01 s" in do(files.glob, "*").error
         assert "grep timed out after 0.01 s" in do(files.grep, "x").error

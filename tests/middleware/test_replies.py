@@ -9,8 +9,8 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import Budget, create_deep_agent
-from benthic._io import SYNC, drive
-from benthic.middleware._text_calls import find_calls
+from benthic._core.io import SYNC, drive
+from benthic.middleware.guard._text_calls import find_calls
 from benthic.middleware.summarization._summary import Writer
 from benthic.testing import ScriptedModel, call
 from benthic.text.replies import StreamedWords, split_reasoning

@@ -5,9 +5,9 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.retrying import is_overflow
 from benthic.middleware import Budget, BudgetMiddleware, RetryMiddleware
-from benthic.middleware._retrying import is_overflow
 from benthic.testing import ScriptedModel
 from tests.support.providers import Drop, HttpError, ModelServer
 

@@ -12,7 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from benthic import create_deep_agent
-from benthic._models import DEFAULT_MODELS, resolve_model
+from benthic._core.models import DEFAULT_MODELS, resolve_model
 from benthic.backends import FilesystemBackend
 from benthic.testing import call
 from tests.support.providers import HttpError, ModelServer

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 
-from benthic._io import IO
+from benthic._core.io import IO
 
 OWN_UPDATE = "own_update"  # a key of a checkpoint's metadata
 

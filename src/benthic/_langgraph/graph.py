@@ -14,7 +14,7 @@ from langgraph.graph import END
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic._langgraph.checkpoints import as_own_update, task_writes
 
 logger = logging.getLogger(__name__)

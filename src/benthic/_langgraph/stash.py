@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.config import get_config
 
-from benthic._io import IO
+from benthic._core.io import IO
 from benthic._langgraph.step import Step
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from benthic._batches import batched
-from benthic._io import drive
+from benthic._core.batches import batched
+from benthic._core.io import drive
 
 T = TypeVar("T")
 

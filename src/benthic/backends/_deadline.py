@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from benthic._io import IO
+from benthic._core.io import IO
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from langgraph.errors import GraphBubbleUp
 
-from benthic._io import IO
-from benthic.backends._adapter import Adapter
+from benthic._core.io import IO
+from benthic._files.foreign import Adapter
 from benthic.backends._intent import intent_for
 from benthic.backends._policy_rules import Rules
 from benthic.backends.protocol import (

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from benthic._io import ASYNC, SYNC, drive
-from benthic.backends._adapter import Adapter
+from benthic._core.io import ASYNC, SYNC, drive
+from benthic._files.foreign import Adapter
+from benthic._files.router import Router
 from benthic.backends._intent import accepted, given, intent_for
-from benthic.backends._router import Router
 from benthic.backends._twins import AsyncTwins
 from benthic.backends.protocol import (
     DeleteResult,

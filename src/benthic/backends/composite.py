@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from benthic.backends._adapter import Adapter
-from benthic.backends._base import BaseBackend
-from benthic.backends._router import Route, Router
+from benthic._files.foreign import Adapter
+from benthic._files.router import Route, Router
 from benthic.backends._runtime import resolve
 from benthic.backends._wrapper import Wrapper
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import (
     BackendProtocol,
 )

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from benthic.backends import _results
-from benthic.backends._base import BaseBackend
 from benthic.backends._storage import Blob, Conflict, Kind, Saved
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, FileUploadResponse, LsResult
 from benthic.text.paths import PathError, within
 

@@ -10,9 +10,9 @@ from io import FileIO
 from pathlib import Path
 
 from benthic.backends import _disk, _results, _ripgrep, _walk
-from benthic.backends._base import BaseBackend
 from benthic.backends._search import hits_in
 from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as DEFAULT_GREP_TIMEOUT
 from benthic.backends.protocol import FileInfo, GlobResult, ReadResult

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from benthic.backends import _results
-from benthic.backends._base import FAILURES
 from benthic.backends._intent import accepted
 from benthic.backends._output import Capture, respond
 from benthic.backends._process import stopping
+from benthic.backends.base import FAILURES
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.backends.sandbox import MAX_BINARY_BYTES as MAX_BINARY_BYTES
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES as MAX_OUTPUT_BYTES

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
-from benthic._batches import batched
+from benthic._core.batches import batched
 from benthic.backends import _results
-from benthic.backends._base import BaseBackend
 from benthic.backends._search import hits_in
 from benthic.backends._storage import Blob, Conflict, Kind, digest, folder_info
 from benthic.backends._stream import ranged
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, ReadResult
 from benthic.text import encodings, lines, paths
 from benthic.text.grep import Hit, Query

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from benthic.backends._adapter import Adapter
+from benthic._files.foreign import Adapter
+from benthic._files.router import Router
 from benthic.backends._enforcer import Enforcer
 from benthic.backends._policy_rules import AuditFile, RateLimit, Rules, protected_path
-from benthic.backends._router import Router
 from benthic.backends._wrapper import Wrapper
 from benthic.backends.protocol import BackendProtocol
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
-from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic.backends._intent import timeout_option
 from benthic.backends._process import cancellable
 from benthic.backends._shell.files import ShellFiles

@@ -11,9 +11,9 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import StateSnapshot
 
 from benthic import create_deep_agent
+from benthic._core.usage import add_usage
 from benthic._version import __version__
 from benthic.cli._messages import is_typed, turns
-from benthic.middleware._usage import add_usage
 from benthic.middleware.summarization._state import EVENT
 
 Json = dict[str, Any]

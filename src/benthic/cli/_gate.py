@@ -8,8 +8,8 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langgraph.types import Command
 
+from benthic._core.middleware import tool_error
 from benthic.cli._policy import FILE_READS, Policy
-from benthic.middleware._base import tool_error
 
 _ALLOWED = "benthic_allowed"
 _OUTSIDE = "benthic_outside"

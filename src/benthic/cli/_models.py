@@ -43,7 +43,7 @@ class ModelOptions:
 
 def choose(spec: str | None, base_url: str | None) -> str:
     """The model asked for, else the server's only one, else one for a key in the environment."""
-    from benthic._models import model_from_environment
+    from benthic._core.models import model_from_environment
 
     if spec:
         return spec
@@ -63,7 +63,7 @@ def make_model(
     spec: str, base_url: str | None = None, options: ModelOptions | None = None
 ) -> "BaseChatModel":
     """The client for `provider:name`, at `base_url` if one is given."""
-    from benthic._models import resolve_model
+    from benthic._core.models import resolve_model
 
     options = options or ModelOptions()
     provider, name = _split(spec, base_url)
@@ -97,7 +97,7 @@ def make_model(
 
 def _for_server(provider: str, name: str, base_url: str) -> tuple[str, dict[str, Any]]:
     """The provider whose client speaks to the server at `base_url`, and that client's arguments."""
-    from benthic._models import uses_responses_api
+    from benthic._core.models import uses_responses_api
 
     key = _server_key(provider)
     if provider == "ollama" and not urlsplit(base_url).path.strip("/"):  # its own API, and not its /v1

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from benthic._core.endings import EXPLANATIONS
 from benthic.cli import _describe, _threads
 from benthic.cli._ask import TerminalFront, show_action
 from benthic.cli._common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
@@ -15,7 +16,6 @@ from benthic.cli._settings import LIMITS
 from benthic.cli._status import Status
 from benthic.cli._terminal import can_ask, console, interruptible
 from benthic.cli._view import View
-from benthic.middleware._endings import EXPLANATIONS
 
 _EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
 UNVERIFIED = "Unverified: code changed, and no check has passed since."

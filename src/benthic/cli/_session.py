@@ -18,7 +18,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
-from benthic._fitting import profile_for
+from benthic._agent.profiles import profile_for
 from benthic.cli import _mcp, _models, _settings, _threads, _trust
 from benthic.cli._checks import checks_of_work
 from benthic.cli._common import Failure, Interrupted, home, memory_folder, warn
@@ -37,7 +37,7 @@ Decision = dict[str, Any]
 _PLAN_REFUSAL = "Plan mode is on, so nothing may change. Reply with your plan instead."
 
 
-class Front(Protocol):
+class Frontend(Protocol):
     """Where a turn is shown, and who answers its questions."""
 
     async def show(self, event: Event) -> None: ...
@@ -149,7 +149,9 @@ class Session:
             except ValueError as error:
                 raise Failure(str(error)) from None
 
-    async def turn(self, text: str | None, front: Front, files: Mapping[str, str] | None = None) -> Outcome:
+    async def turn(
+        self, text: str | None, front: Frontend, files: Mapping[str, str] | None = None
+    ) -> Outcome:
         """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
         with _threads.claim(self.thread_id), self.explaining():
             return await self._turn(text, front, files or {})
@@ -166,7 +168,7 @@ class Session:
                 _models.explain(error, self.settings.model or "", self.settings.base_url)
             ) from error
 
-    async def _turn(self, text: str | None, front: Front, files: Mapping[str, str]) -> Outcome:
+    async def _turn(self, text: str | None, front: Frontend, files: Mapping[str, str]) -> Outcome:
         agent, reader = self.agent(), Reader()
         _threads.record(self.thread_id, self.project.folder, text or "", self.settings.of_thread())
         # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
@@ -202,7 +204,7 @@ class Session:
             verification=None if pending else state.get("verification"),
         )
 
-    async def _answer(self, questions: Mapping[str, Any], front: Front) -> dict[str, Any] | None:
+    async def _answer(self, questions: Mapping[str, Any], front: Frontend) -> dict[str, Any] | None:
         answers: dict[str, Any] = {}
         for key, question in questions.items():
             answers[key] = {"decisions": []}

@@ -20,6 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import Field
 
 from benthic import Budget, create_deep_agent
+from benthic._core.usage import usage_of
 from benthic._version import __version__
 from benthic.backends.protocol import ExecuteResponse
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES, BaseSandbox
@@ -33,7 +34,6 @@ from benthic.middleware import (
     SyntaxCheckMiddleware,
     VerificationMiddleware,
 )
-from benthic.middleware._usage import usage_of
 
 _PROVIDERS = {"gemini": "google_genai", "vertex_ai": "google_vertexai", "bedrock": "bedrock_converse"}
 _UNATTENDED = """## This run

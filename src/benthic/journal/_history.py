@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from benthic._io import IO
+from benthic._core.io import IO
 from benthic._langgraph.checkpoints import OWN_UPDATE, command_writes
 
 

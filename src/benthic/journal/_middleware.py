@@ -13,17 +13,17 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
-from benthic._io import IO
+from benthic._core.asking import SUBAGENTS
+from benthic._core.call_order import WRITERS
+from benthic._core.io import IO
+from benthic._core.messages import is_user_turn
+from benthic._core.middleware import FatalError, Middleware, ToolHandler, ToolResult, tool_error
+from benthic._files.files import Files
 from benthic._langgraph.checkpoints import saves_only_at_exit
 from benthic._langgraph.step import Step, current_step
-from benthic.backends._workspace import Workspace
 from benthic.journal._records import Record
 from benthic.journal._store import Journal, digest_of, pack, unpack
 from benthic.journal._watch import Watch, contents
-from benthic.middleware._base import FatalError, Middleware, ToolHandler, ToolResult, tool_error
-from benthic.middleware._order import WRITERS
-from benthic.middleware._review import SUBAGENTS
-from benthic.middleware._user_turns import is_user_turn
 from benthic.middleware.subagents import SubAgentMiddleware
 
 _UNKNOWN_OUTCOME = (
@@ -63,7 +63,7 @@ class JournalMiddleware(Middleware):
     def __init__(
         self,
         journal: Journal | None,
-        workspace: Workspace,
+        workspace: Files,
         task: SubAgentMiddleware | None,
         on_rewind: Sequence[OnRewind],
         *,

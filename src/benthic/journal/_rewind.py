@@ -10,14 +10,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic._core.messages import is_user_turn
 from benthic._langgraph.checkpoints import put_state
 from benthic.backends._state_files import FilesState, apply_writes
 from benthic.journal._history import History
 from benthic.journal._middleware import OF_AGENT
 from benthic.journal._records import Record, in_force
 from benthic.journal._undo import CHANGED, new_mark, undo_files
-from benthic.middleware._user_turns import is_user_turn
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from benthic._io import IO
-from benthic.backends._workspace import Saved, Workspace
+from benthic._core.io import IO
+from benthic._files.files import Files, Saved
 from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 from benthic.journal._records import Entry, FileChange, Record, same
 from benthic.journal._store import Journal
@@ -36,7 +36,7 @@ async def undo_files(
 
     # Everything is looked at before anything is changed, so a backend that can't be reached changes nothing.
     left: dict[str, str] = {}
-    todo: dict[str, tuple[Workspace, Entry]] = {}
+    todo: dict[str, tuple[Files, Entry]] = {}
     replaced: list[bytes] = []
     for path, chain in chains.items():
         workspace, original = await io.run(_workspace, root, owners[path]), chain[0].before
@@ -79,7 +79,7 @@ def new_mark(head: str, back_to: str) -> Record:
     return Record(uuid.uuid4().hex, "rewound", head, time.time(), back_to=back_to)
 
 
-async def _look(io: IO, workspace: Workspace, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
+async def _look(io: IO, workspace: Files, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
     was_folder = any(
         (entry or {}).get("is_dir") for change in chain for entry in (change.before, change.after)
     )
@@ -92,7 +92,7 @@ def _saved(journal: Journal, entry: Entry) -> Saved | None:
     return entry and Saved(journal._bytes(entry) or b"", entry["mode"], entry["link"], entry["is_dir"])  # type: ignore[return-value]
 
 
-def _workspace(root: JournalMiddleware, agents: Sequence[str]) -> Workspace:
+def _workspace(root: JournalMiddleware, agents: Sequence[str]) -> Files:
     """A subagent may have a backend of its own."""
     for name in agents:
         known = root.task is not None and name in root.task.subagent_names

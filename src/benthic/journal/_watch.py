@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from benthic._io import IO
-from benthic.backends._workspace import Saved, Workspace
+from benthic._core.call_order import WRITERS
+from benthic._core.io import IO
+from benthic._files.files import Files, Saved
 from benthic.journal._records import UNKNOWN, Entry, FileChange, same
 from benthic.journal._store import digest_of
-from benthic.middleware._order import WRITERS
 from benthic.text.paths import PathError
 
 _FOLDER: Entry = {"digest": None, "mode": None, "link": None, "is_dir": True}
@@ -20,14 +20,14 @@ _FOLDER: Entry = {"digest": None, "mode": None, "link": None, "is_dir": True}
 class Watch:
     """Looks at a call's path before and after it. `path` is None for a call that changes no file."""
 
-    workspace: Workspace
+    workspace: Files
     path: str | None = None
     deletes: bool = False
     before: dict[str, Saved] = field(default_factory=dict)
     new_folders: list[str] = field(default_factory=list)
 
     @classmethod
-    async def start(cls, io: IO, workspace: Workspace, call: Mapping[str, Any]) -> "Watch":
+    async def start(cls, io: IO, workspace: Files, call: Mapping[str, Any]) -> "Watch":
         """Raises OSError if what is there can't be read."""
         given = call["args"].get("file_path") if call["name"] in WRITERS else None
         try:
@@ -88,7 +88,7 @@ def contents(found: Mapping[str, Saved]) -> list[bytes]:
     return [saved.content for saved in found.values() if not saved.is_dir and saved.link is None]
 
 
-async def _target(io: IO, workspace: Workspace, path: PurePosixPath) -> PurePosixPath:
+async def _target(io: IO, workspace: Files, path: PurePosixPath) -> PurePosixPath:
     """The path with every link followed, so that one file has one name in the journal."""
     names = await (await workspace._at(io, str(path))).aliases(io, str(path))
     return PurePosixPath(names[-1]) if names else path

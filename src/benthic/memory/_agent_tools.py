@@ -8,7 +8,10 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
-from benthic._io import IO
+from benthic._core.asking import APPROVED, ask
+from benthic._core.io import IO
+from benthic._core.metering import spent
+from benthic._core.tools import Context, make_tool
 from benthic._langgraph.step import current_step
 from benthic.memory import _prompts
 from benthic.memory._consolidate import consolidate
@@ -18,9 +21,6 @@ from benthic.memory._identity import current_thread
 from benthic.memory._records import Change, Refused
 from benthic.memory._search import SearchCall
 from benthic.memory._writer import Writer
-from benthic.middleware._ledger import spent
-from benthic.middleware._review import APPROVED, ask
-from benthic.middleware._tools import Context, make_tool
 
 
 def own_skills(state: Mapping[str, Any]) -> list[str]:

@@ -85,7 +85,7 @@ class Core:
     @cached_property
     def _review_model(self) -> BaseChatModel | None:
         if isinstance(self.review_model, str):
-            from benthic._models import resolve_model
+            from benthic._core.models import resolve_model
 
             return resolve_model(self.review_model)
         return self.review_model

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from benthic.backends._base import BaseBackend
 from benthic.backends._storage import Blob, Kind
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, ReadResult
 from benthic.memory._database import Database
 from benthic.memory._records import SKILLS

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from langchain_core.messages import AnyMessage
 
-from benthic._io import IO
+from benthic._core.io import IO
 from benthic.memory import _prompts
 from benthic.memory._jobs import in_background
 from benthic.memory._screen import planted

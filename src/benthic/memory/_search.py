@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from pydantic import ConfigDict
 
+from benthic._core.tools import Arguments
 from benthic.memory._transcript import cut
 from benthic.memory._writer import ARCHIVE
 from benthic.memory.index import Hit, IndexedMessage, SessionIndex
-from benthic.middleware._tools import Arguments
 
 _NEIGHBOUR = 240  # characters
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from benthic._core.messages import is_user_turn
 from benthic.memory._secrets import mask_secrets
-from benthic.middleware._user_turns import is_user_turn
 
 RECENT = 24  # messages that the reviewer reads at length; it gets a digest of the rest
 DIGEST = 16_000

@@ -7,7 +7,9 @@ from typing import Annotated, Any, NotRequired
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.messages import is_user_turn
+from benthic._core.middleware import Request, with_system
 from benthic._langgraph.channels import delta_channel
 from benthic.memory import _prompts
 from benthic.memory._agent_tools import own_skills
@@ -16,8 +18,6 @@ from benthic.memory._identity import current_thread
 from benthic.memory._recall import Recall, with_recall
 from benthic.memory._snapshot import snapshot
 from benthic.memory._tables import reading
-from benthic.middleware._base import Request, with_system
-from benthic.middleware._user_turns import is_user_turn
 
 KEY = "_learning"
 VERSION = 1

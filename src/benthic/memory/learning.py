@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 from langchain_core.language_models import BaseChatModel
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_update
 from benthic.backends.protocol import BackendProtocol
 from benthic.memory._agent_tools import AgentTools
 from benthic.memory._core import Core
@@ -26,7 +27,6 @@ from benthic.memory._turns import KEY, LearningState, Turn
 from benthic.memory.engines import Engine
 from benthic.memory.index import LocalModels, SessionIndex
 from benthic.memory.user_memory import UserMemory
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_update
 
 
 class Learning(Middleware):

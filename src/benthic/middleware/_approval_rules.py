@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
-from benthic.middleware._review import DECISIONS
+from benthic._core.asking import DECISIONS
 
 ANY_DECISION = {"allowed_decisions": list(DECISIONS)}
 

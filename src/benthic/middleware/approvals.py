@@ -8,10 +8,9 @@ from langchain.agents.middleware.types import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
-from benthic._langgraph.step import current_step
-from benthic.middleware._approval_rules import ANY_DECISION, applies, parse_rule, review_config
-from benthic.middleware._base import (
+from benthic._core.asking import APPROVED, EDITED, RESULT_NOTES, ask, decided, last_reply, shown_in
+from benthic._core.io import IO
+from benthic._core.middleware import (
     Middleware,
     ModelHandler,
     ModelResult,
@@ -23,8 +22,8 @@ from benthic.middleware._base import (
     with_note,
     with_update,
 )
-from benthic.middleware._decisions import EDITED, RESULT_NOTES, decided, last_reply, shown_in
-from benthic.middleware._review import APPROVED, ask
+from benthic._langgraph.step import current_step
+from benthic.middleware._approval_rules import ANY_DECISION, applies, parse_rule, review_config
 
 
 class _Files(Protocol):

@@ -9,10 +9,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Overwrite
 
-from benthic._io import IO
-from benthic._langgraph.step import current_step
-from benthic._langgraph.undo import files_undone_on_failure
-from benthic.middleware._base import (
+from benthic._core.io import IO
+from benthic._core.metering import BudgetSpentError, keep_over_pause, metering, run_meter
+from benthic._core.middleware import (
     Middleware,
     ModelHandler,
     ModelResult,
@@ -22,9 +21,10 @@ from benthic.middleware._base import (
     Update,
     with_update,
 )
-from benthic.middleware._ledger import BudgetSpentError, keep_over_pause, metering, run_meter
-from benthic.middleware._state import StopReason
-from benthic.middleware._usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
+from benthic._core.state import StopReason
+from benthic._core.usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
+from benthic._langgraph.step import current_step
+from benthic._langgraph.undo import files_undone_on_failure
 
 __all__ = ["AgentUsage", "Budget", "BudgetMiddleware", "Usage"]
 

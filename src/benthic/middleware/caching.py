@@ -7,10 +7,9 @@ from typing import Any, Literal, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request
-from benthic.middleware._cache_points import CACHE_POINT
-from benthic.middleware._reading import follow
+from benthic._core.io import IO
+from benthic._core.messages import CACHE_POINT, scan_new_messages
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -60,7 +59,7 @@ class PromptCachingMiddleware(Middleware):
         if style is None:
             self._unsupported(request.model)
         elif size >= self.min_messages_to_cache:
-            request = self._mark(request, follow(self, request.messages, _Survey), style)
+            request = self._mark(request, scan_new_messages(self, request.messages, _Survey), style)
         return await handler(request)
 
     def _unsupported(self, model: object) -> None:

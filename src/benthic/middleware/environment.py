@@ -9,10 +9,10 @@ from typing import Annotated, Any, NotRequired, Self
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langgraph.errors import GraphBubbleUp
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
+from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
 from benthic.text.terminal import plain
 
 __all__ = ["EnvironmentMiddleware"]
@@ -118,7 +118,7 @@ class EnvironmentMiddleware(Middleware):
         return text
 
     async def _look(self, io: IO) -> list[str]:
-        workspace = Workspace(self._backend)
+        workspace = Files(self._backend)
         if workspace.can("execute"):
             # In a subshell, since some sandboxes keep one shell for every command.
             done = await workspace.execute(io, f"({_SCRIPT}\n)", self._timeout)

@@ -9,12 +9,12 @@ from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langgraph.runtime import Runtime
 from typing_extensions import TypedDict
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._core.media import api_of, text_block
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_system
+from benthic._core.sources import check_template, fill, mount_points, source_list
+from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol, FileDownloadResponse
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
-from benthic.middleware._content import api_of, text_block
-from benthic.middleware._sources import check_template, fill, mount_points, source_list
 from benthic.text.encodings import decode, is_binary
 from benthic.text.lines import unify
 
@@ -71,7 +71,7 @@ class MemoryMiddleware(Middleware):
         self.sources = source_list(sources)
         self.system_prompt = system_prompt
         self._backend = backend
-        self._workspace = Workspace(backend)
+        self._workspace = Files(backend)
         self._add_cache_control = add_cache_control
         self._warned: set[str] = set()
 

@@ -7,9 +7,9 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveM
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update
-from benthic.middleware._reading import follow
+from benthic._core.io import IO
+from benthic._core.messages import scan_new_messages
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update
 
 _UNFINISHED = "did not complete: it was cancelled or interrupted, and its outcome is unknown"
 _MALFORMED = "could not be executed: its arguments were malformed or truncated"
@@ -28,7 +28,7 @@ class _RequestRepair(Middleware):
         return "PatchToolCallsMiddleware" if type(self) is _RequestRepair else super().name
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        pairing = follow(self, request.messages, _Pairing)
+        pairing = scan_new_messages(self, request.messages, _Pairing)
         if pairing.reordered or pairing.waiting:
             request = request.override(messages=pairing.repaired())
         return await handler(request)

@@ -5,10 +5,10 @@ from functools import partial
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Response
-from benthic.middleware._retrying import Retries, is_gemini_client
-from benthic.middleware._stream import emit
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
+from benthic._core.retrying import Retries, is_gemini_client
+from benthic._core.state import emit
 
 
 class RetryMiddleware(Middleware):

@@ -14,10 +14,10 @@ from typing import Any, Self
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ToolHandler, ToolResult, with_note
+from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import Middleware, ToolHandler, ToolResult, with_note
 
 __all__ = ["SyntaxCheckMiddleware"]
 
@@ -39,11 +39,11 @@ class SyntaxCheckMiddleware(Middleware):
     """
 
     def __init__(self, *, backend: BackendProtocol | None = None) -> None:
-        self._workspace = Workspace(backend)
+        self._workspace = Files(backend)
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         joined = copy.copy(self)
-        joined._workspace = Workspace(backend, mounts)
+        joined._workspace = Files(backend, mounts)
         return joined
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:

@@ -9,10 +9,10 @@ from langgraph.types import Command
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware
+from benthic._core.tools import Arguments, Context, make_tool
 from benthic._langgraph.step import current_step
-from benthic.middleware._base import Middleware
-from benthic.middleware._tools import Arguments, Context, make_tool
 
 _WRITE = (
     "Replace your todo list. Use it for work of three or more steps: plan first, keep the current step "

@@ -6,11 +6,10 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request
-from benthic.middleware._content import (
+from benthic._core.io import IO
+from benthic._core.media import (
     Block,
-    Places,
+    MatchingIndexes,
     api_of,
     has_media,
     media_after_results,
@@ -18,7 +17,8 @@ from benthic.middleware._content import (
     text_block,
     with_media,
 )
-from benthic.middleware._reading import follow
+from benthic._core.messages import scan_new_messages
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
 
 __all__ = ["UnsupportedContentMiddleware"]
 
@@ -35,7 +35,7 @@ class UnsupportedContentMiddleware(Middleware):
     """
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        places = follow(self, request.messages, lambda: Places(has_media))
+        places = scan_new_messages(self, request.messages, lambda: MatchingIndexes(has_media))
         if not places:
             return await handler(request)
         api = api_of(request.model)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 from unittest import SkipTest
 
-from benthic._io import ASYNC, SYNC, drive
-from benthic.backends._adapter import Adapter
-from benthic.backends._workspace import Workspace
+from benthic._core.io import ASYNC, SYNC, drive
+from benthic._files.files import Files
+from benthic._files.foreign import Adapter
 
 
 class BackendConformance:
@@ -33,7 +33,7 @@ class BackendConformance:
 
     def test_the_tools_can_replace_and_append(self, backend: Any) -> None:
         _fill(backend, {"/a.txt": "old"})
-        files = Workspace(backend)
+        files = Files(backend)
         version = drive(files.read(SYNC, "/a.txt")).version
         _ok(drive(files.write(SYNC, "/a.txt", "new", if_version=version)))
         _fails(drive(files.write(SYNC, "/a.txt", "stale", if_version=version)), "changed")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benthic._io import IO
+from benthic._core.io import IO
 
 from . import _runs
 from ._cluster import WorkersError

@@ -16,7 +16,7 @@ import psycopg
 import temporalio.client
 from temporalio.service import RPCError
 
-from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._core.io import ASYNC, IO, SYNC, drive
 
 from . import _runs, _workflow
 from ._batch import BatchResult, run_batch

@@ -13,7 +13,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import RunControl
 from temporalio.exceptions import ApplicationError
 
-from benthic.middleware._retrying import _is_passing
+from benthic._core.retrying import _is_passing
 
 from ._attempt import attempt
 from ._claim import Claim, take

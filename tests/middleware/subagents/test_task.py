@@ -154,7 +154,7 @@ def test_shared_middleware_governs_subagents_and_the_parents_own_does_not(run):
     seen = {"shared": [], "own": []}
 
     def audit(name):
-        from benthic.middleware._base import Middleware
+        from benthic._core.middleware import Middleware
 
         async def around(self, io, request, handler):
             seen[name].append(request.tool_call["name"])

@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import takewhile
 
-from benthic.backends._base import BaseBackend
 from benthic.backends._shell import paging
 from benthic.backends._shell.scripts import CHANGED, DENIED, IS_FOLDER, MISSING, name_of, quote, readable
 from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info
+from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, ReadResult
 from benthic.text import paths
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from benthic._batches import batched
+from benthic._core.batches import batched
 from benthic.backends._search import Searchable, hits_in
 from benthic.backends._shell import paging
 from benthic.backends._shell.files import STAT, ShellFiles

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from benthic._batches import batched
+from benthic._core.batches import batched
 from benthic.memory._database import Transaction, identifier, marks, storable
 from benthic.memory._secrets import mask_secrets
 

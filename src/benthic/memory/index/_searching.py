@@ -5,7 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
-from benthic._batches import batched
+from benthic._core.batches import batched
 from benthic.memory._database import Database, Transaction, marks
 
 from . import _meaning, _postings

@@ -12,10 +12,10 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 from pydantic import Field
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Update, with_system
-from benthic.middleware._fork import fork_messages
-from benthic.middleware._tools import Arguments, Context, make_tool
+from benthic._core.io import IO
+from benthic._core.messages import fork_messages
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_system
+from benthic._core.tools import Arguments, Context, make_tool
 from benthic.middleware.async_subagents._notices import EVENT_KEY, PARENT_KEY, notice
 from benthic.middleware.async_subagents._tasks import (
     FINISHED,

@@ -9,9 +9,9 @@ from langchain_core.messages import HumanMessage
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
-from benthic.middleware._base import Middleware, Update
-from benthic.middleware._review import SUBAGENTS
+from benthic._core.asking import SUBAGENTS
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, Update
 from benthic.middleware.async_subagents._tasks import AsyncTask, connect
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from langchain.agents.middleware.types import AgentState
 from typing_extensions import TypedDict
 
-from benthic._io import IO
+from benthic._core.io import IO
 
 FINISHED = frozenset({"success", "error", "timeout", "cancelled", "interrupted"})
 _WAITING = "It is waiting for a human, who answers on its own thread. You can't do that; check later."

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.asking import APPROVED
+from benthic._core.io import IO
+from benthic._core.tools import Arguments
+from benthic._files.files import Files
 from benthic.backends.protocol import FileInfo, GrepMatch
-from benthic.middleware._review import APPROVED
-from benthic.middleware._tools import Arguments
 from benthic.text.paths import PathError
 
 from ._arguments import Delete, Edit, Glob, Grep, Ls, OnFile, Read
@@ -18,7 +18,7 @@ from ._results import Refusal
 Found = TypeVar("Found", FileInfo, GrepMatch)
 
 
-async def resolved(io: IO, workspace: Workspace, call: Arguments) -> Arguments:
+async def resolved(io: IO, workspace: Files, call: Arguments) -> Arguments:
     """The call with the workspace's name for its path, which is what the rules and the tools take."""
     field = "file_path" if isinstance(call, OnFile) else "path"
     given = getattr(call, field, None)
@@ -32,7 +32,7 @@ async def resolved(io: IO, workspace: Workspace, call: Arguments) -> Arguments:
 
 @dataclass
 class Access:
-    workspace: Workspace
+    workspace: Files
     rules: Rules
 
     async def needs_approval(self, io: IO, call: Arguments) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from benthic.middleware._tools import Arguments
+from benthic._core.tools import Arguments
 
 FsToolName = Literal["ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "execute"]
 Overwrite = Literal["seen", "always", "never"]

@@ -11,9 +11,9 @@ from typing import Any
 from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.errors import GraphBubbleUp
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
-from benthic.middleware._content import Block, M, has_media, media_kind, text_block, with_media
+from benthic._core.io import IO
+from benthic._core.media import Block, M, has_media, media_kind, text_block, with_media
+from benthic._files.files import Files
 
 logger = logging.getLogger(__package__)
 
@@ -28,7 +28,7 @@ _CACHE_CHARACTERS = 64_000_000
 class Blobs:
     """Swaps a block's base64 for the name of a file that holds its bytes, and back."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Files) -> None:
         self._workspace = workspace
         # Keyed by message too, so that knowing a digest never reaches another user's bytes.
         self._cache: dict[tuple[str | None, str], str] = {}

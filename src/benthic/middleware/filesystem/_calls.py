@@ -7,11 +7,10 @@ from typing import Any
 from langchain_core.messages import ToolCall, ToolMessage
 from pydantic import ValidationError
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
-from benthic.middleware._decisions import rejection
-from benthic.middleware._review import APPROVED, DECISIONS, ask
-from benthic.middleware._tools import Arguments, Context
+from benthic._core.asking import APPROVED, DECISIONS, ask, rejection
+from benthic._core.io import IO
+from benthic._core.tools import Arguments, Context
+from benthic._files.files import Files
 
 from ._access import Access, resolved, target
 from ._arguments import ARGUMENTS, Read
@@ -24,7 +23,7 @@ from ._tools import FileTools, Settings
 @dataclass
 class Calls:
     names: list[str]
-    workspace: Workspace
+    workspace: Files
     access: Access
     settings: Settings
 

@@ -3,14 +3,14 @@
 import json
 import re
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._files.files import Files
 from benthic.text.paths import canonical
 
 _SPACE = re.compile(r"\s")
 
 
-async def lookalike(io: IO, workspace: Workspace, path: str) -> str | None:
+async def lookalike(io: IO, workspace: Files, path: str) -> str | None:
     """The path that exists and looks like `path`, if there is just one."""
     if not _SPACE.search(path):
         return None

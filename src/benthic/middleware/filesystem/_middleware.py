@@ -10,13 +10,11 @@ from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
-from benthic._io import IO
-from benthic._langgraph.undo import files_undone_on_failure
-from benthic.backends._state_files import FilesState
-from benthic.backends._workspace import Workspace
-from benthic.backends.protocol import BackendProtocol
-from benthic.backends.state import StateBackend
-from benthic.middleware._base import (
+from benthic._core.call_order import in_call_order
+from benthic._core.io import IO
+from benthic._core.media import MatchingIndexes, api_of, has_media, media_after_results
+from benthic._core.messages import scan_new_messages
+from benthic._core.middleware import (
     Middleware,
     ModelHandler,
     ModelResult,
@@ -28,10 +26,12 @@ from benthic.middleware._base import (
     with_system,
     with_update,
 )
-from benthic.middleware._content import Places, api_of, has_media, media_after_results
-from benthic.middleware._order import in_call_order
-from benthic.middleware._reading import follow
-from benthic.middleware._tools import make_tool
+from benthic._core.tools import make_tool
+from benthic._files.files import Files
+from benthic._langgraph.undo import files_undone_on_failure
+from benthic.backends._state_files import FilesState
+from benthic.backends.protocol import BackendProtocol
+from benthic.backends.state import StateBackend
 
 from ._access import Access
 from ._arguments import (
@@ -52,7 +52,7 @@ from ._tools import Settings
 
 def supports_execution(backend: BackendProtocol) -> bool:
     """Whether an agent on this backend gets the `execute` tool."""
-    return Workspace(backend).can("execute")
+    return Files(backend).can("execute")
 
 
 class FilesystemMiddleware(Middleware):
@@ -129,7 +129,7 @@ class FilesystemMiddleware(Middleware):
         return any(rule.mode == "interrupt" for rule in self._permissions)
 
     def _mount(self, mounts: Mapping[str, BackendProtocol]) -> None:
-        self._workspace = Workspace(self.backend, mounts)
+        self._workspace = Files(self.backend, mounts)
         access = Access(self._workspace, Rules(self._permissions))
         self._calls = Calls(self._names, self._workspace, access, self._settings)
         self._offloader = Offloader(self._workspace, access, self._settings.tokens, self._message_tokens)
@@ -238,11 +238,13 @@ class FilesystemMiddleware(Middleware):
     ) -> tuple[list[AnyMessage], dict[int, AnyMessage]]:
         """The messages as the model should see them, and by place those to store again."""
         messages, changed = list(history), {}
-        for place in follow(self._offloader, history, lambda: Places(self._offloader.is_huge)):
+        for place in scan_new_messages(
+            self._offloader, history, lambda: MatchingIndexes(self._offloader.is_huge)
+        ):
             if (saved := await self._offloader.saved(io, history[place])) is not history[place]:
                 changed[place] = saved
             messages[place] = as_sent(saved)
-        for place in follow(self._blobs, history, lambda: Places(has_media)):
+        for place in scan_new_messages(self._blobs, history, lambda: MatchingIndexes(has_media)):
             whole = changed.get(place, history[place])
             wanted = self._offload_binary_content and whole.type == "human"
             if wanted and (stored := await self._blobs.store(io, whole)) is not whole:

@@ -9,10 +9,10 @@ from typing import Any
 from langchain_core.messages import AnyMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._core.media import M, text_block
+from benthic._files.files import Files
 from benthic.backends.utils import TRUNCATION_MARKER_TEMPLATE
-from benthic.middleware._content import M, text_block
 
 from ._access import Access
 from ._results import exceeds
@@ -31,7 +31,7 @@ _LINE_WIDTH = 1000
 
 @dataclass
 class Offloader:
-    workspace: Workspace
+    workspace: Files
     access: Access
     result_tokens: int | None
     message_tokens: int | None

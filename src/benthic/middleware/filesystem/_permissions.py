@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._files.files import Files
 from benthic.text.glob import MAX_ALTERNATIVES
 from benthic.text.paths import canonical, within
 
@@ -57,7 +57,7 @@ def _spelling(path: str) -> str:
     return posixpath.normpath("/" + canonical(path).lstrip("/"))
 
 
-def _is_offloaded(workspace: Workspace, path: str) -> bool:
+def _is_offloaded(workspace: Files, path: str) -> bool:
     """Whether this is text that was moved out of a prompt, under a name that can only be known from there.
 
     A rule such as "deny /**" isn't meant to take from the model what it has been shown.
@@ -125,7 +125,7 @@ class Rules:
             for glob in bracex.expand(path, keep_escapes=True, limit=MAX_ALTERNATIVES)
         ]
 
-    async def judge(self, io: IO, workspace: Workspace, operation: FilesystemOperation, path: str) -> "Judge":
+    async def judge(self, io: IO, workspace: Files, operation: FilesystemOperation, path: str) -> "Judge":
         """The rules for a call on `path`, with the links that their own paths go through as they are now."""
         patterns = [pattern for pattern in self._patterns if operation in pattern.operations]
         if operation == "read" and _is_offloaded(workspace, path):
@@ -145,7 +145,7 @@ class Judge:
     """Decides by the strictest answer for any name that a file goes by."""
 
     io: IO
-    workspace: Workspace
+    workspace: Files
     patterns: list[Pattern]
     links: list[tuple[str, str]]  # where a rule's folder really is, and the rule's name for it
 

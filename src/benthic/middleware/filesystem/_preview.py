@@ -2,9 +2,9 @@
 
 import difflib
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
-from benthic.middleware._tools import Arguments
+from benthic._core.io import IO
+from benthic._core.tools import Arguments
+from benthic._files.files import Files
 from benthic.text import notebook
 from benthic.text.lines import unify
 from benthic.text.replace import replace
@@ -16,7 +16,7 @@ _MAX_COMPARED_LINES = 2000
 _CONTEXT = 3
 
 
-async def preview(io: IO, workspace: Workspace, call: Arguments) -> str | None:
+async def preview(io: IO, workspace: Files, call: Arguments) -> str | None:
     """A unified diff; None if the call changes no text file."""
     if not isinstance(call, Write | Edit | Delete):
         return None

@@ -8,14 +8,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.metering import seconds_left
+from benthic._files.files import Files
 from benthic.backends._intent import accepted
 from benthic.backends._output import saving_output
 from benthic.backends._paths import HOST
 from benthic.backends._results import read_bytes
-from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import EditResult, ExecuteArtifact, ExecuteResponse, ReadResult
-from benthic.middleware._ledger import seconds_left
 from benthic.text import notebook
 from benthic.text.paths import as_folder, parent, within
 from benthic.text.replace import EditError
@@ -52,7 +52,7 @@ class FileTools:
     """The tools for one call, which the permissions have let through. Each raises Refusal or replies."""
 
     io: IO
-    workspace: Workspace
+    workspace: Files
     access: Access
     settings: Settings
     state: Mapping[str, Any]

@@ -9,7 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from pydantic import BaseModel, Discriminator, Field, model_validator
 from typing_extensions import TypedDict
 
-from benthic.middleware._user_turns import is_user_turn
+from benthic._core.messages import is_user_turn
 
 RUBRIC_GRADER_MESSAGE_SOURCE = "rubric_grader"
 GRADER_SYSTEM_PROMPT = """\

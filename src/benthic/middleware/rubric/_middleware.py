@@ -15,11 +15,11 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.metering import BudgetSpentError, metering, run_meter
+from benthic._core.middleware import Middleware, Update
+from benthic._core.models import resolve_model
 from benthic._langgraph.step import current_step
-from benthic._models import resolve_model
-from benthic.middleware._base import Middleware, Update
-from benthic.middleware._ledger import BudgetSpentError, metering, run_meter
 from benthic.middleware.rubric._grading import (
     GRADER_SYSTEM_PROMPT,
     RUBRIC_GRADER_MESSAGE_SOURCE,

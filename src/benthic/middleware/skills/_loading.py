@@ -8,8 +8,8 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace, text_of
+from benthic._core.io import IO
+from benthic._files.files import Files, text_of
 from benthic.backends.protocol import FileDownloadResponse
 from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
 
@@ -38,7 +38,7 @@ class SkillMetadata(TypedDict):
 
 
 async def load_source(
-    io: IO, workspace: Workspace, source: str, warn: Warn, max_header: int
+    io: IO, workspace: Files, source: str, warn: Warn, max_header: int
 ) -> list[SkillMetadata]:
     """The skills in a folder of skills, or the one in a skill's own folder. OSError if it can't be listed."""
     if _is_skill_file(source):
@@ -67,7 +67,7 @@ async def load_source(
     return skills
 
 
-async def _in_one_call(io: IO, workspace: Workspace, paths: list[str]) -> dict[str, FileDownloadResponse]:
+async def _in_one_call(io: IO, workspace: Files, paths: list[str]) -> dict[str, FileDownloadResponse]:
     """Nothing if the call fails: asked for one by one, only the bad file is lost."""
     try:
         return dict(zip(paths, await workspace.download(io, paths), strict=True)) if paths else {}

@@ -10,10 +10,8 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
-from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import (
+from benthic._core.io import IO
+from benthic._core.middleware import (
     Middleware,
     ModelHandler,
     ModelResult,
@@ -24,7 +22,9 @@ from benthic.middleware._base import (
     with_system,
     with_update,
 )
-from benthic.middleware._sources import check_template, fill, mount_points, source_list
+from benthic._core.sources import check_template, fill, mount_points, source_list
+from benthic._files.files import Files
+from benthic.backends.protocol import BackendProtocol
 from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
 
 from . import _prompt
@@ -88,7 +88,7 @@ class SkillsMiddleware(Middleware):
         self.source_labels = [label for _, label in labelled]
         self.system_prompt_template = system_prompt
         self._backend = backend
-        self._workspace = Workspace(backend)
+        self._workspace = Files(backend)
         self._max_header = max_front_matter_chars
         self._resolver = as_resolver(tools)
         self._warned: set[str] = set()

@@ -12,8 +12,8 @@ from langchain_core.tools import tool as as_tool
 from langgraph.runtime import Runtime
 from typing_extensions import TypeVar
 
-from benthic._io import IO
-from benthic.middleware._reading import follow
+from benthic._core.io import IO
+from benthic._core.messages import scan_new_messages
 from benthic.middleware.filesystem._seen import path_seen
 
 from ._loading import SkillMetadata, tool_names
@@ -76,7 +76,7 @@ async def resolve(
 
 
 class InView:
-    """A reader for `follow`: the paths that a conversation has read or pinned, in order."""
+    """A reader for `scan_new_messages`: the paths that a conversation has read or pinned, in order."""
 
     def __init__(self) -> None:
         self.paths: dict[str, None] = {}
@@ -103,7 +103,7 @@ def included_names(skills: Sequence[SkillMetadata], messages: Sequence[AnyMessag
         for skill in skills
         if (names := (skill.get("metadata") or {}).get("include_tools"))
     }
-    paths = follow(InView, messages, InView).paths if includes else {}
+    paths = scan_new_messages(InView, messages, InView).paths if includes else {}
     return list(dict.fromkeys(name for path in paths for name in includes.get(path, ())))
 
 

@@ -18,10 +18,10 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.constants import TAG_NOSTREAM
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, Response
-from benthic.middleware._content import api_of
+from benthic._core.io import IO
+from benthic._core.media import api_of
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
+from benthic._files.files import Files
 from benthic.middleware.filesystem import FilesystemMiddleware, FilesystemPermission
 from benthic.middleware.filesystem._access import Access
 from benthic.middleware.filesystem._permissions import Rules
@@ -64,7 +64,7 @@ class SmallModelMiddleware(Middleware):
     """Stands between the agent and a small model. It must come after whatever adds prompts or tools."""
 
     def __init__(self) -> None:
-        self._workspace = Workspace()
+        self._workspace = Files()
         self._permissions: list[FilesystemPermission] = []
         self._takes_schemas = True
 

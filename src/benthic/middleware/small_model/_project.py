@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._files.files import Files
 from benthic.middleware.filesystem._access import Access
 from benthic.middleware.filesystem._arguments import Grep, Ls, Read
 from benthic.middleware.filesystem._results import Refusal
@@ -39,7 +39,7 @@ class Project:
     """Paths here are the model's, which start at `root`. The file tools take them as they are."""
 
     io: IO
-    workspace: Workspace
+    workspace: Files
     access: Access
     root: str
 

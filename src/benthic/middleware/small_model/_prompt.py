@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
-from benthic.middleware._user_turns import is_user_turn
+from benthic._core.messages import is_user_turn
 
 from ._actions import NEEDS
 from ._project import Project

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
-from benthic.middleware._user_turns import is_user_turn
+from benthic._core.messages import is_user_turn
 
 # In a reply's `response_metadata`: the model's `action`, or `automatic` if no model wrote the reply; and in
 # a turn's first reply the project's `files`.

@@ -15,14 +15,14 @@ from langchain_core.runnables import Runnable
 from langgraph.types import Command
 from pydantic import Field
 
-from benthic._io import IO
+from benthic._core.asking import SUBAGENTS
+from benthic._core.call_order import in_call_order
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system
+from benthic._core.models import resolve_model
+from benthic._core.state import DeepAgentState
+from benthic._core.tools import Arguments, Context, make_tool
 from benthic._langgraph.step import current_step
-from benthic._models import resolve_model
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, with_system
-from benthic.middleware._order import in_call_order
-from benthic.middleware._review import SUBAGENTS
-from benthic.middleware._state import DeepAgentState
-from benthic.middleware._tools import Arguments, Context, make_tool
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.subagents._specs import GENERAL_PURPOSE_SUBAGENT, CompiledSubAgent, SubAgent, by_name
 from benthic.middleware.subagents._task import run_task

@@ -12,16 +12,16 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from benthic._io import IO
+from benthic._core.asking import APPROVED, SUBAGENTS
+from benthic._core.call_order import WRITERS
+from benthic._core.endings import EXPLANATIONS
+from benthic._core.io import IO
+from benthic._core.messages import fork_messages
+from benthic._core.metering import BudgetSpentError, metering
+from benthic._core.tools import Context
 from benthic._langgraph.channels import keeps_input
 from benthic._langgraph.step import Step, current_step
 from benthic.backends._state_files import apply_writes
-from benthic.middleware._endings import EXPLANATIONS
-from benthic.middleware._fork import fork_messages
-from benthic.middleware._ledger import BudgetSpentError, metering
-from benthic.middleware._order import WRITERS
-from benthic.middleware._review import APPROVED, SUBAGENTS
-from benthic.middleware._tools import Context
 from benthic.middleware.subagents._changes import return_fields, return_files
 
 # State that belongs to one agent. `create_deep_agent` adds every key that is marked private.

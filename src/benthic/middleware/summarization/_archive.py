@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from benthic._io import IO
-from benthic.backends._workspace import Workspace
+from benthic._core.io import IO
+from benthic._files.files import Files
 
 from ._text import digest, transcript
 
@@ -23,7 +23,7 @@ _HISTORY_CHARACTERS = 200_000
 class Archive:
     """A failure to save is logged and never raised: the thread still stores every message."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Files) -> None:
         self._workspace = workspace
 
     def result_path(self, text: str) -> str:

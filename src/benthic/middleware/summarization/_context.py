@@ -9,11 +9,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.errors import GraphBubbleUp
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.metering import BudgetSpentError
+from benthic._core.state import emit
 from benthic._langgraph.stash import stash, stashed
 from benthic._langgraph.step import current_step
-from benthic.middleware._ledger import BudgetSpentError
-from benthic.middleware._stream import emit
 
 from ._archive import Archive
 from ._limits import Limits, first_within

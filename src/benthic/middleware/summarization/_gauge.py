@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AnyMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from benthic.middleware._base import Request
+from benthic._core.middleware import Request
 from benthic.text.tokens import count_tokens
 
 from ._text import as_json, count_messages, message_tokens

@@ -8,13 +8,13 @@ from typing import Any, Self, cast
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.messages import scan_new_messages
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_update
+from benthic._core.retrying import is_overflow
+from benthic._files.files import Files
 from benthic._langgraph.undo import files_undone_on_failure
-from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, with_update
-from benthic.middleware._reading import follow
-from benthic.middleware._retrying import is_overflow
 
 from ._archive import Archive
 from ._context import MIN_ROOM, Context
@@ -97,13 +97,13 @@ class SummarizationMiddleware(Middleware):
         self._truncation = Truncation(truncate_args_settings or {})
         self._save_tokens = save_tokens
         self._backend = backend
-        self._archive = Archive(Workspace(backend))
+        self._archive = Archive(Files(backend))
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         if self._backend is not None:
             return self
         joined = copy.copy(self)
-        joined._archive = Archive(Workspace(backend))
+        joined._archive = Archive(Files(backend))
         return joined
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
@@ -113,7 +113,7 @@ class SummarizationMiddleware(Middleware):
     async def _fit_and_call(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         context = self._context(io, request)
         key = context.event, context.trims, context.saves_tokens
-        context.view = follow(self, context.unsummarized, context.new_view, key)
+        context.view = scan_new_messages(self, context.unsummarized, context.new_view, key)
         await context.shelve()
         messages, tokens = self._prepare(context, request)
         window = window_of(request.model)

@@ -8,10 +8,10 @@ from langchain.agents.middleware.types import ModelRequest
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.graph import StateGraph
 
-from benthic._io import ASYNC, IO, SYNC, drive
+from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic._core.middleware import Request
 from benthic._langgraph.checkpoints import as_own_update
 from benthic._langgraph.model_node import model_node
-from benthic.middleware._base import Request
 
 from ._context import Context
 from ._middleware import SummarizationMiddleware

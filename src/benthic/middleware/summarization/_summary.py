@@ -9,10 +9,10 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_NOSTREAM
 
-from benthic._io import IO
-from benthic.middleware._endings import EXPLANATIONS, ending_of
-from benthic.middleware._retrying import Retries, is_overflow
-from benthic.middleware._user_turns import is_user_turn
+from benthic._core.endings import EXPLANATIONS, ending_of
+from benthic._core.io import IO
+from benthic._core.messages import is_user_turn
+from benthic._core.retrying import Retries, is_overflow
 from benthic.text.replies import split_reasoning, whole_characters
 from benthic.text.tokens import count_tokens
 
@@ -80,7 +80,7 @@ class Writer:
 def author_of(summarizer: Summarizer) -> Any:
     """A model or a runnable."""
     if isinstance(summarizer, str):
-        from benthic._models import resolve_model
+        from benthic._core.models import resolve_model
 
         return resolve_model(summarizer)
     return summarizer if hasattr(summarizer, "invoke") else RunnableLambda(summarizer)

@@ -10,10 +10,10 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system
+from benthic._core.tools import Arguments, Context, make_tool
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import Middleware, ModelHandler, ModelResult, Request, with_system
-from benthic.middleware._tools import Arguments, Context, make_tool
 
 from . import _prompts as prompts
 from ._middleware import SummarizationMiddleware, create_summarization_middleware

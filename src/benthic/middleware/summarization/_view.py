@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
-from benthic.middleware._cache_points import CACHE_POINT
+from benthic._core.messages import CACHE_POINT
 
 from . import _prompts as prompts
 from ._state import Trims

@@ -10,13 +10,13 @@ from langchain.agents.middleware.types import AgentState, OmitFromInput, ToolCal
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langgraph.runtime import Runtime
 
-from benthic._io import IO
+from benthic._core.io import IO
+from benthic._core.messages import is_user_turn
+from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, map_result
+from benthic._core.state import emit
+from benthic._files.files import Files
 from benthic._langgraph.channels import NoneUntilSet
-from benthic.backends._workspace import Workspace
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware._base import Middleware, ToolHandler, ToolResult, Update, map_result
-from benthic.middleware._stream import emit
-from benthic.middleware._user_turns import is_user_turn
 
 from ._commands import MARK_TIME, ShellCommand, is_code, list_changed_code
 
@@ -74,11 +74,11 @@ class VerificationMiddleware(Middleware):
             raise TypeError(f"checks must be a list of commands, such as [{checks!r}].")
         self.max_reminders = max_reminders
         self.checks = list(checks)
-        self._workspace = Workspace(backend)
+        self._workspace = Files(backend)
 
     def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
         joined = copy.copy(self)
-        joined._workspace = Workspace(backend, mounts)
+        joined._workspace = Files(backend, mounts)
         return joined
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:

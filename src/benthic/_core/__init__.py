@@ -1,0 +1,1 @@
+"""What features share. A feature imports from here, and never from another feature."""

@@ -1,0 +1,161 @@
+"""The base of Benthic's middleware: each hook is written once, for sync and async runs."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, Self
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    TracePolicy,
+    omit_payload,
+)
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic.backends.protocol import BackendProtocol
+
+Request = ModelRequest[Any]
+Response = ModelResponse[Any]
+ModelResult = Response | ExtendedModelResponse[Any] | AIMessage
+ModelHandler = Callable[[Request], Awaitable[Response]]
+ToolResult = ToolMessage | Command[Any]
+ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
+Update = dict[str, Any] | None
+
+# Our name for each hook, and LangChain's.
+WRAPS = {"_around_model": "wrap_model_call", "_around_tool": "wrap_tool_call"}
+NODES = {
+    "_before_run": "before_agent",
+    "_before_reply": "before_model",
+    "_after_reply": "after_model",
+    "_after_run": "after_agent",
+}
+
+
+class FatalError(RuntimeError):
+    """A failure that must end the run, and never become a tool's error result."""
+
+
+class Middleware(AgentMiddleware[Any, Any, Any]):
+    """Define any of the coroutines below, and the class gets LangChain's pair of hooks for it."""
+
+    # Else a trace would hold the whole conversation once more for each hook.
+    trace_policy = TracePolicy(process_inputs=omit_payload)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for names, make in ((WRAPS, wrap_hooks), (NODES, _node_hooks)):
+            for ours, theirs in names.items():
+                if ours in vars(cls):
+                    for name, hook in zip((theirs, "a" + theirs), make(ours), strict=True):
+                        vars(hook).update(vars(vars(cls)[ours]))  # what `hook_config` set
+                        setattr(cls, name, hook)
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        return await handler(request)
+
+    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        return await handler(request)
+
+    async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        """Runs once for each new input, and not on resume."""
+        return None
+
+    async def _before_reply(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        """A graph node, and so a checkpoint, at every step. Prefer `_around_model`."""
+        return None
+
+    async def _after_reply(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        """Also a node at every step: only for what must pause the run."""
+        return None
+
+    async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
+        return None
+
+    def _mounts(self) -> Mapping[str, BackendProtocol]:
+        """Files and folders that the agent's file tools should reach through another backend."""
+        return {}
+
+    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
+        """This middleware, or a copy, fitted to the backend and mounts of the agent that it joins."""
+        return self
+
+
+@cache
+def wrap_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def sync_hook(self: Middleware, request: Any, handler: Callable[[Any], Any]) -> Any:
+        async def call(request: Any) -> Any:
+            return handler(request)
+
+        return drive(getattr(self, name)(SYNC, request, call))
+
+    async def async_hook(self: Middleware, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return await getattr(self, name)(ASYNC, request, handler)
+
+    return sync_hook, async_hook
+
+
+def _node_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def sync_hook(
+        self: Middleware, state: Any, runtime: Runtime[Any], config: RunnableConfig | None = None
+    ) -> Any:
+        return drive(getattr(self, name)(SYNC, state, runtime))
+
+    async def async_hook(
+        self: Middleware, state: Any, runtime: Runtime[Any], config: RunnableConfig | None = None
+    ) -> Any:
+        return await getattr(self, name)(ASYNC, state, runtime)
+
+    return sync_hook, async_hook
+
+
+def with_system(request: Request, text: str | None) -> Request:
+    """The request with `text` at the end of its system prompt."""
+    if not text:
+        return request
+    current = request.system_message
+    if current is None or not current.content:
+        return request.override(system_message=SystemMessage(text))
+    # A string stays a string: some chat-completions servers take no list as a system prompt.
+    content: str | list[Any]
+    if isinstance(current.content, str):
+        content = f"{current.content}\n\n{text}"
+    else:
+        content = [*current.content, {"type": "text", "text": f"\n\n{text}"}]
+    return request.override(system_message=current.model_copy(update={"content": content}))
+
+
+def with_update(response: Response, update: Update) -> ModelResult:
+    """The model's response, together with a change to the state."""
+    return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+
+def tool_error(request: ToolCallRequest, text: str) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def with_note(message: ToolMessage, note: str) -> ToolMessage:
+    """A copy of a result with a remark at its end."""
+    old = message.content
+    content = f"{old}\n\n{note}" if isinstance(old, str) else [*old, {"type": "text", "text": note}]
+    return message.model_copy(update={"content": content})
+
+
+def map_result(result: ToolResult, change: Callable[[ToolMessage], ToolMessage]) -> ToolResult:
+    """Apply `change` to a tool's message, whether it came bare or inside a `Command`."""
+    if isinstance(result, ToolMessage):
+        return change(result)
+    update = getattr(result, "update", None)
+    if not isinstance(update, dict) or not isinstance(update.get("messages"), list):
+        return result
+    messages = [change(each) if isinstance(each, ToolMessage) else each for each in update["messages"]]
+    return replace(result, update={**update, "messages": messages})

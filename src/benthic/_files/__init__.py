@@ -1,0 +1,1 @@
+"""How features reach files, whatever kind of backend the user gave."""

@@ -1,0 +1,232 @@
+"""How middleware reaches files, whatever kind of backend the user gave."""
+
+import unicodedata
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from benthic._core.io import IO
+from benthic._files.foreign import Adapter
+from benthic._files.router import Route, Router
+from benthic._langgraph.step import current_step
+from benthic.backends._paths import HOST, PathMap, ProjectPaths, path_map
+from benthic.backends._runtime import RuntimeUnavailable, is_factory
+from benthic.backends._storage import Saved as Saved
+from benthic.backends.filesystem import FilesystemBackend
+from benthic.backends.protocol import (
+    DeleteResult,
+    EditResult,
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+    GlobResult,
+    GrepResult,
+    LsResult,
+    ReadResult,
+    WriteResult,
+)
+from benthic.backends.state import StateBackend
+from benthic.text import encodings, paths
+
+_ARTIFACT_FOLDERS = ("large_tool_results", "conversation_history", "blobs")
+
+
+class Files:
+    """A backend, a factory for one, or None for state; with `mounts`, files or folders that others serve."""
+
+    def __init__(self, backend: Any = None, mounts: Mapping[str, Any] | None = None) -> None:
+        self.backend = StateBackend() if backend is None else backend
+        self.mounts = dict(mounts or {})
+        self._fixed = None if is_factory(self.backend) else Adapter(self.backend)
+        self._issued: deque[str] = deque(maxlen=256)
+
+    def artifact(self, folder: str, name: str) -> str:
+        """The path for something that the agent offloads. It stays out of a project on disk."""
+        path = f"{self.artifacts_root}{folder.strip('/')}/{name}"
+        self._issued.append(path)
+        return path
+
+    def can(self, name: str) -> bool:
+        """Whether there is `execute` or `delete`. A factory may be able to tell only during a run."""
+        try:
+            return self._main().can(name)
+        except (RuntimeUnavailable, KeyError):
+            return name != "execute"
+
+    async def resolve(self, io: IO, given: str) -> str:
+        """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
+        paths.check(given)
+        with suppress(paths.PathError):
+            path = paths.normalize(given)
+            if self._is_routed(path) or (given.startswith("/") and self._is_artifact(path)):
+                return path
+        names = self._paths()
+        if type(names) is PathMap:  # it asks nothing of the disk
+            return names.resolve(given)
+        return await io.run(names.resolve, given)
+
+    @property
+    def real_root(self) -> str | None:
+        """The project's path on this machine, if the default backend is a folder there."""
+        return getattr(self._paths(), "root", None)
+
+    def shown(self, found: list[str]) -> list[str]:
+        """How to spell these names for the model."""
+        names = self._paths()
+        if not names.reaches_host:
+            return found
+        tree = self._tree()
+        default = tree.owner()[0]
+        return [
+            path if self._is_artifact(path) or tree.owner(path)[0] is not default else names.shown(path)
+            for path in found
+        ]
+
+    def shell_note(self) -> str | None:
+        """Which shell runs commands, and how the file tools' paths map to its own where they differ."""
+        found, names = self._tree().shell_paths(), self._paths()
+        notes = []
+        if program := getattr(self._main().owner()[0], "_shell_program", None):
+            notes.append(f"Commands run in {program.rpartition('/')[2]}.")
+        if isinstance(names, ProjectPaths):
+            del found["/"]
+            notes.append(f"The file tools take the shell's paths. Relative ones start at `{names.root}/`.")
+        for ours, theirs in found.items():
+            if theirs and paths.as_folder(theirs) != paths.as_folder(ours):
+                if ours == "/":
+                    theirs = paths.as_folder(theirs)
+                notes.append(f"The file tools' `{ours}` is `{theirs}` in the shell.")
+        if hidden := [f"`{ours}`" for ours, theirs in found.items() if theirs is None]:
+            notes.append(f"The shell can't reach {', '.join(hidden)}.")
+        if workdir := self._main().workdir:
+            notes.append(f"Commands start in `{workdir}`; keep your files there.")
+        return " ".join(notes) or None
+
+    async def ls(self, io: IO, path: str) -> LsResult:
+        return await (await self._at(io, path)).ls(io, path)
+
+    async def read(self, io: IO, path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        return await (await self._at(io, path)).read(io, path, offset, limit)
+
+    async def write(
+        self, io: IO, path: str, content: str, *, overwrite: bool = False, if_version: str | None = None
+    ) -> WriteResult:
+        files = await self._at(io, path)
+        return await files.write(io, path, content, overwrite=overwrite, if_version=if_version)
+
+    async def edit(
+        self, io: IO, path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        return await (await self._at(io, path)).edit(io, path, old_string, new_string, replace_all)
+
+    async def append(self, io: IO, path: str, text: str) -> EditResult:
+        return await (await self._at(io, path)).append(io, path, text)
+
+    async def delete(self, io: IO, path: str) -> DeleteResult:
+        return await (await self._at(io, path)).delete(io, path)
+
+    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
+        return await (await self._at(io, path or "/")).glob(io, pattern, path)
+
+    async def grep(
+        self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any
+    ) -> GrepResult:
+        """`options` are those of `BaseBackend.grep`."""
+        return await (await self._at(io, path or "/")).grep(io, pattern, path, glob, **options)
+
+    async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
+        return await self._main().execute(io, command, timeout)
+
+    async def upload(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        if not any(self._is_artifact(path) or self._is_outside(path) for path, _ in files):
+            return await self._tree().upload_files(io, files)
+        return [(await (await self._at(io, file[0])).upload_files(io, [file]))[0] for file in files]
+
+    async def download(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]:
+        if not any(self._is_artifact(path) or self._is_outside(path) for path in paths):
+            return await self._tree().download_files(io, paths)
+        return [(await (await self._at(io, path)).download_files(io, [path]))[0] for path in paths]
+
+    async def version(self, io: IO, path: str) -> str | None:
+        return await (await self._at(io, path)).version(io, path)
+
+    async def read_text(self, io: IO, path: str) -> str | None:
+        """The whole file without its BOM, or None if it is missing. Any other failure is an OSError."""
+        (response,) = await self.download(io, [path])
+        return text_of(response)
+
+    async def aliases(self, io: IO, path: str) -> list[str]:
+        """Every spelling of a path and of what it links to, the normalized one first."""
+        found = await (await self._at(io, path)).aliases(io, path)
+        with suppress(paths.PathError):
+            found.insert(0, paths.normalize(path))
+        forms = [unicodedata.normalize(form, one) for one in found for form in ("NFC", "NFD")]
+        return list(dict.fromkeys(found + forms)) or [path]
+
+    async def capture(self, io: IO, path: str, *, follow: bool) -> dict[str, Saved]:
+        """With `follow`, what a write to `path` would replace; without, all that a delete would remove."""
+        return await (await self._at(io, path)).capture(io, path, follow=follow)
+
+    async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
+        """Put back one captured entry, or with None remove the path. Gives an error, if any."""
+        return await (await self._at(io, path)).restore(io, path, saved)
+
+    def _paths(self) -> PathMap:
+        return path_map(self._main().owner()[0])
+
+    def _is_routed(self, path: str) -> bool:
+        """Whether another backend than the default one serves `path`."""
+        tree = self._tree()
+        backend, inner = tree.owner(path)
+        return inner != path or backend is not tree.owner()[0]
+
+    def _is_outside(self, path: str) -> bool:
+        return paths.within(path, HOST) and self._paths().reaches_host
+
+    def _is_artifact(self, path: str) -> bool:
+        return self._artifact_folder(path) is not None
+
+    def _main(self) -> Adapter:
+        # A wrapper may hold factories, which are resolved anew for each call.
+        return self._fixed if self._fixed and self._fixed._inner is None else Adapter(self.backend)
+
+    def _tree(self) -> Adapter | Router:
+        if not self.mounts:
+            return self._main()
+        routes = [Route(paths.normalize(at), Adapter(one), mount=True) for at, one in self.mounts.items()]
+        return Router(self._main(), routes)
+
+    @property
+    def artifacts_root(self) -> str:
+        backend = self._main().backend if self._fixed is None else self.backend
+        root = getattr(backend, "artifacts_root", "/")
+        return paths.as_folder(paths.normalize(root)) if isinstance(root, str) else "/"
+
+    def _artifact_folder(self, path: str) -> str | None:
+        top = path.lstrip("/").partition("/")[0]
+        return "/" + top if top in _ARTIFACT_FOLDERS else None
+
+    async def _at(self, io: IO, path: str) -> Adapter | Router:
+        """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
+        if self._is_outside(path):
+            return Router(self._main(), [Route(HOST, Adapter(FilesystemBackend("/")))])
+        tree, folder = self._tree(), self._artifact_folder(path)
+        if folder is None or not tree.in_project(path) or not current_step().has("files"):
+            return tree
+        state = Adapter(StateBackend())
+        if await state.version(io, path) or (path in self._issued and not await tree.version(io, path)):
+            return state
+        is_ours = folder != "/blobs" or not (await state.ls(io, folder)).error  # a common name in projects
+        return state if is_ours and (await tree.ls(io, folder)).error else tree
+
+
+def text_of(response: FileDownloadResponse) -> str | None:
+    """A download as `Files.read_text` gives it."""
+    if response.error == "file_not_found":
+        return None
+    if response.error or response.content is None:
+        raise OSError(f"Can't read '{response.path}': {response.error}")
+    if encodings.is_binary(response.content):
+        raise OSError(f"Can't read '{response.path}': it is a binary file")
+    return encodings.decode(response.content).text

@@ -1,0 +1,288 @@
+"""Several backends as one tree: a composite's routes, and the mounts that middleware adds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from benthic._core.io import IO
+from benthic._files.foreign import Adapter
+from benthic.backends import _results
+from benthic.backends._storage import Saved, folder_info
+from benthic.backends._twins import capped
+from benthic.backends.protocol import (
+    DeleteResult,
+    EditResult,
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileInfo,
+    FileUploadResponse,
+    GlobResult,
+    GrepMatch,
+    GrepResult,
+    LsResult,
+    ReadResult,
+    WriteResult,
+)
+from benthic.text import paths
+from benthic.text.glob import MAX_ALTERNATIVES, Glob, InvalidGlobPatternError
+
+R = TypeVar("R", LsResult, ReadResult, WriteResult, EditResult, DeleteResult, GlobResult, GrepResult)
+E = TypeVar("E", FileInfo, GrepMatch)
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """`files` serves `path` and all under it. A mount sees whole paths, and shows only once it has files."""
+
+    path: str
+    files: Adapter
+    mount: bool = False
+
+    @property
+    def top(self) -> str:
+        return self.inner(self.path)
+
+    def inner(self, path: str) -> str:
+        return path if self.mount else "/" + "/".join(path.split("/")[self.path.rstrip("/").count("/") + 1 :])
+
+    def outer(self, path: str) -> str:
+        return path if self.mount or self.path == "/" else f"{self.path}/{path.lstrip('/')}"
+
+
+class Router:
+    """The operations of `Adapter`, each sent to the longest route that holds its path."""
+
+    def __init__(self, default: Adapter, routes: Iterable[Route]) -> None:
+        self._default = Route("/", default, mount=True)
+        self._routes = sorted(routes, key=lambda route: -len(route.path))
+
+    def can(self, name: str) -> bool:
+        others = [] if name == "execute" else [route for route in self._routes if not route.mount]
+        return any(route.files.can(name) for route in (self._default, *others))
+
+    def in_project(self, path: str) -> bool:
+        return self._find(path)[0] is self._default and self._default.files.in_project(path)
+
+    @property
+    def workdir(self) -> str | None:
+        return self._default.files.workdir
+
+    def owner(self, path: str | None = None) -> tuple[Any, str]:
+        if path is None:
+            return self._default.files.owner()
+        route, inner = self._find(path)
+        return route.files.owner(inner)
+
+    def shell_paths(self) -> dict[str, str | None]:
+        found = self._default.files.shell_paths()
+        shell = self.owner()[0]
+        on_host = hasattr(shell, "cwd") and hasattr(shell, "virtual_mode")
+        for route in self._routes:
+            backend, inner = self.owner(route.path)
+            if backend is shell and inner == route.path:
+                continue  # a mount that leads back to the same files
+            found[route.path] = None
+            if on_host and hasattr(backend, "cwd") and hasattr(backend, "virtual_mode"):
+                root = backend.cwd if backend.virtual_mode else ""
+                found[route.path] = paths.normalize(f"{root}{inner}")
+        return found
+
+    async def ls(self, io: IO, path: str) -> LsResult:
+        route, inner = self._find(path)
+        result = _renamed(await route.files.ls(io, inner), inner, path)
+        entries = {info["path"].rstrip("/"): info for info in self._own(route, result.entries)}
+        for below, relative in self._below(path):
+            child = below.path.removesuffix(relative) + relative.partition("/")[0]
+            info = await self._mounted(io, below) if below.mount else folder_info(child + "/")
+            if info is not None:
+                entries[child] = info if child == below.path else folder_info(child + "/")
+                result.error = None
+        return result if result.error else LsResult(entries=sorted(entries.values(), key=_order))
+
+    async def read(self, io: IO, path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        if self._is_fork(path):
+            return ReadResult(error=_results.explain(IsADirectoryError(), "reading", path))
+        route, inner = self._find(path)
+        return _renamed(await route.files.read(io, inner, offset, limit), inner, path)
+
+    async def write(self, io: IO, path: str, content: str, **options: Any) -> WriteResult:
+        if self._is_fork(path):
+            return WriteResult(error=_results.explain(IsADirectoryError(), "writing", path))
+        route, inner = self._find(path)
+        return _renamed(await route.files.write(io, inner, content, **options), inner, path)
+
+    async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool = False) -> EditResult:
+        route, inner = self._find(path)
+        return _renamed(await route.files.edit(io, inner, old, new, replace_all), inner, path)
+
+    async def append(self, io: IO, path: str, text: str) -> EditResult:
+        route, inner = self._find(path)
+        return _renamed(await route.files.append(io, inner, text), inner, path)
+
+    async def delete(self, io: IO, path: str) -> DeleteResult:
+        route, inner = self._find(path)
+        if inner.strip("/.") and self._is_fork(path):
+            return DeleteResult(error=f"Error deleting '{path}': another backend is routed under it")
+        return _renamed(await route.files.delete(io, inner), inner, path)
+
+    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
+        route, inner = self._find(path or "")
+        result = await route.files.glob(io, pattern, inner or None)
+        parts = [(route, _renamed(result, inner, path or "/"))]
+        for below, patterns, file in await self._reached(io, path, pattern, hidden=False):
+            for one in patterns:
+                found_below = (
+                    GlobResult(matches=[file]) if file else await below.files.glob(io, one, below.top)
+                )
+                parts.append((below, found_below))
+        if error := self._first_error(parts, path):
+            return GlobResult(error=error, matches=result.matches if result.error else None)
+        found = {info["path"]: info for owner, part in parts for info in self._own(owner, part.matches)}
+        reasons = [part.truncation_reason for _, part in parts if part.truncated]
+        return GlobResult(
+            None, sorted(found.values(), key=_order), bool(reasons), min(filter(None, reasons), default=None)
+        )
+
+    async def grep(
+        self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any
+    ) -> GrepResult:
+        route, inner = self._find(path or "")
+        result = await route.files.grep(io, pattern, inner or None, glob, **options)
+        parts = [(route, _renamed(result, inner, path or "/"))]
+        for below, patterns, _ in await self._reached(io, path, glob or "*", hidden=True):
+            for one in patterns:
+                only = None if one == "*" else one
+                parts.append((below, await below.files.grep(io, pattern, below.top, only, **options)))
+        if error := self._first_error(parts, path):
+            return GrepResult(error=error, matches=[])
+        found = {_order(match): match for owner, part in parts for match in self._own(owner, part.matches)}
+        note = " ".join(dict.fromkeys(part.note for _, part in parts if part.note))
+        truncated = any(part.truncated for _, part in parts)
+        merged = GrepResult(None, [found[key] for key in sorted(found)], truncated, note=note or None)
+        return capped(merged, options.get("max_count"))
+
+    async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
+        return await self._default.files.execute(io, command, timeout)
+
+    async def upload_files(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        responses = [FileUploadResponse(path, "is_directory") for path, _ in files]
+        for route, batch in self._batches(path for path, _ in files).items():
+            answers = await route.files.upload_files(
+                io, [(inner, files[at][1]) for at, inner in batch.items()]
+            )
+            for at, answer in zip(batch, answers, strict=True):
+                responses[at].error = answer.error
+        return responses
+
+    async def download_files(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]:
+        responses = [FileDownloadResponse(path, error="is_directory") for path in paths]
+        for route, batch in self._batches(paths).items():
+            for at, answer in zip(
+                batch, await route.files.download_files(io, [*batch.values()]), strict=True
+            ):
+                responses[at].content, responses[at].error = answer.content, answer.error
+        return responses
+
+    async def version(self, io: IO, path: str) -> str | None:
+        route, inner = self._find(path)
+        return await route.files.version(io, inner)
+
+    async def aliases(self, io: IO, path: str) -> list[str]:
+        route, inner = self._find(path)
+        return [route.outer(one).rstrip("/") or "/" for one in await route.files.aliases(io, inner)]
+
+    async def capture(self, io: IO, path: str, *, follow: bool) -> dict[str, Saved]:
+        route, inner = self._find(path)
+        found = await route.files.capture(io, inner, follow=follow)
+        return {route.outer(name): saved for name, saved in found.items()}
+
+    async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
+        route, inner = self._find(path)
+        return _renamed(WriteResult(await route.files.restore(io, inner, saved)), inner, path).error
+
+    def _find(self, path: str) -> tuple[Route, str]:
+        """The route for a path, and the path as its backend knows it."""
+        if clean := _clean(path):
+            for route in self._routes:
+                if paths.within(paths.canonical(clean), paths.canonical(route.path)):
+                    return route, route.inner(clean)
+        return self._default, path
+
+    def _below(self, path: str | None) -> list[tuple[Route, str]]:
+        """The routes under a folder, each with its path relative to it."""
+        if not (clean := _clean(path or "/")):
+            return []
+        folder = paths.as_folder(clean)
+        return [
+            (r, r.path[len(folder) :]) for r in self._routes if r.path.startswith(folder) and r.path != clean
+        ]
+
+    def _is_fork(self, path: str) -> bool:
+        return any(not route.mount for route, _ in self._below(path))
+
+    async def _reached(
+        self, io: IO, path: str | None, pattern: str, hidden: bool
+    ) -> list[tuple[Route, list[str], FileInfo | None]]:
+        """The routes under `path`, each with what remains of the pattern there, and its entry if a file."""
+        limit = getattr(self._default.files.backend, "max_glob_alternatives", MAX_ALTERNATIVES)
+        try:
+            glob = Glob(pattern, hidden=hidden, limit=limit)
+        except InvalidGlobPatternError:  # the first backend asked has said so
+            return []
+        reached: list[tuple[Route, list[str], FileInfo | None]] = []
+        for route, relative in self._below(path):
+            info = await self._mounted(io, route) if route.mount else folder_info(route.path)
+            if info is not None and info.get("is_dir"):
+                reached.append((route, glob.remainders(relative), None))
+            elif info is not None and glob.matches(relative):
+                reached.append((route, ["*"], info))
+        return reached
+
+    async def _mounted(self, io: IO, route: Route) -> FileInfo | None:
+        """The entry for a mount, if anything is there."""
+        listed = await route.files.ls(io, paths.parent(route.path))
+        return next((info for info in listed.entries or () if info["path"].rstrip("/") == route.path), None)
+
+    def _own(self, route: Route, entries: list[E] | None) -> list[E]:
+        """A backend's entries with the agent's paths, less those that a longer route hides."""
+        hiding = tuple(
+            r.path + "/" for r in self._routes if r is not route and paths.within(r.path, route.path)
+        )
+        renamed: list[Any] = [{**entry, "path": route.outer(entry["path"])} for entry in entries or ()]
+        return [entry for entry in renamed if not (entry["path"] + "/").startswith(hiding)]
+
+    def _first_error(self, parts: list[tuple[Route, R]], path: str | None) -> str | None:
+        """A folder that exists only because routes lie under it is not missing."""
+        first, *others = (part.error for _, part in parts)
+        if first and "path_not_found" in first and (others or self._is_fork(path or "/")):
+            first = None
+        return next(filter(None, (first, *others)), None)
+
+    def _batches(self, given: Iterable[str]) -> dict[Route, dict[int, str]]:
+        batches: dict[Route, dict[int, str]] = {}
+        for at, path in enumerate(given):
+            if not self._is_fork(path):
+                route, inner = self._find(path)
+                batches.setdefault(route, {})[at] = inner
+        return batches
+
+
+def _clean(path: str) -> str | None:
+    """None for a bad path, which then goes to the default backend to be refused."""
+    try:
+        return paths.normalize(path)
+    except paths.PathError:
+        return None
+
+
+def _order(entry: FileInfo | GrepMatch) -> tuple[str, object]:
+    return entry["path"], entry.get("line", 0)
+
+
+def _renamed(result: R, inner: str, path: str) -> R:
+    if inner == path:
+        return result
+    changes: dict[str, Any] = {"path": path} if getattr(result, "path", None) else {}
+    return replace(
+        result, error=result.error and result.error.replace(f"'{inner}'", f"'{path}'", 1), **changes
+    )

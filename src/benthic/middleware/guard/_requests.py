@@ -1,0 +1,134 @@
+"""Asks the model until there is a reply that the graph can use."""
+
+from dataclasses import dataclass
+
+from langchain.agents.middleware.types import ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from benthic._core.endings import ending_of
+from benthic._core.messages import is_user_turn
+from benthic._core.metering import spent
+from benthic._core.middleware import ModelHandler, Request, Response
+from benthic._core.state import emit
+from benthic.middleware.guard import _repairs
+from benthic.middleware.guard._replies import BadReplyError, is_empty, split, with_reply
+from benthic.middleware.guard._text_calls import TextCalls, calls_within, find_calls
+
+_EMPTY = "Your last reply was empty. Call a tool, or answer in words."
+_CONTINUE = (
+    "Your reply was cut off by the output token limit. Go on from its very last character, "
+    "with no preface and without repeating anything."
+)
+_CALL_AS_TEXT = (
+    "You wrote a tool call as text, so nothing ran. If you meant to call the tool, make a real tool call "
+    "now. If that text was your answer, give it again."
+)
+_QUOTE_LOOK_BACK = 20  # messages
+
+
+@dataclass
+class Asker:
+    """Gets one step's reply. Afterwards `stop_reason` says why the run must end on it, if it must."""
+
+    request: Request
+    handler: ModelHandler
+    max_retries: int
+    max_continuations: int
+    stop_reason: str | None = None
+
+    async def ask(self) -> Response:
+        response = await self._not_empty()
+        found = self._calls_in_text(response)
+        if found is not None and not self._may_run(found):
+            emit(self.request.runtime, {"type": "call_as_text"})
+            response = await self._not_empty(_last_reply(response), HumanMessage(_CALL_AS_TEXT))
+            found = self._calls_in_text(response)
+        if found is None or not self._may_run(found):
+            return response
+        tools = _repairs.tools_by_name(self.request.tools)
+        return with_reply(response, lambda reply: _repairs.with_text_calls(reply, found, tools))
+
+    async def _not_empty(self, *added: AnyMessage) -> Response:
+        messages = list(added)
+        for _ in range(self.max_retries + 1):
+            response = with_reply(await self._whole(messages), _repairs.with_reasoning_apart)
+            ending = self.stop_reason
+            if ending in ("refusal", "content_filter"):
+                refused = _repairs.as_refused(_last_reply(response), ending)
+                return ModelResponse([*split(response)[0], refused])
+            if not is_empty(response):
+                return response
+            messages = [*added, HumanMessage(_EMPTY)]
+        cause = " It reached the output token limit first." if self.stop_reason == "output_limit" else ""
+        raise BadReplyError(f"The model's reply was empty {self.max_retries + 1} times in a row.{cause}")
+
+    async def _whole(self, added: list[AnyMessage]) -> Response:
+        """One reply, continued for as long as it is paused or cut off."""
+        response = await self._send(added)
+        for _ in range(self.max_continuations):
+            if self.stop_reason not in ("output_limit", "pause_turn"):
+                break
+            is_cut = self.stop_reason == "output_limit"
+            part = _last_reply(response)
+            if is_cut and not _repairs.with_reasoning_apart(part).text.strip():
+                break
+            if limit := spent():
+                self.stop_reason = limit
+                break
+            go_on = []
+            if is_cut:
+                go_on.append(HumanMessage(_CONTINUE, additional_kwargs={"lc_source": "continuation"}))
+            response = await self._send([*added, part, *go_on])
+            before, rest, after = split(response)
+            if rest is None:
+                break
+            rest = _repairs.with_reasoning_apart(rest)
+            if is_cut and (rest.tool_calls or rest.invalid_tool_calls):
+                # A call's reasoning is signed for the messages that it followed, so those are kept.
+                result = [*before, _repairs.with_reasoning_apart(part), *go_on, rest, *after]
+            else:
+                result = [*before, _repairs.joined(part, rest, text_only=is_cut), *after]
+            response = ModelResponse(result, response.structured_response)
+        return response
+
+    async def _send(self, added: list[AnyMessage]) -> Response:
+        request = self.request
+        if added:
+            request = request.override(messages=[*request.messages, *added])
+        response = await self.handler(request)
+        _, reply, _ = split(response)
+        self.stop_reason = None
+        if reply is not None and response.structured_response is None:
+            ending = ending_of(reply)
+            # With calls the loop goes on anyway, and one that was cut off is refused.
+            if ending in ("refusal", "content_filter") or not (reply.tool_calls or reply.invalid_tool_calls):
+                self.stop_reason = ending
+        return response
+
+    def _calls_in_text(self, response: Response) -> TextCalls | None:
+        _, reply, after = split(response)
+        if reply is None or after or reply.tool_calls or reply.invalid_tool_calls or self.stop_reason:
+            return None
+        tools = _repairs.tools_by_name(self.request.tools)
+        if not tools or response.structured_response is not None or self.request.tool_choice == "none":
+            return None
+        messages = self.request.messages
+        asked = next((each.text for each in reversed(messages) if is_user_turn(each)), "")
+        found = find_calls(reply.text, tools, asked)
+        if found is None:
+            return None
+        # A call that stands in a tool's result is that file's or page's, and the model is repeating it.
+        results = [each.text for each in messages[-_QUOTE_LOOK_BACK:] if isinstance(each, ToolMessage)]
+        read = [call for text in results for call in calls_within(text)]
+        return None if any(call in read for call in found.calls) else found
+
+    def _may_run(self, found: TextCalls) -> bool:
+        """A model that can make real calls may have had a reason to write this one as text."""
+        profile = getattr(self.request.model, "profile", None) or {}
+        return bool(found.calls) and not profile.get("tool_calling")
+
+
+def _last_reply(response: Response) -> AIMessage:
+    _, reply, _ = split(response)
+    assert reply is not None
+    return _repairs.with_whole_characters(reply)

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from benthic.memory._database import Database, Schema
+from benthic.memory._storage.database import Database, Schema
 from tests.support.services import Postgres
 
 TABLE = "CREATE TABLE counts (id {serial}, user_id TEXT, n BIGINT, note TEXT)"
 SCHEMA = Schema("counts", (TABLE,))
 COUNTER = f"""
 import sys
-from benthic.memory._database import Database, Schema
+from benthic.memory._storage.database import Database, Schema
 database, schema = Database(sys.argv[1]), Schema("counts", ({TABLE!r},))
 print(flush=True), sys.stdin.read()
 for _ in range(20):

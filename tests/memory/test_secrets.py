@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benthic.memory._secrets import MASK, find_secret, mask_secrets
+from benthic.text.secrets import MASK, find_secret, mask_secrets
 
 BODY = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8bC0dF3hJ5"  # made up, and joined to its prefixes only at run time
 PREFIXES = [

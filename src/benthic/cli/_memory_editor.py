@@ -11,9 +11,9 @@ from pathlib import Path
 from benthic.cli._common import Failure
 from benthic.cli._memory_views import skill
 from benthic.memory import Change, Refused, UserMemory
-from benthic.memory._entries import SEPARATOR, split
-from benthic.memory._portable import read_text
-from benthic.memory._records import TARGETS
+from benthic.memory._storage.entries import SEPARATOR, split
+from benthic.memory._storage.portable import read_text
+from benthic.memory._storage.records import TARGETS
 
 
 def edit_in_editor(memory: UserMemory, what: str) -> Change | None:

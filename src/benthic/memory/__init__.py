@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from benthic._lazy import exports
 
 if TYPE_CHECKING:
-    from ._portable import Imported as Imported
-    from ._records import Change as Change
-    from ._records import Entry as Entry
-    from ._records import Refused as Refused
-    from ._records import Skill as Skill
+    from ._storage.portable import Imported as Imported
+    from ._storage.records import Change as Change
+    from ._storage.records import Entry as Entry
+    from ._storage.records import Refused as Refused
+    from ._storage.records import Skill as Skill
     from .index import Hit as Hit
     from .index import IndexedMessage as IndexedMessage
     from .index import IndexedThread as IndexedThread
@@ -21,8 +21,8 @@ else:
     __all__, __getattr__ = exports(
         __name__,
         {
-            "._portable": "Imported",
-            "._records": "Change Entry Refused Skill",
+            "._storage.portable": "Imported",
+            "._storage.records": "Change Entry Refused Skill",
             ".index": "Hit IndexedMessage IndexedThread LocalModels SessionIndex",
             ".learning": "Learning",
             ".user_memory": "UserMemory",

@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.config import get_config
 from langgraph.runtime import Runtime, get_runtime
 
-from benthic.memory._database import identifier
+from benthic.memory._storage.database import identifier
 
 DEFAULT_USER = "default"
 UserFunction = Callable[[Runtime[Any]], str]

@@ -1,7 +1,10 @@
-"""Following a conversation: the frozen part of its prompt, what an engine recalled, what is recorded."""
+"""Asking an engine what it remembers, without ever failing the run."""
 
+import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
@@ -12,18 +15,72 @@ from benthic._core.messages import is_user_turn
 from benthic._core.middleware import Request, with_system
 from benthic._langgraph.channels import delta_channel
 from benthic.memory import _prompts
-from benthic.memory._agent_tools import own_skills
-from benthic.memory._core import Core
 from benthic.memory._identity import current_thread
-from benthic.memory._recall import Recall, with_recall
-from benthic.memory._snapshot import snapshot
-from benthic.memory._tables import reading
+from benthic.memory._prompts import snapshot
+from benthic.memory._review.transcript import cut
+from benthic.memory._service import Core
+from benthic.memory._storage.jobs import in_background
+from benthic.memory._storage.screen import planted
+from benthic.memory._storage.tables import reading
+from benthic.memory._tools.agent import own_skills
+from benthic.memory.engines import Engine
+from benthic.text.secrets import mask_secrets
+
+LIMIT = 5
+MAX_CALLS = 64  # in flight, so that an engine that hangs can't use up the process's threads
+
+log = logging.getLogger("benthic.memory")
+
+
+class Recall:
+    def __init__(self, engine: Engine, timeout: float) -> None:
+        self._engine, self._timeout = engine, timeout
+        self._slots = threading.Semaphore(MAX_CALLS)
+
+    async def __call__(self, io: IO, user: str, query: str, shown: Collection[str]) -> list[str]:
+        """What the engine recalls in time, apart from the texts already `shown`."""
+        if not query.strip():
+            return []
+        try:
+            if not self._slots.acquire(blocking=False):
+                raise RuntimeError(f"{MAX_CALLS} earlier calls haven't returned")
+            answer: Future[list[str]] = Future()
+            answer.set_running_or_notify_cancel()
+            in_background(self._ask, answer, user, query)
+            if io.sync:
+                texts = answer.result(self._timeout)
+            else:
+                texts = await asyncio.wait_for(asyncio.wrap_future(answer), self._timeout)
+        except Exception as error:
+            cause = mask_secrets(str(error)) or f"no answer in {self._timeout:g} s"
+            log.warning("The turn goes on without recall from %s: %s", type(self._engine).__name__, cause)
+            return []
+        return [text for text in dict.fromkeys(texts) if text not in shown]
+
+    def _ask(self, answer: Future[list[str]], user: str, query: str) -> None:
+        try:
+            found = self._engine.recall(user, cut(mask_secrets(query), 2000), LIMIT)[:LIMIT]
+            texts = [cut(" ".join(mask_secrets(text).split()), 600) for text in found]
+            answer.set_result([text for text in texts if text and not planted(text)])
+        except Exception as error:
+            answer.set_exception(error)
+        finally:
+            self._slots.release()
+
+
+def with_recall(message: AnyMessage, texts: list[str]) -> AnyMessage:
+    note = "\n\n" + _prompts.RECALLED.format(items="\n".join(f"- {text}" for text in texts))
+    content = message.content
+    grown = content + note if isinstance(content, str) else [*content, {"type": "text", "text": note}]
+    return message.model_copy(update={"content": grown})
+
+
+# Following a conversation: the frozen part of its prompt, what an engine recalled, what is recorded.
+
 
 KEY = "_learning"
 VERSION = 1
 _RECALLED = "recalled:"  # and a message's id
-
-log = logging.getLogger("benthic.memory")
 
 
 def _merged(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

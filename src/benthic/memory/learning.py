@@ -14,16 +14,15 @@ from langgraph.runtime import Runtime
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_update
 from benthic.backends.protocol import BackendProtocol
-from benthic.memory._agent_tools import AgentTools
-from benthic.memory._core import Core
-from benthic.memory._database import Database, identifier
 from benthic.memory._identity import DEFAULT_USER, UserFunction, current_user
-from benthic.memory._jobs import withdraw
-from benthic.memory._mount import FOLDER, LearnedSkills
-from benthic.memory._recall import Recall
-from benthic.memory._records import Change
-from benthic.memory._tables import reading
-from benthic.memory._turns import KEY, LearningState, Turn
+from benthic.memory._service import Core
+from benthic.memory._storage.database import Database, identifier
+from benthic.memory._storage.jobs import withdraw
+from benthic.memory._storage.records import Change
+from benthic.memory._storage.tables import reading
+from benthic.memory._tools.agent import AgentTools
+from benthic.memory._tools.mount import FOLDER, LearnedSkills
+from benthic.memory._turns import KEY, LearningState, Recall, Turn
 from benthic.memory.engines import Engine
 from benthic.memory.index import LocalModels, SessionIndex
 from benthic.memory.user_memory import UserMemory

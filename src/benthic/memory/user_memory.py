@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from benthic.memory import _portable, _skills
-from benthic.memory._core import Core
-from benthic.memory._entries import Operation, edited, rewritten
-from benthic.memory._jobs import cancel, settle
-from benthic.memory._portable import Imported
-from benthic.memory._records import SKILLS, TARGETS, Change, Entry, Skill, Target
-from benthic.memory._tables import Rows, reading, writing
-from benthic.memory._writer import Draft, rebased, undoing
+from benthic.memory._service import Core
+from benthic.memory._storage import portable as _portable
+from benthic.memory._storage import skills as _skills
+from benthic.memory._storage.entries import Operation, edited, rewritten
+from benthic.memory._storage.jobs import cancel, settle
+from benthic.memory._storage.portable import Imported
+from benthic.memory._storage.records import SKILLS, TARGETS, Change, Entry, Skill, Target
+from benthic.memory._storage.tables import Rows, reading, writing
+from benthic.memory._storage.writer import Draft, rebased, undoing
 from benthic.memory.index import Hit
 
 _UPLOAD_PATIENCE = 120

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benthic.memory import Learning, Refused
-from benthic.memory._entries import added, joined, overflow
-from benthic.memory._screen import screen
+from benthic.memory._storage.entries import added, joined, overflow
+from benthic.memory._storage.screen import screen
 from benthic.testing import ScriptedModel, call
 from tests.support.learning import TOKEN, agent_with, config, prompt, remember, texts
 

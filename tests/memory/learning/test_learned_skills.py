@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from benthic.memory import Learning, Refused
-from benthic.memory._tables import SCHEMA
+from benthic.memory._storage.tables import SCHEMA
 from benthic.testing import call
 from tests.support.learning import TOKEN, agent_with, config, create, prompt, results, reviewer, skill
 

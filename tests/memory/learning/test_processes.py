@@ -23,7 +23,8 @@ for number in range(25):
 
 REVIEWING = """
 import sys, time
-from benthic.memory import Learning, _jobs
+from benthic.memory import Learning
+from benthic.memory._storage import jobs as _jobs
 from benthic.testing import ScriptedModel
 from tests.support.learning import agent_with, config
 

@@ -5,7 +5,7 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 
-from benthic.memory import _jobs
+from benthic.memory._storage import jobs as _jobs
 from benthic.testing import ScriptedModel, call
 from tests.support.learning import TOKEN, agent_with, config, remember, results, reviewer, texts
 from tests.support.services import wait_for

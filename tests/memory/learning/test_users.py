@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from benthic.memory import Learning, Refused
-from benthic.memory._database import Database
-from benthic.memory._tables import SCHEMA
+from benthic.memory._storage.database import Database
+from benthic.memory._storage.tables import SCHEMA
 from benthic.testing import call
 from tests.support.learning import ListEngine, agent_with, config, create, prompt, remember, texts
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from langchain_core.messages import BaseMessage
 
-from benthic.memory._database import identifier, storable
+from benthic.memory._storage.database import identifier, storable
 
 _ROLES = {"human": "user", "ai": "assistant"}
 _MAX_QUERY = 480  # bytes: Hindsight refuses a query of over 500 tokens

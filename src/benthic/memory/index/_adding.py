@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from benthic._core.batches import batched
-from benthic.memory._database import Transaction, identifier, marks, storable
-from benthic.memory._secrets import mask_secrets
+from benthic.memory._storage.database import Transaction, identifier, marks, storable
+from benthic.text.secrets import mask_secrets
 
 from . import _postings
 from ._records import IndexedMessage, Row, insert, select

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from benthic.memory._database import Database, identifier, storable
+from benthic.memory._storage.database import Database, identifier, storable
 
 from ._models import LocalModels
 from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, stretch

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import regex
 
-from benthic.memory._database import Database, Transaction
+from benthic.memory._storage.database import Database, Transaction
 
 from ._english import STOP_WORDS
 from ._models import LocalModels

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benthic.memory._database import Transaction
+from benthic.memory._storage.database import Transaction
 
 from ._dates import tells_when
 from ._records import Row, select

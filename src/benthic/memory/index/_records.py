@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
-from benthic.memory._database import Schema, Transaction
+from benthic.memory._storage.database import Schema, Transaction
 
 # `number` counts a user's messages, and `position` a thread's. `thread` and `previous` are the numbers of
 # the thread's first message and of the one before this (its own, if it is the first).

@@ -6,7 +6,7 @@ from datetime import datetime
 import numpy as np
 
 from benthic._core.batches import batched
-from benthic.memory._database import Database, Transaction, marks
+from benthic.memory._storage.database import Database, Transaction, marks
 
 from . import _meaning, _postings
 from ._models import LocalModels

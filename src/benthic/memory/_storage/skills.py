@@ -7,10 +7,10 @@ from typing import Literal
 
 import yaml
 
-from benthic.memory._records import SKILLS, Entry, Items, Refused, Skill
-from benthic.memory._screen import screen
-from benthic.memory._tables import Rows
-from benthic.memory._writer import Draft
+from benthic.memory._storage.records import SKILLS, Entry, Items, Refused, Skill
+from benthic.memory._storage.screen import screen
+from benthic.memory._storage.tables import Rows
+from benthic.memory._storage.writer import Draft
 from benthic.text.front_matter import split_front_matter
 
 MAIN = "SKILL.md"

@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import BaseModel
 from pydantic.json_schema import SkipJsonSchema
 
-from benthic.memory._records import Entry, Items, Refused, Target
-from benthic.memory._screen import screen
+from benthic.memory._storage.records import Entry, Items, Refused, Target
+from benthic.memory._storage.screen import screen
 
 SEPARATOR = "\n§\n"
 MAX_ENTRY = 100_000

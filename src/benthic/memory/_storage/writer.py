@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage
 
-from benthic.memory._database import Database
-from benthic.memory._entries import joined, overflow
-from benthic.memory._records import SKILLS, TARGETS, Change, Entry, Items, Refused, Source
-from benthic.memory._screen import screen
-from benthic.memory._tables import Rows, writing
+from benthic.memory._storage.database import Database
+from benthic.memory._storage.entries import joined, overflow
+from benthic.memory._storage.records import SKILLS, TARGETS, Change, Entry, Items, Refused, Source
+from benthic.memory._storage.screen import screen
+from benthic.memory._storage.tables import Rows, writing
 from benthic.memory.index import SessionIndex
 from benthic.text.merge import merge
 

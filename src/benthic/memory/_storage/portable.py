@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from benthic.memory._entries import added, fingerprint, joined, split
-from benthic.memory._records import TARGETS, Refused, Target
-from benthic.memory._skills import listing
-from benthic.memory._tables import Rows, reading
-from benthic.memory._writer import ARCHIVE, Draft, Writer
+from benthic.memory._storage.entries import added, fingerprint, joined, split
+from benthic.memory._storage.records import TARGETS, Refused, Target
+from benthic.memory._storage.skills import listing
+from benthic.memory._storage.tables import Rows, reading
+from benthic.memory._storage.writer import ARCHIVE, Draft, Writer
 from benthic.text.encodings import decode, is_binary
 
 VERSION = 1

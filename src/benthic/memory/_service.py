@@ -9,13 +9,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.tools import BaseTool
 
-from benthic.memory._database import Database
-from benthic.memory._jobs import Job, Jobs
-from benthic.memory._records import Change, Source
-from benthic.memory._reviewer import review
-from benthic.memory._tables import writing
-from benthic.memory._transcript import distinct, for_engine, for_review, spoken
-from benthic.memory._writer import Writer
+from benthic.memory._review.reviewer import review
+from benthic.memory._review.transcript import distinct, for_engine, for_review, spoken
+from benthic.memory._storage.database import Database
+from benthic.memory._storage.jobs import Job, Jobs
+from benthic.memory._storage.records import Change, Source
+from benthic.memory._storage.tables import writing
+from benthic.memory._storage.writer import Writer
 from benthic.memory.engines import Engine
 from benthic.memory.index import SessionIndex
 

@@ -6,12 +6,12 @@ from typing import Literal
 from pydantic import field_validator
 
 from benthic._core.tools import Arguments
-from benthic.memory import _skills
-from benthic.memory._entries import Operation, edited, joined
-from benthic.memory._records import SKILLS, TARGETS, Change, Refused, Target
-from benthic.memory._skills import MAIN
-from benthic.memory._tables import Rows, reading, writing
-from benthic.memory._writer import Draft, Writer, undoing
+from benthic.memory._storage import skills as _skills
+from benthic.memory._storage.entries import Operation, edited, joined
+from benthic.memory._storage.records import SKILLS, TARGETS, Change, Refused, Target
+from benthic.memory._storage.skills import MAIN
+from benthic.memory._storage.tables import Rows, reading, writing
+from benthic.memory._storage.writer import Draft, Writer, undoing
 
 
 class MemoryCall(Arguments):

@@ -18,9 +18,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from benthic.memory._database import Database, Transaction
-from benthic.memory._secrets import mask_secrets
-from benthic.memory._tables import SCHEMA
+from benthic.memory._storage.database import Database, Transaction
+from benthic.memory._storage.tables import SCHEMA
+from benthic.text.secrets import mask_secrets
 
 LEASE = 20.0
 RETRY = 30.0  # seconds after the first failure; doubled after each

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from benthic._core.messages import is_user_turn
-from benthic.memory._secrets import mask_secrets
+from benthic.text.secrets import mask_secrets
 
 RECENT = 24  # messages that the reviewer reads at length; it gets a digest of the rest
 DIGEST = 16_000

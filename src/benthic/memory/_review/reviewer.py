@@ -10,14 +10,14 @@ from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
 from benthic.memory import _prompts
-from benthic.memory._consolidate import consolidate
-from benthic.memory._edits import Call, MemoryCall, SkillCall, outcome, write
-from benthic.memory._jobs import Job
-from benthic.memory._records import SKILLS, TARGETS, Change, Refused
-from benthic.memory._snapshot import snapshot
-from benthic.memory._tables import Rows, reading
-from benthic.memory._transcript import distinct, transcript
-from benthic.memory._writer import Writer
+from benthic.memory._prompts import snapshot
+from benthic.memory._review.consolidate import consolidate
+from benthic.memory._review.transcript import distinct, transcript
+from benthic.memory._storage.jobs import Job
+from benthic.memory._storage.records import SKILLS, TARGETS, Change, Refused
+from benthic.memory._storage.tables import Rows, reading
+from benthic.memory._storage.writer import Writer
+from benthic.memory._tools.edits import Call, MemoryCall, SkillCall, outcome, write
 
 MAX_STEPS = 16
 MAX_ENTRIES = 8  # new entries in one review

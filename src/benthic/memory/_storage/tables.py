@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from benthic.memory._database import Database, Schema, Transaction
-from benthic.memory._records import SKILLS, Change, Entry, Items, Refused, Status
+from benthic.memory._storage.database import Database, Schema, Transaction
+from benthic.memory._storage.records import SKILLS, Change, Entry, Items, Refused, Status
 
 SCHEMA = Schema(
     "learning",

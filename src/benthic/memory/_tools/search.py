@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import ConfigDict
 
 from benthic._core.tools import Arguments
-from benthic.memory._transcript import cut
-from benthic.memory._writer import ARCHIVE
+from benthic.memory._review.transcript import cut
+from benthic.memory._storage.writer import ARCHIVE
 from benthic.memory.index import Hit, IndexedMessage, SessionIndex
 
 _NEIGHBOUR = 240  # characters

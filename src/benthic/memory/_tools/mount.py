@@ -5,9 +5,9 @@ from collections.abc import Callable
 from benthic.backends._storage import Blob, Kind
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, ReadResult
-from benthic.memory._database import Database
-from benthic.memory._records import SKILLS
-from benthic.memory._tables import reading, writing
+from benthic.memory._storage.database import Database
+from benthic.memory._storage.records import SKILLS
+from benthic.memory._storage.tables import reading, writing
 
 FOLDER = "/learned-skills/"
 _READ_ONLY = "learned skills are changed only with the skill_manage tool"

@@ -14,13 +14,13 @@ from benthic._core.metering import spent
 from benthic._core.tools import Context, make_tool
 from benthic._langgraph.step import current_step
 from benthic.memory import _prompts
-from benthic.memory._consolidate import consolidate
-from benthic.memory._core import Core
-from benthic.memory._edits import Call, MemoryCall, SkillCall, outcome, write
 from benthic.memory._identity import current_thread
-from benthic.memory._records import Change, Refused
-from benthic.memory._search import SearchCall
-from benthic.memory._writer import Writer
+from benthic.memory._review.consolidate import consolidate
+from benthic.memory._service import Core
+from benthic.memory._storage.records import Change, Refused
+from benthic.memory._storage.writer import Writer
+from benthic.memory._tools.edits import Call, MemoryCall, SkillCall, outcome, write
+from benthic.memory._tools.search import SearchCall
 
 
 def own_skills(state: Mapping[str, Any]) -> list[str]:

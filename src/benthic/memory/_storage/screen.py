@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from benthic.memory._records import Refused
-from benthic.memory._secrets import find_secret
+from benthic.memory._storage.records import Refused
+from benthic.text.secrets import find_secret
 
 # Joiners and the two direction marks stay: emoji, Persian and Hebrew need them.
 _INVISIBLE = re.compile(

@@ -8,11 +8,11 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langgraph.errors import GraphBubbleUp
 
 from benthic.memory import _prompts
-from benthic.memory._entries import joined, rewritten, split
-from benthic.memory._records import Change, Items
-from benthic.memory._secrets import mask_secrets
-from benthic.memory._tables import Rows, reading
-from benthic.memory._writer import Draft, Writer, rebased
+from benthic.memory._storage.entries import joined, rewritten, split
+from benthic.memory._storage.records import Change, Items
+from benthic.memory._storage.tables import Rows, reading
+from benthic.memory._storage.writer import Draft, Writer, rebased
+from benthic.text.secrets import mask_secrets
 
 FILL = 0.75  # the rest is left free, or the next write would overflow again
 

@@ -29,7 +29,7 @@ class SessionIndex:
 
         They are LangChain messages or dicts. System and tool messages are left out, and secrets are masked.
         """
-        from . import _adding, _meaning
+        from . import _adding, _searching
 
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
         at = _aware(at, "at") or datetime.now().astimezone()
@@ -37,7 +37,7 @@ class SessionIndex:
         with self._database.write(SCHEMA, user_id) as tx:
             rows = _adding.add(tx, user_id, thread_id, incoming, at)
         if rows and self._models:
-            _meaning.embed_missing(self._database, self._models, user_id, rows[0].number)
+            _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
         return len(rows)
 
     def search(

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from benthic.cli._common import safe
-from benthic.cli._markdown import Markdown, split_settled
+from benthic.cli.chat.terminal import Markdown, split_settled
+from benthic.cli.common import safe
 
 
 def shown(text):

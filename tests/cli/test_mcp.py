@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from benthic.cli import _common, _mcp
+from benthic.cli import common as _common
+from benthic.cli.session import mcp as _mcp
 from benthic.testing import call
 from tests.support.command import is_running, served_by
 from tests.support.providers import ModelServer

@@ -5,7 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from benthic.cli._common import memory_folder
+from benthic.cli.common import memory_folder
 from benthic.cli.memory import app, finish, slash
 from benthic.memory import Learning
 from tests.support.learning import TOKEN, ListEngine, agent_with, config, remember, skill, texts

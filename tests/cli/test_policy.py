@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benthic.cli._policy import Policy
+from benthic.cli.session.policy import Policy
 
 
 def allowed(command, *prefixes, folder=None):

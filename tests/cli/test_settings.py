@@ -2,8 +2,8 @@
 
 import pytest
 
-from benthic.cli import _settings
-from benthic.cli._common import Failure
+from benthic.cli import settings as _settings
+from benthic.cli.common import Failure
 from benthic.testing import call
 from tests.support.command import served_by
 from tests.support.providers import HttpError, ModelServer

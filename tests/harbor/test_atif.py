@@ -4,7 +4,7 @@ import json
 
 from langgraph.checkpoint.memory import InMemorySaver
 
-from benthic.cli._atif import trajectory
+from benthic.cli.commands.atif import trajectory
 from benthic.testing import ScriptedModel, call
 from tests.released.programs import config, say, summarizing_agent
 from tests.support.command import served_by

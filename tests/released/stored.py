@@ -31,7 +31,7 @@ def flags():
     """
     from typer.main import get_command
 
-    from benthic.cli._app import app  # hidden flags are in no --help
+    from benthic.cli.app import app  # hidden flags are in no --help
 
     def describe(name, command):
         words, position = [], 0

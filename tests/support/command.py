@@ -12,7 +12,8 @@ import pexpect
 import pyte
 import pytest
 
-from benthic.cli import _common, main
+from benthic.cli import common as _common
+from benthic.cli import main
 from tests.support.services import wait_for
 
 COMMAND = [sys.executable, "-P", "-m", "benthic"]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benthic.workers import AsyncClient, WorkersError
-from benthic.workers._tasks_file import read_tasks
+from benthic.workers._batch import read_tasks
 from tests.support.workers import script
 
 CLEAN = '{"task": "café 你好\u2028!", "id": 7}\n{"task": "two", "thread_id": "t", "user_id": "ann"}\n'

@@ -7,7 +7,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from benthic.cli._app import app
+from benthic.cli.app import app
 from tests.support.services import free_port
 from tests.support.workers import AGENTS, script
 
@@ -17,7 +17,7 @@ def benthic(served, monkeypatch, tmp_path):
     """Run a command in this process, which spares each the start of a new one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("benthic.cli._worker_views.show_log", lambda: None)
+    monkeypatch.setattr("benthic.cli.commands.worker_views.show_log", lambda: None)
 
     def run(*arguments, **options):
         return CliRunner().invoke(app, arguments, env=served.environment, catch_exceptions=False, **options)

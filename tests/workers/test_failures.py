@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from benthic.workers._claim import take
+from benthic.workers._cluster import set_up
 from benthic.workers._fence import LEASE, FencedPool, Lease, LeaseLost
-from benthic.workers._schema import set_up
+from benthic.workers._runner import take
 from benthic.workers._storage import FencedSaver, FencedStore, set_up_storage
 from tests.support.services import Postgres, wait_for
 from tests.support.workers import Pool, Temporal, delegate, script

@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
+from benthic.workers._cluster import set_up
 from benthic.workers._fence import LEASE, FencedPool, Lease
 from benthic.workers._runner import Runner
-from benthic.workers._schema import set_up
 from benthic.workers._storage import FencedSaver, FencedStore, set_up_storage
 from tests.support import workers_agent
 from tests.support.workers import script

@@ -8,7 +8,7 @@ import pytest
 
 from benthic.memory import Learning
 from benthic.workers import AsyncClient, Client, Cluster, WorkersError
-from benthic.workers._schema import set_up
+from benthic.workers._cluster import set_up
 from benthic.workers._storage import set_up_storage
 from benthic.workers._workflow import ACTIVITIES_PER_HISTORY
 from tests.support.services import free_port, wait_for

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 
-from benthic.cli._common import Failure, Interrupted, fail, warn
+from benthic.cli.common import Failure, Interrupted, fail, warn
 
 __all__ = ["main"]
 
@@ -24,7 +24,7 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     logging.lastResort = _Warnings(logging.WARNING)
     try:
-        from benthic.cli._app import app
+        from benthic.cli.app import app
 
         app(prog_name="benthic")
     except (Interrupted, KeyboardInterrupt):

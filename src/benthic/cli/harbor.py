@@ -24,10 +24,11 @@ from benthic._core.usage import usage_of
 from benthic._version import __version__
 from benthic.backends.protocol import ExecuteResponse
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES, BaseSandbox
-from benthic.cli import _atif, _models
-from benthic.cli._coding_prompt import CODING_PROMPT
-from benthic.cli._common import to_json
-from benthic.cli._settings import LIMITS
+from benthic.cli.commands import atif as _atif
+from benthic.cli.common import to_json
+from benthic.cli.session import models as _models
+from benthic.cli.session.coding_prompt import CODING_PROMPT
+from benthic.cli.settings import LIMITS
 from benthic.middleware import (
     EnvironmentMiddleware,
     FilesystemMiddleware,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from benthic.cli import _memory_views as views
-from benthic.cli._common import fail, home, memory_folder, safe
+from benthic.cli.commands import memory_views as views
+from benthic.cli.common import fail, home, memory_folder, safe
 
 if TYPE_CHECKING:
     from benthic.memory import Learning, UserMemory
@@ -69,7 +69,7 @@ def remove(context: typer.Context, target: Target, text: str) -> None:
 @app.command()
 def edit(context: typer.Context, what: Annotated[str, typer.Argument(metavar="user|memory|SKILL")]) -> None:
     """Open the profile, the notes or a learned skill in your editor."""
-    from benthic.cli._memory_editor import edit_in_editor
+    from benthic.cli.commands.memory_editor import edit_in_editor
 
     with _memory(context) as memory:
         _say(views.done(edit_in_editor(memory, what)))
@@ -188,7 +188,7 @@ def review(
     ] = None,
 ) -> None:
     """Review the conversations that are waiting for it."""
-    from benthic.cli._models import make_model
+    from benthic.cli.session.models import make_model
 
     reviewer = make_model(model, base_url)
     with _learning(context, review_model=reviewer, on_change=lambda c: _say(views.done(c))) as learning:

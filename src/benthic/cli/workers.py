@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from . import _worker_views as views
-from ._common import fail
-from ._flags import taking
+from benthic.cli.commands import worker_views as views
+from benthic.cli.common import fail
+from benthic.cli.flags import taking
 
 if TYPE_CHECKING:
     from benthic.workers import Client, Cluster, Run

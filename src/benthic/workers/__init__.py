@@ -11,13 +11,13 @@ except ImportError as error:
     raise ImportError(f'Workers need an extra. In the clone: pip install ".[workers]" ({error}).') from error
 
 if TYPE_CHECKING:
-    from ._batch import BatchResult as BatchResult
-    from ._client import AsyncClient as AsyncClient
-    from ._client import Client as Client
-    from ._cluster import Cluster as Cluster
-    from ._cluster import WorkersError as WorkersError
-    from ._runs import Run as Run
-    from ._worker import run_worker as run_worker
+    from benthic.workers._batch import BatchResult as BatchResult
+    from benthic.workers._client import AsyncClient as AsyncClient
+    from benthic.workers._client import Client as Client
+    from benthic.workers._cluster import Cluster as Cluster
+    from benthic.workers._cluster import WorkersError as WorkersError
+    from benthic.workers._runs import Run as Run
+    from benthic.workers._worker import run_worker as run_worker
 else:
     __all__, __getattr__ = exports(
         __name__,

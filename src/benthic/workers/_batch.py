@@ -1,23 +1,138 @@
-"""Running a file of tasks."""
+"""Reading a batch's JSON Lines file."""
 
+import difflib
 import hashlib
 import json
+import logging
 import os
+import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from benthic._core.io import IO
-
-from . import _runs
-from ._cluster import WorkersError
-from ._runs import Run
-from ._tasks_file import Task, read_tasks
+from benthic.workers import _runs
+from benthic.workers._cluster import WorkersError
+from benthic.workers._runs import Run, check_name, encode_request
 
 if TYPE_CHECKING:
-    from ._client import Client
+    from benthic.workers._client import Client
+
+
+_KEYS = ("task", "id", "thread_id", "user_id", "configurable", "context")
+_OTHER_NAMES = {
+    **dict.fromkeys(("prompt", "input", "message", "text", "question", "query"), "task"),
+    "thread": "thread_id",
+    "user": "user_id",
+    "config": "configurable",
+}
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Task:
+    line: int
+    id: Any
+    arguments: dict[str, Any]
+    """For `Client.submit`."""
+    extra: dict[str, Any]
+    """The line's other keys, which are only copied to its result."""
+    key: str
+    """Follows what the line says, not where it stands or how it is spaced."""
+
+
+def read_tasks(path: Path) -> list[Task]:
+    """All the file's tasks, or an error that names each bad line."""
+    tasks, problems = [], []
+    repeats: Counter[str] = Counter()
+    for number, line in enumerate(_lines(path), 1):
+        # A byte order mark also stands inside files that were joined.
+        if not (line := line.strip().strip("\ufeff\x1a")):
+            continue
+        try:
+            fields, extra = _parse(line)
+        except ValueError as error:
+            problems.append(f"{path}, line {number}: {error}")
+            continue
+        content = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+        repeats[content] += 1
+        tasks.append(Task(number, fields.pop("id", None), fields, extra, f"{content}/{repeats[content]}"))
+    if len(problems) > _PROBLEMS_SHOWN:
+        problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more lines."]
+    if problems:
+        raise WorkersError("\n".join([*problems, "Nothing was submitted."]))
+    if not tasks:
+        raise WorkersError(f"{path} has no tasks.")
+    if unsent := sorted({key for task in tasks for key in task.extra}):
+        logging.getLogger("benthic.workers").warning(
+            "%s: these keys go to the results and not to the agent: %s.", path, ", ".join(unsent[:10])
+        )
+    return tasks
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise WorkersError(f"Can't read {path}: {error.strerror}.") from None
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise WorkersError(
+            f"{path}, line {line}: this isn't valid {encoding}. Save the file as UTF-8."
+        ) from None
+    return re.split("\r\n|\r|\n", text)  # not splitlines(): U+2028 may stand in a JSON string
+
+
+def _parse(line: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        value = json.loads(line, strict=False)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg}, column {error.colno}"
+        raise ValueError(f'not JSON ({cause}). Write one {{"task": "..."}} on each line.') from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply.") from None
+    if isinstance(value, str):
+        value = {"task": value}
+    if not isinstance(value, dict):
+        raise ValueError('expected {"task": "..."} or a string.')
+    fields, extra = _sort_keys(value)
+    if "task" not in fields:
+        raise ValueError('there is no "task".')
+    for key in {"thread_id", "user_id"} & fields.keys():
+        fields[key] = check_name(str(fields[key]) if type(fields[key]) is int else fields[key], key)
+    encode_request(fields["task"], fields.get("user_id"), fields.get("configurable"), fields.get("context"))
+    return fields, extra
+
+
+def _sort_keys(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The line's fields by their proper names, and its other keys."""
+    fields: dict[str, Any] = {}
+    extra = {}
+    for key, value in line.items():
+        name = key.lower().replace("-", "_")
+        name = _OTHER_NAMES.get(name, name)
+        if name == "messages":
+            name, value = "task", value and {"messages": value}
+        if name not in _KEYS:
+            # Taken for a note, a misspelt "thread_id" would run the task on the wrong thread.
+            if near := difflib.get_close_matches(name, [*_KEYS, "thread"], 1, 0.86):
+                raise ValueError(f"unknown key {key!r}. Did you mean {near[0]!r}?")
+            extra[key] = value
+        elif value is not None:
+            if name in fields:
+                raise ValueError(f"{key!r} gives {name!r} a second time.")
+            fields[name] = value
+    return fields, extra
+
+
+# Running a file of tasks.
+
 
 _RESULT_FIELDS = ("thread_id", "state", "answer", "structured_response", "stop_reason", "error", "usage")
 

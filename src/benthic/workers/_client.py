@@ -17,14 +17,11 @@ import temporalio.client
 from temporalio.service import RPCError
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-
-from . import _runs, _workflow
-from ._batch import BatchResult, run_batch
-from ._cluster import Cluster, WorkersError, connect, temporal_error
-from ._fence import Connection, FencedPool
-from ._requests import check_answers, check_name, decide_all, encode, encode_request
-from ._runs import Run
-from ._schema import database_error, set_up
+from benthic.workers import _runs, _workflow
+from benthic.workers._batch import BatchResult, run_batch
+from benthic.workers._cluster import Cluster, WorkersError, connect, database_error, set_up, temporal_error
+from benthic.workers._fence import Connection, FencedPool
+from benthic.workers._runs import Run, check_answers, check_name, decide_all, encode, encode_request
 
 P = ParamSpec("P")
 T = TypeVar("T")

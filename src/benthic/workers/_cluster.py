@@ -1,8 +1,14 @@
 """Where the shared services are."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import DictRow, dict_row
 from temporalio.client import Client, TLSConfig
 from temporalio.service import RPCError
 
@@ -56,3 +62,108 @@ def temporal_error(cluster: Cluster, error: Exception) -> WorkersError:
     if "ConnectionRefused" in cause:
         cause = "connection refused. Is the server running?"
     return WorkersError(f"Can't use Temporal at {cluster.temporal}: {cause}")
+
+
+# The tables, set up once however many processes start together.
+
+
+# The number of entries is the tables' version. `json`, unlike `jsonb` and `text`, holds any string.
+MIGRATIONS = (
+    """
+    CREATE TABLE benthic_workers (version integer NOT NULL, id uuid NOT NULL DEFAULT gen_random_uuid());
+    INSERT INTO benthic_workers (version) VALUES (0);
+    CREATE TABLE benthic_threads (
+        id text PRIMARY KEY,
+        queue text NOT NULL,
+        lease bigint NOT NULL DEFAULT 0
+    );
+    CREATE TABLE benthic_runs (
+        id text PRIMARY KEY,
+        position bigserial UNIQUE,
+        thread_id text NOT NULL REFERENCES benthic_threads ON DELETE CASCADE,
+        state text NOT NULL DEFAULT 'queued',
+        request json NOT NULL,
+        digest text NOT NULL,
+        outcome json,
+        pauses integer NOT NULL DEFAULT 0,
+        decision json,
+        progress json NOT NULL DEFAULT '[]',
+        events integer NOT NULL DEFAULT 0,
+        attempts integer NOT NULL DEFAULT 0,
+        fruitless integer NOT NULL DEFAULT 0,
+        checkpoint text,
+        worker text,
+        submitted_at timestamptz NOT NULL DEFAULT now(),
+        updated_at timestamptz NOT NULL DEFAULT now()
+    );
+    CREATE INDEX ON benthic_runs (thread_id, position);
+    CREATE INDEX ON benthic_runs (thread_id, position) WHERE state IN ('queued', 'running', 'waiting');
+    """,
+)
+_SETUP_LOCK = 0x62656E74_776F726B
+# Notice a server that has gone without closing the connection.
+_NETWORK = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:
+        # The driver's message would quote the URL, password included.
+        raise WorkersError("The database must be a URL like postgresql://user:password@host/name.") from None
+    return {**_NETWORK, **given, "autocommit": True, "row_factory": dict_row}
+
+
+def database_error(error: psycopg.Error) -> WorkersError:
+    return WorkersError(f"Can't use the database: {' '.join(str(error).split())}")
+
+
+def set_up(url: str, more: Callable[[psycopg.Connection[DictRow]], None] | None = None) -> str:
+    """Create or upgrade the tables, and return the id that tells this database from any other.
+
+    `more` sets up other tables under the same lock. Without it, current tables are only read.
+    """
+    try:
+        with psycopg.Connection[DictRow].connect(**connection_options(url)) as connection:
+            if connection.info.server_version < 14_00_00:
+                raise WorkersError("Workers need Postgres 14 or later.")
+            if more or _version(connection) < len(MIGRATIONS):
+                _migrate(connection)
+            if more:
+                more(connection)
+            return str(_value(connection, "SELECT id FROM benthic_workers"))
+    except psycopg.Error as error:
+        raise database_error(error) from error
+
+
+def _version(connection: psycopg.Connection[DictRow]) -> int:
+    query = "SELECT count(*) FROM pg_class WHERE relname = 'benthic_workers' AND pg_table_is_visible(oid)"
+    exists = _value(connection, query)
+    version: int = _value(connection, "SELECT version FROM benthic_workers") if exists else 0
+    if version > len(MIGRATIONS):
+        raise WorkersError(
+            f"The database's worker tables have version {version}, and this Benthic knows up to "
+            f"{len(MIGRATIONS)}. Upgrade Benthic."
+        )
+    return version
+
+
+def _migrate(connection: psycopg.Connection[DictRow]) -> None:
+    """Take the lock, which the session keeps, and bring our tables up to date."""
+    # A process that freezes here loses its session, and with it the lock.
+    connection.execute("SET idle_session_timeout = '15s'")
+    connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+    # Poll: LangGraph's CREATE INDEX CONCURRENTLY would wait for a session blocked on the lock.
+    while not _value(connection, f"SELECT pg_try_advisory_lock({_SETUP_LOCK})"):
+        time.sleep(0.05)
+    version = _version(connection)
+    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+        with connection.transaction():
+            connection.execute(statements)
+            connection.execute("UPDATE benthic_workers SET version = %s", [number])
+
+
+def _value(connection: psycopg.Connection[DictRow], query: str) -> Any:
+    [row] = connection.execute(query)
+    [value] = row.values()
+    return value

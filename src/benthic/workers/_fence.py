@@ -20,7 +20,7 @@ from psycopg import sql
 from psycopg.rows import DictRow
 from psycopg_pool import ConnectionPool
 
-from ._schema import connection_options
+from benthic.workers._cluster import connection_options
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.base import Op, Result
 from langgraph.store.postgres import PostgresStore
 
-from ._fence import Connection, FencedPool
+from benthic.workers._fence import Connection, FencedPool
 
 # LangGraph's lock guards a single connection. On a pool it would only make all runs take turns.
 _NO_LOCK: Any = nullcontext()

@@ -18,12 +18,11 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from ._cluster import Cluster, WorkersError, connect
-from ._fence import FencedPool, Lease
-from ._runner import Runner, logger, worker_name
-from ._schema import set_up
-from ._storage import FencedSaver, FencedStore, set_up_storage
-from ._workflow import ACTIVITY, Left, ThreadWorkflow, Ticket
+from benthic.workers._cluster import Cluster, WorkersError, connect, set_up
+from benthic.workers._fence import FencedPool, Lease
+from benthic.workers._runner import Runner, logger, worker_name
+from benthic.workers._storage import FencedSaver, FencedStore, set_up_storage
+from benthic.workers._workflow import ACTIVITY, Left, ThreadWorkflow, Ticket
 
 # An agent's loop that has been blocked this long counts as dead.
 _STUCK_SECONDS = 300

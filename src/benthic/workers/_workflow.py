@@ -14,7 +14,7 @@ from temporalio.client import Client
 from temporalio.common import Priority, RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, is_cancelled_exception
 
-from ._cluster import RPC_SECONDS
+from benthic.workers._cluster import RPC_SECONDS
 
 ACTIVITY = "benthic.advance.v1"
 ACTIVITIES_PER_HISTORY = 20

@@ -11,8 +11,13 @@ from benthic.middleware.async_subagents._middleware import (
     StartAsyncTaskSchema,
     UpdateAsyncTaskSchema,
 )
-from benthic.middleware.async_subagents._notices import NUM_CHARS_PER_TOKEN
-from benthic.middleware.async_subagents._tasks import AsyncSubAgent, AsyncSubAgentState, AsyncTask, TaskEvent
+from benthic.middleware.async_subagents._tasks import (
+    NUM_CHARS_PER_TOKEN,
+    AsyncSubAgent,
+    AsyncSubAgentState,
+    AsyncTask,
+    TaskEvent,
+)
 
 __all__ = [
     "ASYNC_TASK_TOOL_DESCRIPTION",

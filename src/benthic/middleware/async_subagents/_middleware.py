@@ -16,15 +16,17 @@ from benthic._core.io import IO
 from benthic._core.messages import fork_messages
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_system
 from benthic._core.tools import Arguments, Context, make_tool
-from benthic.middleware.async_subagents._notices import EVENT_KEY, PARENT_KEY, notice
 from benthic.middleware.async_subagents._tasks import (
+    EVENT_KEY,
     FINISHED,
+    PARENT_KEY,
     AsyncSubAgent,
     AsyncSubAgentState,
     AsyncTask,
     connect,
     done,
     look_up,
+    notice,
     now,
     with_status,
 )

@@ -23,15 +23,15 @@ from benthic._core.middleware import (
     with_update,
 )
 from benthic._core.state import StopReason
-from benthic.middleware.guard._repairs import with_whole_characters
 from benthic.middleware.guard._replies import (
     as_new_message,
     last_results,
     refuse_broken_calls,
+    watching_calls,
     with_reply,
+    with_whole_characters,
 )
 from benthic.middleware.guard._requests import Asker
-from benthic.middleware.guard._streamed import watching_calls
 
 logger = logging.getLogger(__package__)
 

@@ -10,7 +10,7 @@ from benthic._core.messages import is_user_turn
 from benthic._core.metering import spent
 from benthic._core.middleware import ModelHandler, Request, Response
 from benthic._core.state import emit
-from benthic.middleware.guard import _repairs
+from benthic.middleware.guard import _replies as _repairs
 from benthic.middleware.guard._replies import BadReplyError, is_empty, split, with_reply
 from benthic.middleware.guard._text_calls import TextCalls, calls_within, find_calls
 

@@ -1,6 +1,6 @@
 """Grading the agent's work against a rubric."""
 
-from benthic.middleware.rubric._grading import (
+from benthic.middleware.rubric._middleware import (
     GRADER_SYSTEM_PROMPT,
     RUBRIC_GRADER_MESSAGE_SOURCE,
     CriterionEval,
@@ -9,9 +9,10 @@ from benthic.middleware.rubric._grading import (
     GraderResponse,
     GraderVerdict,
     RubricEvaluation,
+    RubricMiddleware,
     RubricResult,
+    RubricState,
 )
-from benthic.middleware.rubric._middleware import RubricMiddleware, RubricState
 
 __all__ = [
     "GRADER_SYSTEM_PROMPT",

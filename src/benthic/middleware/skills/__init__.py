@@ -1,15 +1,23 @@
 """Skills: folders with a SKILL.md, listed in the prompt and read when they are needed."""
 
-from ._loading import (
+from benthic.middleware.skills._loading import (
     MAX_SKILL_COMPATIBILITY_LENGTH,
     MAX_SKILL_DESCRIPTION_LENGTH,
     MAX_SKILL_FILE_SIZE,
+    MAX_SKILL_LOAD_WARNING_LENGTH,
     MAX_SKILL_NAME_LENGTH,
+    MAX_SKILLS_LOAD_WARNINGS,
+    SKILLS_SYSTEM_PROMPT,
     SkillMetadata,
 )
-from ._middleware import SkillsMiddleware, SkillSource, SkillsState, SkillsStateUpdate
-from ._prompt import MAX_SKILL_LOAD_WARNING_LENGTH, MAX_SKILLS_LOAD_WARNINGS, SKILLS_SYSTEM_PROMPT
-from ._tools import SkillToolResolver, disclosed_skill_tool_names
+from benthic.middleware.skills._middleware import (
+    SkillsMiddleware,
+    SkillSource,
+    SkillsState,
+    SkillsStateUpdate,
+    SkillToolResolver,
+    disclosed_skill_tool_names,
+)
 
 __all__ = [
     "MAX_SKILLS_LOAD_WARNINGS",

@@ -1,23 +1,31 @@
 """Keeps a long conversation within the model's window, and its bill low."""
 
-from ._limits import (
+from benthic.middleware.summarization._between_runs import (
+    Compaction,
+    ContextUsage,
+    acompact,
+    acontext_usage,
+    compact,
+    context_usage,
+)
+from benthic.middleware.summarization._limits import (
     ContextSize,
     SummarizationDefaults,
     TriggerClause,
     TruncateArgsSettings,
     compute_summarization_defaults,
 )
-from ._middleware import SummarizationMiddleware, create_summarization_middleware
-from ._outside import Compaction, ContextUsage, acompact, acontext_usage, compact, context_usage
-from ._prompts import DEFAULT_SUMMARY_PROMPT
-from ._state import EVENT as SUMMARIZATION_EVENT_KEY
-from ._state import SESSION as SUMMARIZATION_SESSION_ID_KEY
-from ._state import SummarizationEvent, SummarizationState
-from ._tool import (
+from benthic.middleware.summarization._middleware import (
     CompactConversationSchema,
+    SummarizationMiddleware,
     SummarizationToolMiddleware,
+    create_summarization_middleware,
     create_summarization_tool_middleware,
 )
+from benthic.middleware.summarization._prompts import DEFAULT_SUMMARY_PROMPT
+from benthic.middleware.summarization._view import EVENT as SUMMARIZATION_EVENT_KEY
+from benthic.middleware.summarization._view import SESSION as SUMMARIZATION_SESSION_ID_KEY
+from benthic.middleware.summarization._view import SummarizationEvent, SummarizationState
 
 DEEPAGENTS_DEFAULT_SUMMARY_PROMPT = DEFAULT_SUMMARY_PROMPT
 

@@ -1,8 +1,11 @@
-"""One conversation at one step, and the three ways to make it smaller: shelve, clip and compact."""
+"""The files that keep what leaves the model's view within its reach."""
 
+import base64
 import logging
+import mimetypes
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,15 +15,98 @@ from langgraph.errors import GraphBubbleUp
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
 from benthic._core.state import emit
+from benthic._files.files import Files
 from benthic._langgraph.stash import stash, stashed
 from benthic._langgraph.step import current_step
+from benthic.middleware.summarization._limits import Limits, first_within
+from benthic.middleware.summarization._summary import Writer, summary_message
+from benthic.middleware.summarization._text import digest, transcript
+from benthic.middleware.summarization._view import (
+    EVENT,
+    SESSION,
+    TRIMS,
+    VERSION,
+    SummarizationEvent,
+    Trims,
+    View,
+    key_of,
+    resume_at,
+    safe_cut,
+    stored,
+)
 
-from ._archive import Archive
-from ._limits import Limits, first_within
-from ._state import EVENT, SESSION, TRIMS, VERSION, SummarizationEvent, Trims, resume_at, stored
-from ._summary import Writer, summary_message
-from ._text import digest, transcript
-from ._view import View, key_of, safe_cut
+logger = logging.getLogger(__name__)
+
+# An append stores the whole file again on most backends, so a long history goes on in a new one.
+_HISTORY_CHARACTERS = 200_000
+
+
+class Archive:
+    """A failure to save is logged and never raised: the thread still stores every message."""
+
+    def __init__(self, workspace: Files) -> None:
+        self._workspace = workspace
+
+    def result_path(self, text: str) -> str:
+        return self._workspace.artifact("large_tool_results", digest(text)[:12])
+
+    async def save_result(self, io: IO, text: str) -> str | None:
+        try:
+            await self._write(io, path := self.result_path(text), text)
+        except Exception as error:
+            logger.warning("Could not move a message to a file: %s", error)
+            return None
+        return path
+
+    async def save_history(
+        self, io: IO, messages: Sequence[AnyMessage], previous: str | None, session: str | None = None
+    ) -> str | None:
+        """Add `messages` to the history that `previous` ends with, and return its path. Safe to repeat."""
+        media: dict[str, bytes] = {}
+        try:
+            body = "\n".join(transcript(each, lambda block: self._locate(block, media)) for each in messages)
+            mark = digest(f"{[each.id for each in messages]}{body}")
+            section = f"## Summarized at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} ({mark})\n\n{body}\n\n"
+            path = self._workspace.artifact("conversation_history", f"session_{mark}.md")
+            if session and not previous:
+                previous = path = self._workspace.artifact("conversation_history", f"{session}.md")
+            earlier = await self._workspace.read_text(io, previous) if previous else None
+            if previous and earlier and (mark in earlier or len(earlier) < _HISTORY_CHARACTERS):
+                path, text = previous, earlier if mark in earlier else earlier + section
+            else:
+                text = f"Earlier messages are in {previous}\n\n{section}" if earlier else section
+            await self._write(io, path, text)
+        except Exception as error:
+            logger.warning("Could not save the conversation history: %s", error)
+            return None
+        await self._save_media(io, media)
+        return path
+
+    def _locate(self, block: dict[str, Any], media: dict[str, bytes]) -> str | None:
+        name = digest(block["base64"]) + (mimetypes.guess_extension(block.get("mime_type") or "") or ".bin")
+        path = self._workspace.artifact("conversation_history", f"media/{name}")
+        try:
+            media[path] = base64.b64decode(block["base64"])
+        except ValueError:
+            return None
+        return path
+
+    async def _save_media(self, io: IO, media: dict[str, bytes]) -> None:
+        try:
+            for response in await self._workspace.upload(io, list(media.items())) if media else ():
+                if response.error:
+                    raise OSError(f"{response.path}: {response.error}")
+        except Exception as error:
+            logger.warning("Could not save the conversation's media: %s", error)
+
+    async def _write(self, io: IO, path: str, text: str) -> None:
+        storable = text.encode("utf-8", "backslashreplace").decode()
+        if error := (await self._workspace.write(io, path, storable, overwrite=True)).error:
+            raise OSError(error)
+
+
+# One conversation at one step, and the three ways to make it smaller: shelve, clip and compact.
+
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +116,7 @@ _PAID = f"benthic:summary:v{VERSION}"
 
 
 @dataclass
-class Context:
+class Conversation:
     """`update` collects the changes to the thread's state."""
 
     io: IO

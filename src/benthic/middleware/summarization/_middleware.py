@@ -5,37 +5,40 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
 
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_update
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
 from benthic._core.retrying import is_overflow
+from benthic._core.tools import Arguments, Context, make_tool
 from benthic._files.files import Files
 from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends.protocol import BackendProtocol
-
-from ._archive import Archive
-from ._context import MIN_ROOM, Context
-from ._gauge import Gauge, TokenCounter
-from ._limits import (
+from benthic.middleware.summarization import _prompts as prompts
+from benthic.middleware.summarization._context import MIN_ROOM, Archive, Conversation
+from benthic.middleware.summarization._limits import (
     FULL,
     KEEP,
     KEEP_MESSAGES,
     TOKENS_WITHOUT_WINDOW,
     TRIGGER,
     ContextSize,
+    Gauge,
     Limits,
+    TokenCounter,
     Trigger,
     TruncateArgsSettings,
     window_of,
 )
-from ._prompts import DEFAULT_SUMMARY_PROMPT
-from ._state import SummarizationState
-from ._summary import Summarizer, Writer, author_of
-from ._text import count_messages
-from ._truncation import Truncation
+from benthic.middleware.summarization._prompts import DEFAULT_SUMMARY_PROMPT
+from benthic.middleware.summarization._summary import Summarizer, Writer, author_of
+from benthic.middleware.summarization._text import count_messages
+from benthic.middleware.summarization._view import EVENT, SummarizationState, Truncation, resume_at, stored
 
 _OVERFLOWS = 8  # each halves the request
 
@@ -137,7 +140,7 @@ class SummarizationMiddleware(Middleware):
                     raise
                 messages, _ = self._prepare(context, request)
 
-    async def _shrink(self, context: Context, room: int) -> int:
+    async def _shrink(self, context: Conversation, room: int) -> int:
         """Fit the conversation into `room` tokens, and return how many messages were summarized."""
         before = context.view.tokens
         await context.clip(room, only_huge=True)
@@ -148,8 +151,8 @@ class SummarizationMiddleware(Middleware):
         await context.clip(room, only_huge=False)
         return summarized
 
-    def _context(self, io: IO, request: Request) -> Context:
-        return Context(
+    def _context(self, io: IO, request: Request) -> Conversation:
+        return Conversation(
             io=io,
             state=request.state or {},
             runtime=request.runtime,
@@ -169,7 +172,7 @@ class SummarizationMiddleware(Middleware):
         usable = int(window * FULL) if window else threshold
         return max(usable - self._gauge.overhead(request), MIN_ROOM)
 
-    def _prepare(self, context: Context, request: Request) -> tuple[list[AnyMessage], int]:
+    def _prepare(self, context: Conversation, request: Request) -> tuple[list[AnyMessage], int]:
         """The messages to send, and the size of the request with them."""
         view = context.view
         tokens = self._gauge.total(request, view.shown, view.tokens, view.reported_tokens())
@@ -203,3 +206,84 @@ def create_summarization_middleware(
     # Set afterwards: the model may not be chosen yet, and an unknown window is no mistake of the caller's.
     middleware._limits = Limits(TRIGGER, KEEP)
     return middleware
+
+
+# Lets the model compact its own conversation.
+
+
+_NAME = "compact_conversation"
+
+
+class CompactConversationSchema(Arguments):
+    pass
+
+
+class SummarizationToolMiddleware(Middleware):
+    """Adds `compact_conversation`, which works from halfway to `summarization`'s trigger."""
+
+    state_schema = SummarizationState
+
+    def __init__(self, summarization: SummarizationMiddleware, *, system_prompt: str | None = None) -> None:
+        self.system_prompt = system_prompt
+        self._summarization = summarization
+        self.tools = [
+            make_tool(
+                _NAME, prompts.TOOL_DESCRIPTION, CompactConversationSchema, self._compact, idempotent=True
+            )
+        ]
+
+    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
+        joined = copy.copy(self)
+        summarization = self._summarization._joined(backend, mounts)
+        SummarizationToolMiddleware.__init__(joined, summarization, system_prompt=self.system_prompt)
+        return joined
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        # The summary must take effect in an agent that has no SummarizationMiddleware, too.
+        event, messages = stored(request.state or {}, EVENT), request.messages
+        if event and (start := resume_at(messages, event)) is not None:
+            request = request.override(messages=[event["summary_message"], *messages[start:]])
+        return await handler(with_system(request, self.system_prompt))
+
+    async def _compact(self, io: IO, runtime: Context, _: Arguments) -> Command[Any]:
+        update: dict[str, Any] = {}
+        try:
+            count = await self._run(io, runtime, update)
+            text = prompts.COMPACTED.format(count=count) if count else prompts.NOTHING_TO_COMPACT
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            text = prompts.COMPACTION_FAILED.format(error=f"{type(error).__name__}: {error}")
+        result = ToolMessage(text, name=_NAME, tool_call_id=runtime.tool_call_id)
+        return Command(update={**update, "messages": [result]})
+
+    async def _run(self, io: IO, runtime: Context, update: dict[str, Any]) -> int:
+        summarization, messages = self._summarization, runtime.state["messages"]
+        calls = next((each.tool_calls for each in reversed(messages) if isinstance(each, AIMessage)), [])
+        if runtime.tool_call_id in [call["id"] for call in calls if call["name"] == _NAME][1:]:
+            return 0  # one step can store only one event
+        request: Request = ModelRequest(
+            model=summarization.model,
+            messages=messages,
+            tools=list(runtime.tools),
+            state=runtime.state,
+            runtime=runtime,  # type: ignore[arg-type]
+        )
+        context = summarization._context(io, request)
+        context.refresh()
+        tokens, room = summarization._prepare(context, request)[1], summarization._room(request)
+        if not context.limits.reached(tokens * 2, len(context.view.shown) * 2, context.window):
+            return 0
+        count = await context.compact(room, room // 2, optional=True)
+        update.update(context.update)
+        return count
+
+
+def create_summarization_tool_middleware(
+    model: str | BaseChatModel, backend: Any, *, system_prompt: str | None = None
+) -> SummarizationToolMiddleware:
+    """The tool, with the default agent's thresholds."""
+    summarization = create_summarization_middleware(
+        author_of(model) if isinstance(model, str) else model, backend
+    )
+    return SummarizationToolMiddleware(summarization, system_prompt=system_prompt)

@@ -13,12 +13,11 @@ from benthic._core.endings import EXPLANATIONS, ending_of
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.retrying import Retries, is_overflow
+from benthic.middleware.summarization import _prompts as prompts
+from benthic.middleware.summarization._limits import TOKENS_WITHOUT_WINDOW, window_of
+from benthic.middleware.summarization._text import clip, shorten, transcript
 from benthic.text.replies import split_reasoning, whole_characters
 from benthic.text.tokens import count_tokens
-
-from . import _prompts as prompts
-from ._limits import TOKENS_WITHOUT_WINDOW, window_of
-from ._text import clip, shorten, transcript
 
 Summarizer: TypeAlias = (
     str | BaseChatModel | Runnable[list[AnyMessage], str] | Callable[[list[AnyMessage]], Any]

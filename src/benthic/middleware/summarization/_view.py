@@ -1,20 +1,86 @@
-"""What the model sees of a conversation.
-
-A view follows from the stored messages, event and trims alone, so any process builds the same one. While
-the event and the trims stay as they are, it only grows at its end.
-"""
+"""What a thread stores about the part of its history that the model sees."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, NotRequired
 
+from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+from typing_extensions import TypedDict
 
 from benthic._core.messages import CACHE_POINT
+from benthic.backends._state_files import FilesState
+from benthic.middleware.summarization import _prompts as prompts
+from benthic.middleware.summarization._limits import KEEP_MESSAGES, Limits, TruncateArgsSettings
+from benthic.middleware.summarization._text import as_json, clip, digest, map_arguments, without_thinking
 
-from . import _prompts as prompts
-from ._state import Trims
-from ._text import as_json, clip, digest, without_thinking
+EVENT = "_summarization_event"
+SESSION = "_summarization_session_id"
+TRIMS = "_context_trims"
+VERSION = 1
+
+
+class SummarizationEvent(TypedDict):
+    """The latest compaction: the model sees `summary_message` in place of the first `cutoff_index` messages.
+
+    `anchor_id`, the id of the last of those, decides where there is one. deepagents' events have none.
+    """
+
+    cutoff_index: int
+    summary_message: HumanMessage
+    file_path: str | None
+    created_at_index: NotRequired[int]
+    anchor_id: NotRequired[str | None]
+    version: NotRequired[int]
+
+
+class Clip(TypedDict):
+    tokens: int
+    path: str | None
+
+
+class Trims(TypedDict, total=False):
+    """Messages that are shown shorter than they are."""
+
+    shelved: list[str]  # the ids at which the last two batches of old results ended
+    clipped: dict[str, Clip]  # by message id
+    created_at_index: int
+    version: int
+
+
+class SummarizationState(FilesState):
+    _summarization_event: Annotated[NotRequired[SummarizationEvent | None], PrivateStateAttr]
+    # The name of the history's latest file, without its folder or suffix.
+    _summarization_session_id: Annotated[NotRequired[str | None], PrivateStateAttr]
+    _context_trims: Annotated[NotRequired[Trims | None], PrivateStateAttr]
+
+
+def stored(state: Mapping[str, Any], key: str) -> Any:
+    record = state.get(key)
+    if record and record.get("version", VERSION) > VERSION:
+        raise ValueError(f"This thread's {key} was written by a newer Benthic: upgrade to open it.")
+    return record or None
+
+
+def resume_at(messages: Sequence[AnyMessage], event: SummarizationEvent | None) -> int | None:
+    """The index of the first message after the summary, or None if the summary isn't of these messages."""
+    if not event or "summary_message" not in event or not isinstance(event.get("cutoff_index"), int):
+        return None
+    if messages and messages[0] is event["summary_message"]:
+        return 1
+    index, anchor = event["cutoff_index"], event.get("anchor_id")
+    if anchor is None:
+        return index if 0 <= index <= len(messages) else None
+    if 0 < index <= len(messages) and messages[index - 1].id == anchor:
+        return index
+    return next((place + 1 for place, message in enumerate(messages) if message.id == anchor), None)
+
+
+# What the model sees of a conversation.
+#
+# A view follows from the stored messages, event and trims alone, so any process builds the same one. While
+# the event and the trims stay as they are, it only grows at its end.
+
 
 BULKY = 150  # tokens; a smaller result isn't worth a pointer
 # A result is old once this many tokens and this many replies have come after it.
@@ -174,3 +240,27 @@ def safe_cut(messages: Sequence[AnyMessage], cut: int) -> int:
         if call < cut <= result:
             cut = call
     return cut
+
+
+# Shortening the arguments of old file writes, for those who ask.
+
+
+class Truncation:
+    def __init__(self, settings: TruncateArgsSettings) -> None:
+        self._limits = Limits(settings.get("trigger"), settings.get("keep", KEEP_MESSAGES))
+        self._longest = settings.get("max_length", 2000)
+        self._ending = settings.get("truncation_text", "...(argument truncated)")
+
+    def apply(self, view: View, tokens: int, window: int | None) -> list[AnyMessage] | None:
+        """The view's messages with shorter arguments, or None if nothing is to change."""
+        if not self._limits.reached(tokens, len(view.shown), window):
+            return None
+        kept = self._limits.first_kept(view.sizes, window)
+        old = [map_arguments(m, self._cut) if isinstance(m, AIMessage) else m for m in view.shown[:kept]]
+        if old == view.shown[:kept]:
+            return None
+        return [without_thinking(message) for message in (*old, *view.shown[kept:])]
+
+    def _cut(self, tool: str, text: str) -> str:
+        too_long = tool in ("write_file", "edit_file") and len(text) > self._longest
+        return text[:20] + self._ending if too_long else text

@@ -1,0 +1,121 @@
+"""Asking the person at the terminal whether a tool call may run."""
+
+import json
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+from rich.rule import Rule
+from rich.text import Text
+
+from benthic.cli.chat import describe as _describe
+from benthic.cli.chat.terminal import can_ask, drop_typed_keys
+from benthic.cli.chat.view import View
+from benthic.cli.common import Interrupted, safe, to_json
+from benthic.cli.session.events import Event, Replied
+from benthic.cli.session.policy import Policy
+from benthic.cli.session.session import Action, Decision
+
+_VERBS = {
+    "execute": "run a command",
+    "read_file": "read",
+    "write_file": "write",
+    "edit_file": "edit",
+    "delete": "delete",
+}
+_EDITABLE = {"execute": "command", "write_file": "content", "edit_file": "new_string", "delete": "file_path"}
+
+
+@dataclass
+class TerminalFront:
+    """Shows a turn on `view`, and asks about its calls if there is a terminal to ask on."""
+
+    view: View
+    policy: Policy
+    answer: Decision | None = None
+    """The answer, given beforehand, to the questions that a paused thread already has."""
+
+    async def show(self, event: Event) -> None:
+        if isinstance(event, Replied):
+            self.answer = None
+        await self.view.show(event)
+
+    async def ask(self, action: Action) -> Decision | None:
+        if self.answer or not can_ask():
+            return self.answer
+        with self.view.paused():
+            drop_typed_keys()
+            show_action(self.view.console, action)
+            return await self._decide(action)
+
+    async def _decide(self, action: Action) -> Decision:
+        console, name, args = self.view.console, action["name"], action["args"]
+        choices = {"y": "yes", "n [reason]": "no", "e": "edit"}
+        if rule := self.policy.rule_for(name, args):
+            choices["a"] = f"always allow {safe(rule)}" + " …" * (name == "execute")
+        menu = [Text.assemble((key, "bold"), " ", (label, "dim")) for key, label in choices.items()]
+        line = Text("   ").join(menu)
+        console.print(line if line.cell_len <= console.width else Text("\n").join(menu))
+        while True:
+            word, _, rest = (await read_line("Allow? ")).strip().partition(" ")
+            word, rest = word.lower().rstrip(",:."), rest.strip()
+            if word in ("n", "no"):
+                return rejection(rest)
+            if word in ("y", "yes") and not rest:
+                return {"type": "approve"}
+            if word in ("a", "always") and rule and not rest:
+                self.policy.always(name, args)
+                return {"type": "approve"}
+            if word in ("e", "edit") and not rest:
+                return {"type": "edit", "edited_action": {"name": name, "args": await _edit(name, args)}}
+            console.print(f"Answer {', '.join(key[0] for key in choices)}, or Ctrl-C to stop.", style="dim")
+
+
+def rejection(reason: str) -> Decision:
+    return {"type": "reject", "message": reason} if reason else {"type": "reject"}
+
+
+def show_action(console: Console, action: Action) -> None:
+    """Who asks, and all that would be done."""
+    name, args = action["name"], action["args"]
+    who = f"Subagent {action['agent']}" if action.get("agent") else "Benthic"
+    what = f"{_VERBS.get(name, f'use {name}')} {args.get('file_path', '') if name in _VERBS else ''}"
+    title = Text(_describe.one_line(f"{who} wants to {what}"), "bold yellow")
+    console.print(Rule(title, align="left", style="yellow") if title.cell_len < console.width - 4 else title)
+    if action.get("diff"):
+        console.print(_describe.diff(action["diff"]))
+    elif name == "execute":
+        console.print(Text.assemble(("$ ", "dim"), safe(str(args.get("command"))), overflow="fold"))
+    elif name != "delete":
+        console.print(Text(to_json(args), overflow="fold"))
+
+
+async def read_line(label: str, default: str = "") -> str:
+    """One answer from the keyboard. Ctrl-C and Ctrl-D raise `Interrupted`."""
+    from prompt_toolkit import PromptSession
+
+    from benthic.cli.chat.prompt import editing_keys, prompts_on
+
+    with prompts_on(sys.stderr):
+        prompt: PromptSession[str] = PromptSession(
+            [("bold", label)],
+            key_bindings=editing_keys(),
+            enable_open_in_editor=True,
+            interrupt_exception=Interrupted,
+            eof_exception=Interrupted,
+        )
+        return await prompt.prompt_async(default=default, handle_sigint=False)
+
+
+async def _edit(name: str, args: dict[str, Any]) -> dict[str, Any]:
+    hint = "(Enter accepts, Alt-Enter adds a line, Ctrl-X Ctrl-E opens $EDITOR)"
+    if key := _EDITABLE.get(name):
+        return {**args, key: await read_line(f"{key} {hint}\n", str(args.get(key, "")))}
+    label, text = f"arguments {hint}\n", to_json(args)
+    while True:
+        text = await read_line(label, text)
+        try:
+            return {**json.loads(text)}
+        except (ValueError, TypeError) as error:
+            label = f"That isn't a JSON object: {error}\n"

@@ -1,0 +1,200 @@
+"""Tool calls, plans, diffs and usage in few words."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from benthic.cli.chat.terminal import Markdown
+from benthic.cli.common import safe
+from benthic.cli.session.events import is_typed
+from benthic.text import encodings, lines
+
+if TYPE_CHECKING:
+    from benthic.cli.session.events import Call
+
+
+PLANNING = ("write_todos", "read_todos")
+
+_SUBJECTS = ("command", "pattern", "file_path", "path", "query", "description")
+_FRAME = re.compile(r"Exit code: |<no output>")
+_TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
+_DIFF = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def one_line(text: object) -> str:
+    return safe(re.sub(r"\s+", " ", str(text)[:1000]).strip())
+
+
+def subject(name: str, args: Mapping[str, Any]) -> str:
+    """What a call works on."""
+    if name == "task":
+        return one_line(f"{args.get('subagent_type', '')}: {args.get('description', '')}")
+    if name in ("grep", "glob") and args.get("path") not in (None, "/"):
+        return one_line(f"{args.get('pattern')} in {args['path']}")
+    if key := next((key for key in _SUBJECTS if key in args), None):
+        return one_line(args[key])
+    return one_line(
+        " ".join(f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in args.items())
+    )
+
+
+def failed(call: "Call") -> bool:
+    return call.result is not None and (call.result.status == "error" or bool(_exit_code(call)))
+
+
+def result(call: "Call") -> str:
+    """How a finished call went."""
+    text = str(call.result.text).strip() if call.result else ""
+    if (code := _exit_code(call)) is not None:
+        return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
+    if failed(call):
+        return one_line(text.removeprefix("Error: ").partition("\n")[0])
+    if call.result and (error := call.result.response_metadata.get("syntax_error")):
+        return one_line(f"syntax error: {error}")
+    if call.name == "edit_file":
+        old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
+        same = len(set(old) & set(new))
+        return f"+{len(new) - same} -{len(old) - same}"
+    if call.name == "write_file":
+        return count(len(str(call.args.get("content", "")).splitlines()), "line")
+    if call.name == "read_file":
+        window = re.search(r"^@@ (lines \d+-\d+(?: of \d+)?)", text, re.MULTILINE)
+        return window[1] if window else ""
+    if call.name in ("ls", "glob", "grep"):
+        paths = set(re.findall(r"""(?:^|[\['" ]['"])(/[^\n:'"]+)""", text, re.MULTILINE))
+        return count(len(paths), "path" if call.name == "ls" else "file")
+    return ""
+
+
+def _last_output(text: str) -> str:
+    """The last line that a command printed, which is where most sum up."""
+    output = text.rpartition("[Command ")[0]  # what follows is the harness's own
+    printed = (line.removeprefix("[stderr]").strip() for line in reversed(output[-2000:].splitlines()))
+    return one_line(next((line for line in printed if line and not _FRAME.match(line)), ""))
+
+
+def _exit_code(call: "Call") -> int | None:
+    artifact = call.result.artifact if call.result and call.name == "execute" else None
+    return artifact.get("exit_code") if isinstance(artifact, dict) else None
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(number: float) -> str:
+    if number >= 999_950:
+        return f"{round(number / 1e6, 1):g}M"
+    return f"{round(number / 1e3, 1):g}k" if number >= 1000 else str(number)
+
+
+def spent(total: int, calls: int) -> str:
+    return "tokens unknown" if calls and not total else f"{tokens(total)} tokens"
+
+
+def cost(usd: float | None) -> str:
+    if usd is None:
+        return "cost unknown"
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
+
+
+def todo_lines(items: Iterable[Mapping[str, str]]) -> list[Text]:
+    marks = ((_TODO.get(item.get("status", ""), _TODO["pending"]), item.get("content")) for item in items)
+    return [Text(f"  {mark} {one_line(content)}", style) for (mark, style), content in marks]
+
+
+def diff(text: str) -> Text:
+    """A unified diff in colour, whole: long lines fold."""
+    shown = Text(overflow="fold")
+    for n, line in enumerate(safe(text).removesuffix("\n").split("\n")):
+        heading = n < 2 and line.startswith(("--- ", "+++ "))
+        shown.append("\n" * bool(n) + line, "bold" if heading else _DIFF.get(line[:1], ""))
+    return shown
+
+
+def usage(used: Mapping[str, Any]) -> str:
+    calls, total = used.get("model_calls", 0), used.get("total_tokens", 0)
+    return f"{count(calls, 'model call')} · {spent(total, calls)} · {cost(used.get('cost_usd'))}"
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def unified(path: str, before: bytes | None, after: bytes | None) -> str:
+    """The change to a file as a unified diff."""
+    old, new = (_lines(content or b"") for content in (before, after))
+    names = ["/dev/null" if content is None else path for content in (before, after)]
+    body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    return "\n".join([f"--- {names[0]}", f"+++ {names[1]}", *(body or ["(no change to show as text)"])])
+
+
+def _lines(content: bytes) -> list[str]:
+    if encodings.is_binary(content):
+        return [f"(binary, {count(len(content), 'byte')})"]
+    return lines.split(lines.unify(encodings.decode(content).text))
+
+
+def table(rows: Sequence[Sequence[str]], figures: Sequence[str] = (), *, cut: bool = True) -> Table:
+    """Columns with no frame. With the headings `figures`, all but the first are right-aligned numbers."""
+    grid = Table(box=None, show_header=bool(figures), header_style="dim", pad_edge=False, expand=not figures)
+    columns = max(map(len, rows))
+    for n in range(columns):
+        rest = n == columns - 1 and not figures
+        grid.add_column(
+            figures[n] if figures else "",
+            style="" if n else "bold",
+            justify="right" if figures and n else "left",
+            no_wrap=cut or not rest,
+            ratio=1 if rest else None,
+        )
+    for row in rows:
+        grid.add_row(*(Text(safe(cell.replace("\n", " "))) for cell in row))
+    return grid
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+# A stored conversation, for the terminal or as Markdown.
+
+
+def show(console: Console, messages: Sequence[AnyMessage]) -> None:
+    turn = 0
+    for message in messages:
+        if is_typed(message):
+            turn += 1
+            console.print("\n" * (turn > 1) + safe(f"[{turn}] > {message.text}\n"), style="bold")
+        elif isinstance(message, AIMessage):
+            if message.text.strip():
+                console.print(Markdown(message.text))
+            for call in message.tool_calls:
+                line = safe(f"● {call['name']} {subject(call['name'], call['args'])}")
+                console.print(Text(line, "dim"), no_wrap=True, overflow="ellipsis")
+
+
+def to_markdown(title: str, messages: Sequence[AnyMessage]) -> str:
+    parts = [f"# {title}"]
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            parts += [f"Result of `{message.name}`:", fenced(message.text)]
+        elif isinstance(message, AIMessage):
+            parts += ["## Assistant", message.text]
+            for call in message.tool_calls:
+                arguments = json.dumps(call["args"], ensure_ascii=False, indent=2)
+                parts += [f"Call of `{call['name']}`:", fenced(arguments, "json")]
+        else:
+            parts += ["## User", message.text]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,279 @@
+"""`benthic acp`: the agent for editors, over the Agent Client Protocol on stdin and stdout."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import RequestError, schema
+from langchain_core.messages import AIMessage
+
+from benthic import __version__
+from benthic.cli.chat import describe as _describe
+from benthic.cli.chat.terminal import interruptible
+from benthic.cli.common import Failure, Interrupted
+from benthic.cli.session import mcp as _mcp
+from benthic.cli.session import threads as _threads
+from benthic.cli.session.events import Call, Event, Notice, Todos, Words, is_typed
+from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
+from benthic.cli.settings import MODES
+from benthic.text.paths import PathError
+
+_INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
+_STOP_REASONS: dict[str | None, Any] = {
+    None: "end_turn",
+    "max_tokens": "max_tokens",
+    "output_limit": "max_tokens",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+}
+
+
+async def serve(flags: Mapping[str, Any]) -> None:
+    async with AsyncExitStack() as stack:
+        server = _Server(flags, stack)
+        try:
+            await interruptible(acp.run_agent(cast(acp.Agent, server)))
+        finally:
+            for turn in server.turns.values():
+                turn.cancel()
+            await asyncio.gather(*server.turns.values(), return_exceptions=True)
+
+
+class _Server:
+    """An ACP session is a thread, so the command line can list, undo and continue it too."""
+
+    def __init__(self, flags: Mapping[str, Any], stack: AsyncExitStack) -> None:
+        self.flags, self.stack = flags, stack
+        self.sessions: dict[str, Session] = {}
+        self.turns: dict[str, asyncio.Task[Outcome]] = {}
+
+    def on_connect(self, client: acp.Client) -> None:
+        self.client = client
+
+    async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="benthic", title="Benthic", version=__version__),
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+            ),
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        session = await self._open(cwd, None, mcp_servers or ())
+        return schema.NewSessionResponse(session_id=session.thread_id, modes=_modes(session))
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        session = self.sessions.get(session_id) or await self._open(cwd, session_id, mcp_servers or ())
+        for message in await session.messages():
+            if (is_typed(message) or isinstance(message, AIMessage)) and message.text:
+                kind = schema.AgentMessageChunk if isinstance(message, AIMessage) else schema.UserMessageChunk
+                await self.client.session_update(session_id, kind(content=text_block(message.text)))
+        return schema.LoadSessionResponse(modes=_modes(session))
+
+    async def set_session_mode(
+        self, session_id: str, mode_id: str, **_: Any
+    ) -> schema.SetSessionModeResponse:
+        if mode_id not in MODES:
+            raise RequestError(_INVALID_PARAMS, f"There is no mode {mode_id!r}. Use: {', '.join(MODES)}.")
+        self._session(session_id).policy.mode = mode_id
+        return schema.SetSessionModeResponse()
+
+    async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
+        session = self._session(session_id)
+        if session_id in self.turns:
+            raise RequestError(_INVALID_PARAMS, "This session is still working on a prompt.")
+        text, files = _read(prompt, session)
+        front = EditorFront(self.client, session)
+        turn = self.turns[session_id] = asyncio.create_task(session.turn(text, front, files))
+        await asyncio.wait([turn])
+        del self.turns[session_id]
+        with suppress(asyncio.CancelledError, Interrupted):
+            try:
+                reason = turn.result().stop_reason
+            except Failure as error:
+                raise RequestError(_INTERNAL_ERROR, str(error)) from None
+            return schema.PromptResponse(stop_reason=_STOP_REASONS.get(reason, "max_turn_requests"))
+        return schema.PromptResponse(stop_reason="cancelled")
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if turn := self.turns.get(session_id):
+            turn.cancel()
+
+    def _session(self, session_id: str) -> Session:
+        if session_id not in self.sessions:
+            raise RequestError(_INVALID_PARAMS, f"There is no open session {session_id!r}.")
+        return self.sessions[session_id]
+
+    async def _open(self, cwd: str, thread_id: str | None, servers: Sequence[Any]) -> Session:
+        if not (Path(cwd).is_absolute() and Path(cwd).is_dir()):
+            raise RequestError(_INVALID_PARAMS, f"cwd must be the absolute path of a folder, not {cwd!r}.")
+        wanted = {each.name: _server(each) for each in servers if not isinstance(each, schema.AcpMcpServer)}
+        try:
+            if thread_id:
+                _threads.get(thread_id)
+            opening = open_session(Path(cwd).resolve(), self.flags, thread_id, servers=wanted)
+            session = await self.stack.enter_async_context(opening)
+        except Failure as error:
+            raise RequestError(_INTERNAL_ERROR, str(error)) from None
+        self.sessions[session.thread_id] = session
+        return session
+
+
+def _modes(session: Session) -> schema.SessionModeState:
+    modes = [schema.SessionMode(id=mode, name=mode, description=does) for mode, does in MODES.items()]
+    return schema.SessionModeState(current_mode_id=session.policy.mode, available_modes=modes)
+
+
+def _server(given: Any) -> _mcp.Server:
+    if isinstance(given, schema.McpServerStdio):
+        return _mcp.Server(command=given.command, args=given.args, env={e.name: e.value for e in given.env})
+    return _mcp.Server(type=given.type, url=given.url, headers={h.name: h.value for h in given.headers})
+
+
+def _read(blocks: Sequence[Any], session: Session) -> tuple[str, dict[str, str]]:
+    """A prompt's words, and the text of its files by the agent's paths."""
+    words, files = [], {}
+    for block in blocks:
+        if isinstance(block, schema.TextContentBlock):
+            words.append(block.text)
+        elif isinstance(block, schema.ResourceContentBlock):
+            words.append(session.project.path_of(block.uri))
+        elif isinstance(block, schema.EmbeddedResourceContentBlock) and hasattr(block.resource, "text"):
+            words.append(session.project.path_of(block.resource.uri))
+            files[words[-1]] = block.resource.text
+        else:
+            raise RequestError(_INVALID_PARAMS, f"A prompt can hold text and text files, not {block.type!r}.")
+    if not "".join(words).strip():
+        raise RequestError(_INVALID_PARAMS, "The prompt is empty.")
+    return " ".join(words), files
+
+
+# A turn as an ACP editor sees it.
+
+
+_KINDS: dict[str, Any] = {
+    "read_file": "read",
+    "ls": "read",
+    "glob": "search",
+    "grep": "search",
+    "write_file": "edit",
+    "edit_file": "edit",
+    "delete": "delete",
+    "execute": "execute",
+    "task": "think",
+}
+_SHOWN_CHARACTERS = 20_000
+
+
+def text_block(text: str) -> schema.TextContentBlock:
+    return schema.TextContentBlock(type="text", text=text)
+
+
+@dataclass
+class EditorFront:
+    client: acp.Client
+    session: Session
+    # The model's ids may repeat, and the protocol's must not.
+    _ids: dict[tuple[str | None, str], str] = field(default_factory=dict)
+    _unasked: dict[str, Call] = field(default_factory=dict)
+
+    async def show(self, event: Event) -> None:
+        update: Any
+        match event:
+            case Words(text):
+                update = schema.AgentMessageChunk(content=text_block(text))
+            case Notice(text):
+                update = schema.AgentThoughtChunk(content=text_block(f"{text}\n"))
+            case Todos(items):
+                entries: list[Any] = [{"priority": "medium", **item} for item in items]
+                update = schema.AgentPlanUpdate(entries=entries)
+            case Call(name=name) if name not in _describe.PLANNING:
+                update = self._call(event)
+            case _:
+                return
+        await self.client.session_update(self.session.thread_id, update)
+
+    def _call(self, call: Call) -> schema.ToolCallStart | schema.ToolCallProgress:
+        key = (call.agent, call.id)
+        if call.result is not None:
+            id_ = self._ids.pop(key)
+            self._unasked.pop(id_, None)
+            failed = _describe.failed(call)
+            change = None if failed else self._change(call)
+            return schema.ToolCallProgress(
+                tool_call_id=id_,
+                status="failed" if failed else "completed",
+                content=change or _content(call.result.text[:_SHOWN_CHARACTERS]),
+            )
+        kind = schema.ToolCallProgress if key in self._ids else schema.ToolCallStart
+        id_ = self._ids.setdefault(key, secrets.token_hex(8))
+        self._unasked[id_] = call
+        place = self._place(call)
+        return kind(
+            tool_call_id=id_,
+            title=f"{call.name} {_describe.subject(call.name, call.args)}",
+            kind=_KINDS.get(call.name, "other"),
+            status="pending",
+            raw_input=dict(call.args),
+            locations=[schema.ToolCallLocation(path=place)] if place else None,
+        )
+
+    async def ask(self, action: Action) -> Decision:
+        name, args = action["name"], action["args"]
+        same = [id_ for id_, call in self._unasked.items() if (call.name, call.args) == (name, args)]
+        id_ = same[0] if same else secrets.token_hex(8)
+        self._unasked.pop(id_, None)
+        options = [schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once")]
+        if rule := self.session.policy.rule_for(name, args):
+            options.append(
+                schema.PermissionOption(option_id="always", name=f"Always allow {rule}", kind="allow_always")
+            )
+        options.append(schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"))
+        who = f"{action['agent']}: " if action.get("agent") else ""
+        details = ("diff", action["diff"]) if action.get("diff") else ("sh", args.get("command"))
+        call = schema.ToolCallUpdate(
+            tool_call_id=id_,
+            title=f"{who}{name} {_describe.subject(name, args)}",
+            kind=_KINDS.get(name, "other"),
+            raw_input=args,
+            content=_content(_describe.fenced(str(details[1]), details[0])) if details[1] else None,
+        )
+        outcome = (await self.client.request_permission(self.session.thread_id, call, options)).outcome
+        if not isinstance(outcome, schema.AllowedOutcome):
+            raise Interrupted
+        if outcome.option_id == "always":
+            self.session.policy.always(name, args)
+        return {"type": "approve" if outcome.option_id in ("allow", "always") else "reject"}
+
+    def _place(self, call: Call) -> str | None:
+        path = call.args.get("file_path")
+        try:
+            return self.session.project.paths.real(path) if isinstance(path, str) else None
+        except PathError:
+            return None
+
+    def _change(self, call: Call) -> list[Any] | None:
+        new = call.args.get("new_string", call.args.get("content"))
+        if _KINDS.get(call.name) != "edit" or not (place := self._place(call)):
+            return None
+        return [
+            schema.FileEditToolCallContent(
+                path=place, old_text=call.args.get("old_string"), new_text=str(new)
+            )
+        ]
+
+
+def _content(text: str) -> list[Any]:
+    return [schema.ContentToolCallContent(content=text_block(text))]

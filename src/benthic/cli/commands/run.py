@@ -1,0 +1,113 @@
+"""`benthic run`: one task, with progress on stderr and the answer alone on stdout."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from benthic._core.endings import EXPLANATIONS
+from benthic.cli.chat import describe as _describe
+from benthic.cli.chat.ask import TerminalFront, show_action
+from benthic.cli.chat.terminal import Markdown, can_ask, console, interruptible
+from benthic.cli.chat.view import Status, View
+from benthic.cli.common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
+from benthic.cli.session import threads as _threads
+from benthic.cli.session.session import Decision, Outcome, Session, open_session
+from benthic.cli.settings import LIMITS
+
+_EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
+UNVERIFIED = "Unverified: code changed, and no check has passed since."
+
+
+async def run(
+    task: str | None,
+    flags: Mapping[str, Any],
+    thread_id: str | None,
+    *,
+    as_json: bool = False,
+    answer: Decision | None = None,
+) -> int:
+    try:
+        if task is None:
+            _threads.get(thread_id or "")
+        async with open_session(Path.cwd(), flags, thread_id) as session:
+            named, thread_id, session.ends = thread_id is not None, session.thread_id, False
+            session.attended = can_ask()
+            resume = _resume(session, flags)
+            try:
+                outcome = await carry_out(session, task, answer)
+            except Interrupted:
+                raise Failure(f"Interrupted. To go on: {resume}", 130) from None
+            except Failure as error:
+                if error.__cause__ is None:  # the turn never began
+                    raise
+                raise Failure(f"{error}\nTo try again: {resume}", error.status) from None
+            # A thread that was named, or isn't done, is likely to go on: it is reviewed once it lies idle.
+            session.ends = outcome.status == "done" and not named
+    except Failure as error:
+        if as_json:
+            status = "interrupted" if error.status == 130 else "error"
+            print(to_json({"thread_id": thread_id, "status": status, "error": str(error)}))
+        raise
+    if as_json:
+        print(to_json({"thread_id": thread_id, **asdict(outcome)}))
+    else:
+        print_answer(outcome)
+    sys.stdout.flush()
+    if outcome.verification == "unverified":
+        console(stderr=True).print(UNVERIFIED, style="yellow")
+    style = "dim" if outcome.status == "done" else ""
+    console(stderr=True).print(safe(_closing(session, outcome, resume)), style=style, soft_wrap=True)
+    return exit_status(outcome)
+
+
+async def carry_out(session: Session, task: str | None, answer: Decision | None = None) -> Outcome:
+    """Run the turn on stderr, and show what it waits for if it pauses."""
+    errors = console(stderr=True)
+    view = View(errors, Status(session), answer_apart=True)
+    with view.showing():
+        outcome = await interruptible(session.turn(task, TerminalFront(view, session.policy, answer)))
+    for action in outcome.pending:
+        show_action(errors, action)
+    return outcome
+
+
+def _resume(session: Session, flags: Mapping[str, Any]) -> str:
+    """The command that goes on with the turn, under the same budget and in the same plan mode."""
+    kept = [f"--{key.replace('_', '-')}={flags[key]}" for key in LIMITS if key in flags]
+    return " ".join([session.command("run"), *kept, *["--mode=plan"] * (flags.get("mode") == "plan")])
+
+
+def _closing(session: Session, outcome: Outcome, resume: str) -> str:
+    if outcome.pending:
+        return (
+            "This needs approval, and there is no terminal to ask on. To go on:\n"
+            f"  {resume} --yes      # approve this and all that follows\n"
+            f"  {resume} --approve  # approve only this\n"
+            f"  {resume} --reject REASON"
+        )
+    if outcome.stop_reason in ("refusal", "content_filter"):
+        return f"{why_stopped(outcome.stop_reason)} To ask in another way: {session.command('run')} TASK"
+    if outcome.stop_reason:
+        return f"{why_stopped(outcome.stop_reason)} To go on: {session.command('run')} continue"
+    return f"Thread {session.thread_id} · {_describe.usage(outcome.usage)}"
+
+
+def why_stopped(reason: str) -> str:
+    if reason.startswith("max_"):
+        return f"Stopped: the budget (--{reason.replace('_', '-')}) is spent."
+    if reason in EXPLANATIONS:
+        return f"Stopped: {EXPLANATIONS[reason]}."
+    return "Stopped: the same call kept failing."
+
+
+def print_answer(outcome: Outcome) -> None:
+    if outcome.answer and sys.stdout.isatty():
+        console().print("", Markdown(outcome.answer), sep="\n")
+    elif outcome.answer:
+        print(safe(outcome.answer))
+
+
+def exit_status(outcome: Outcome) -> int:
+    return _EXIT[outcome.status]

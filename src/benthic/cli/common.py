@@ -1,0 +1,115 @@
+"""What every subcommand needs. `benthic --help` loads this, so it imports nothing heavy."""
+
+import codecs
+import json
+import os
+import re
+import sys
+from collections.abc import Coroutine, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+WAITING, STOPPED = 3, 4  # exit statuses: a run waits for approval, or has stopped early
+T = TypeVar("T")
+
+# Control characters but tab and newline, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Failure(Exception):
+    """A problem for the user to fix. The command prints it with no traceback and exits with `status`."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Interrupted(Exception):
+    """The user pressed Ctrl-C."""
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    """Print `message` on stderr and leave the command."""
+    print(f"benthic: {safe(message)}", file=sys.stderr)
+    raise SystemExit(status)
+
+
+@cache
+def warn(message: str) -> None:
+    """Print a warning on stderr, once."""
+    print(f"warning: {safe(message)}", file=sys.stderr)
+
+
+def safe(text: str) -> str:
+    """The text with whatever a terminal would obey spelt out, as in `\\x1b[2J`."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def to_json(value: object) -> str:
+    """JSON that is exact, readable in any script, and safe for a terminal."""
+    text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice. Empty if none is near."""
+    import difflib
+
+    near = difflib.get_close_matches(word, list(choices))
+    near.sort(key=lambda choice: sorted(choice) != sorted(word))  # swapped letters come first
+    return f"Did you mean {near[0]!r}?" if near else ""
+
+
+def short_path(path: Path | str) -> str:
+    """The path with `~` for the user's home."""
+    path = Path(path)
+    return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
+
+
+def home() -> Path:
+    """The folder of threads, the journal, memory and the user's settings. It is created if need be."""
+    if given := os.environ.get("BENTHIC_HOME"):
+        folder = Path(given).expanduser().absolute()
+    else:
+        from platformdirs import user_data_path
+
+        folder = user_data_path("benthic", appauthor=False)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Failure(f"Can't use {folder} for Benthic's data: {error.strerror}. Set BENTHIC_HOME.") from None
+    return folder
+
+
+def memory_folder() -> Path:
+    """Where the command's `Learning` keeps what it learns."""
+    return home() / "memory"
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    return asyncio.run(work)
+
+
+# Reading the small files that people write by hand.
+
+
+def read_text(path: Path) -> str | None:
+    """The file's text with plain line ends, however an editor saved it. None if there is no such file."""
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise Failure(f"Can't read {path}: {error.strerror}.") from None
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Failure(f"{path}, line {line}: this isn't UTF-8 text. Save the file as UTF-8.", 2) from None
+    if "\0" in text:
+        raise Failure(f"{path} isn't UTF-8 text. Save it as UTF-8.", 2)
+    return text.replace("\r\n", "\n").replace("\r", "\n")

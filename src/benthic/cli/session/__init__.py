@@ -1,0 +1,1 @@
+"""A conversation with the agent, apart from its display: model, project, tools, approvals and threads."""

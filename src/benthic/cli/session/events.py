@@ -1,0 +1,171 @@
+"""An agent's stream, turned into the few events that a front end shows."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, HumanMessage, ToolCall, ToolMessage
+
+from benthic.text.replies import StreamedWords
+
+
+@dataclass(frozen=True)
+class Words:
+    """A piece of the main agent's reply."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Replied:
+    """A whole reply. `agent` is None for the main agent, else the id of the `task` call that it serves."""
+
+    message: AIMessage
+    agent: str | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call: first as asked for, then again with its result."""
+
+    id: str
+    name: str
+    args: Mapping[str, Any]
+    agent: str | None = None
+    result: ToolMessage | None = None
+
+
+@dataclass(frozen=True)
+class Todos:
+    items: list[Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Spent:
+    """The turn's usage so far, as in a run's result."""
+
+    usage: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A remark from the harness.
+
+    If it `voids`, the words of the reply so far were for nothing. If it `reopens` the turn, the reply that
+    looked final was not.
+    """
+
+    text: str
+    voids: bool = False
+    reopens: bool = False
+
+
+Event = Words | Replied | Call | Todos | Spent | Notice
+
+
+@dataclass
+class Reader:
+    """Reads `astream(stream_mode=MODES, subgraphs=True)`, across the resumes of one turn."""
+
+    MODES = ("messages", "updates", "values", "custom")
+
+    interrupts: dict[str, Any] = field(default_factory=dict)
+    _calls: dict[tuple[str | None, str], Call] = field(default_factory=dict)
+    _tasks: dict[str, str] = field(default_factory=dict)
+    _seen: set[str] = field(default_factory=set)
+    _words: StreamedWords = field(default_factory=StreamedWords)
+
+    def expect(self, messages: Sequence[AnyMessage], agent: str | None = None) -> Iterator[Call]:
+        """Start the calls of the last reply that have no result yet."""
+        waiting: list[ToolCall] = []
+        for message in messages:
+            if isinstance(message, ToolMessage):
+                waiting = [asked for asked in waiting if asked["id"] != message.tool_call_id]
+            else:
+                waiting = message.tool_calls if isinstance(message, AIMessage) else []
+        for asked in waiting:
+            call = Call(asked["id"] or "", asked["name"], asked["args"], agent)
+            self._calls[agent, call.id] = call
+            yield call
+
+    def read(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[Event]:
+        agent = self._tasks.get(namespace[0], namespace[0]) if namespace else None
+        if mode == "messages":
+            message, _ = data
+            if agent is None and isinstance(message, AIMessageChunk):
+                yield from _as_words(self._words.add(message.text))
+        elif mode == "custom" and isinstance(data, dict):
+            for event in self._custom(data, agent):
+                if isinstance(event, Notice) and event.voids:
+                    self._words = StreamedWords()
+                yield event
+        elif mode == "values" and agent is None and data.get("usage"):
+            yield Spent(data["usage"])
+        elif mode == "updates":
+            if agent is None:
+                self.interrupts |= {each.id: each.value for each in data.get("__interrupt__", ())}
+            for node, updates in data.items():
+                for update in updates if isinstance(updates, list) else [updates]:
+                    if isinstance(update, dict):
+                        if agent is None and node == "model":
+                            yield from self._last_words(update.get("messages"))
+                        yield from self._update(update, agent)
+
+    def _last_words(self, messages: object) -> Iterator[Words]:
+        """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
+        replies = [m for m in messages if isinstance(m, AIMessage)] if isinstance(messages, list) else []
+        if replies and replies[-1].id not in self._seen:
+            words, self._words = self._words, StreamedWords()
+            yield from _as_words(words.finish(replies[-1].text))
+
+    def _update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
+        messages = update.get("messages")
+        for message in messages if isinstance(messages, list) else ():
+            if isinstance(message, AIMessage):
+                # A reply comes a second time when an approval has edited its calls.
+                if message.id not in self._seen:
+                    self._seen.add(message.id or "")
+                    yield Replied(message, agent)
+                yield from self.expect([message], agent)
+            elif isinstance(message, ToolMessage) and (agent, message.tool_call_id) in self._calls:
+                yield replace(self._calls.pop((agent, message.tool_call_id)), result=message)
+        if agent is None and isinstance(update.get("todos"), list):
+            yield Todos(update["todos"])
+
+    def _custom(self, data: dict[str, Any], agent: str | None) -> Iterator[Event]:
+        match data:
+            case {"type": "subagent", "status": "started"}:
+                self._tasks[data["namespace"]] = data["tool_call_id"]
+            case {"type": "retry"}:
+                yield Notice(f"Trying again in {data['seconds']:.0f} s: {data['error']}", voids=agent is None)
+            case {"type": "call_as_text"} if agent is None:
+                yield Notice("The model wrote a tool call as text. Asking it again.", voids=True)
+            case {"type": "compaction", "status": "started"} if agent is None:
+                yield Notice("Summarizing the earlier conversation to make room.")
+            case {"type": "verification", "status": "sent_back"} if agent is None:
+                yield Notice("Sent back: code changed, and no check has passed since.", reopens=True)
+            case {"type": "learning", "pending": count}:
+                yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
+
+
+def _as_words(text: str) -> list[Words]:
+    return [Words(text)] if text else []
+
+
+# The user's side of a conversation.
+
+
+def from_user(text: str, files: Mapping[str, str]) -> list[HumanMessage]:
+    """What the user typed, then its files: apart, so that learning doesn't take them for the user's words."""
+    attached = "\n\n".join(f'<file path="{path}">\n{content}\n</file>' for path, content in files.items())
+    marked = HumanMessage(attached, additional_kwargs={"lc_source": "attachment"})
+    return [HumanMessage(text), marked] if files else [HumanMessage(text)]
+
+
+def is_typed(message: AnyMessage) -> bool:
+    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+
+
+def turns(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
+    """The message that began each turn."""
+    return list(filter(is_typed, messages))

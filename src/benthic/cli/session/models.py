@@ -1,0 +1,174 @@
+"""Choosing the model, and saying what to do when calling it fails."""
+
+import json
+import os
+import urllib.request
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from benthic.cli.common import Failure
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_KEYS = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "deepseek": "DEEPSEEK_API_KEY",
+    "google_genai": "GOOGLE_API_KEY",
+    "ollama": "OLLAMA_API_KEY",
+}
+# A local model on a CPU can take longer over a prompt than the client's usual two minutes.
+# With socket options the client would build a transport of its own, which ignores HTTP_PROXY and warns.
+_OPENAI_STYLE_SERVER = {"stream_usage": True, "stream_chunk_timeout": 900, "http_socket_options": ()}
+_NO_MODEL = """No model is chosen, and no API key is set. Do one of these:
+  set ANTHROPIC_API_KEY or OPENAI_API_KEY (or GEMINI_API_KEY, or DEEPSEEK_API_KEY)
+  pass --model provider:name
+  pass --model NAME --base-url URL for a local server, such as Ollama or llama.cpp
+`benthic demo` needs no key."""
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The settings that shape a model's client, each under its setting's name."""
+
+    context_window: int | None = None
+    openai_api: str = "auto"
+
+    @classmethod
+    def of(cls, settings: object) -> "ModelOptions":
+        return cls(**{name: getattr(settings, name) for name in cls.__dataclass_fields__})
+
+
+def choose(spec: str | None, base_url: str | None) -> str:
+    """The model asked for, else the server's only one, else one for a key in the environment."""
+    from benthic._core.models import model_from_environment
+
+    if spec:
+        return spec
+    served = served_models(base_url) if base_url else []
+    if len(served) == 1:
+        return f"openai:{served[0]}"
+    if served:
+        raise Failure(f"Choose one of the server's models with --model: {', '.join(served[:20])}", 2)
+    if chosen := model_from_environment():
+        return chosen
+    raise Failure(
+        f"{base_url} didn't list its models. Check it, or pass --model." if base_url else _NO_MODEL, 2
+    )
+
+
+def make_model(
+    spec: str, base_url: str | None = None, options: ModelOptions | None = None
+) -> "BaseChatModel":
+    """The client for `provider:name`, at `base_url` if one is given."""
+    from benthic._core.models import resolve_model
+
+    options = options or ModelOptions()
+    provider, name = _split(spec, base_url)
+    arguments: dict[str, Any] = {}
+    if base_url:
+        provider, arguments = _for_server(provider, name, base_url)
+        spec = f"{provider}:{name}"
+    elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
+        raise Failure(
+            f"{spec} needs a key: set {_KEYS[provider]}.\n"
+            "Or choose another --model, or pass --base-url for a local server.",
+            2,
+        )
+    if options.openai_api != "auto" and spec.startswith(("openai:", "gpt-")):
+        arguments["use_responses_api"] = options.openai_api == "responses"
+    if options.context_window and provider == "ollama":
+        arguments["num_ctx"] = options.context_window
+    try:
+        model = resolve_model(spec, **arguments)
+    except ImportError as error:
+        raise Failure(str(error), 2) from None
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0][:300]
+        raise Failure(
+            f"Can't use the model {spec!r}: {cause}\nPass it as --model provider:name.", 2
+        ) from None
+    if options.context_window:
+        model.profile = {**(model.profile or {}), "max_input_tokens": options.context_window}
+    return model
+
+
+def _for_server(provider: str, name: str, base_url: str) -> tuple[str, dict[str, Any]]:
+    """The provider whose client speaks to the server at `base_url`, and that client's arguments."""
+    from benthic._core.models import uses_responses_api
+
+    key = _server_key(provider)
+    if provider == "ollama" and not urlsplit(base_url).path.strip("/"):  # its own API, and not its /v1
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return provider, {"base_url": base_url, "client_kwargs": {"headers": headers}}
+    arguments: dict[str, Any] = {"base_url": base_url, "api_key": key or "none"}
+    if provider == "anthropic":
+        return provider, arguments
+    from benthic.cli.session.whole_replies import WholeReplies
+
+    if not uses_responses_api(name, base_url):
+        arguments["use_responses_api"] = False
+    return "openai", {**arguments, **_OPENAI_STYLE_SERVER, "http_async_client": WholeReplies()}
+
+
+def served_models(base_url: str) -> list[str]:
+    """What a chat-completions server lists. Empty if it can't say."""
+    key = _server_key("openai")
+    request = urllib.request.Request(f"{base_url.rstrip('/')}/models")
+    if key:
+        request.add_unredirected_header("Authorization", f"Bearer {key}")
+    try:
+        with urllib.request.urlopen(request, timeout=10) as response:
+            return [str(model["id"]) for model in json.load(response)["data"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def explain(error: BaseException, spec: str, base_url: str | None) -> str:
+    """A failed run's cause, and the likely fix."""
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__ and len(causes) < 10:
+        causes.append(causes[-1].__cause__)
+    server = base_url or f"the provider of {spec}"
+    for cause in causes:
+        if isinstance(status := getattr(cause, "status_code", None), int):
+            said = f"HTTP {status} from {server}: {_message(cause)}"
+            if status in (401, 403):
+                key = _KEYS.get(_split(spec, base_url)[0], "the provider's API key")
+                return f"The API key was refused. {said}\nCheck {key}, or choose another --model."
+            if status == 404:
+                return f"{said}\nCheck --model ({spec})" + (" and --base-url." if base_url else ".")
+            return said
+        if any(kind.__name__ in ("APIConnectionError", "TransportError") for kind in type(cause).__mro__):
+            server = str(
+                getattr(getattr(cause, "_request", None) or vars(cause).get("request"), "url", server)
+            )
+            fix = "Check that the server is running, and --base-url." if base_url else "Check the network."
+            return f"Can't reach {server}: {str(causes[-1]) or type(causes[-1]).__name__}\n{fix}"
+    if base_url and "No generations found" in str(error):
+        return f"{base_url} sent no chat completion.\nCheck --base-url: it usually ends in /v1."
+    return f"{type(error).__name__}: {str(error)[:1000]}"
+
+
+def _message(error: BaseException) -> str:
+    body = getattr(error, "body", None)
+    while isinstance(body, dict):
+        body = body.get("message") or body.get("error")
+    return " ".join(str(body or error).split())[:400]
+
+
+def _split(spec: str, base_url: str | None) -> tuple[str, str]:
+    provider, colon, name = spec.partition(":")
+    # A local model's own name may hold a colon, as in `qwen3:8b`.
+    if colon and (provider in _KEYS or not base_url):
+        return provider, name
+    return ("openai" if base_url else ""), spec
+
+
+def _server_key(provider: str) -> str | None:
+    key = os.environ.get("BENTHIC_API_KEY") or os.environ.get(_KEYS[provider])
+    if not key and provider == "google_genai":
+        return os.environ.get("GEMINI_API_KEY")
+    return key

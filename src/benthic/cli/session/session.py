@@ -1,0 +1,287 @@
+"""One conversation with the agent in one folder. `benthic run`, the chat and ACP all drive this."""
+
+import asyncio
+import os
+import shlex
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.types import Command
+
+from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
+from benthic._agent.profiles import profile_for
+from benthic.cli import settings as _settings
+from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
+from benthic.cli.session import mcp as _mcp
+from benthic.cli.session import models as _models
+from benthic.cli.session import threads as _threads
+from benthic.cli.session import trust as _trust
+from benthic.cli.session.events import Event, Reader, from_user
+from benthic.cli.session.policy import FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
+from benthic.cli.session.project import Project, checks_of_work
+from benthic.memory import Learning
+from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
+from benthic.profiles.harness._size import uses_small_profile
+
+Action = Mapping[str, Any]
+Decision = dict[str, Any]
+
+_PLAN_REFUSAL = "Plan mode is on, so nothing may change. Reply with your plan instead."
+
+
+class Frontend(Protocol):
+    """Where a turn is shown, and who answers its questions."""
+
+    async def show(self, event: Event) -> None: ...
+
+    async def ask(self, action: Action) -> Decision | None:
+        """Decide on a tool call. None leaves the thread paused."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["done", "paused", "stopped"]
+    answer: str
+    stop_reason: str | None
+    usage: Mapping[str, Any]
+    pending: list[Action]
+    verification: str | None = None
+
+
+@dataclass
+class Session:
+    project: Project
+    settings: _settings.Settings
+    policy: Policy
+    thread_id: str
+    checkpointer: Any
+    journal: Journal
+    trusted: bool = False
+    model: BaseChatModel | None = None
+    learning: Learning | None = None
+    learned: list[Any] = field(default_factory=list)
+    """The changes that background reviews have made and that nobody has been told of."""
+    tools: list[BaseTool] = field(default_factory=list)
+    small: bool = False
+    """Whether the profile for small models applies."""
+    attended: bool = True
+    """Whether there is someone to approve calls."""
+    ends: bool = True
+    """Whether closing the session ends the conversation, which learning then reviews at once."""
+
+    @property
+    def config(self) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread_id}}
+
+    @property
+    def window(self) -> int | None:
+        return (self.model.profile or {}).get("max_input_tokens") if self.model else None
+
+    def command(self, *words: str) -> str:
+        """A command line that goes on with this thread."""
+        return shlex.join(["benthic", *words, "--thread", self.thread_id])
+
+    def use_model(self, spec: str | None, base_url: str | None) -> None:
+        spec = _models.choose(spec, base_url)
+        self.model = _models.make_model(spec, base_url, _models.ModelOptions.of(self.settings))
+        self.settings = self.settings.model_copy(update={"model": spec, "base_url": base_url})
+        self.small = uses_small_profile(self.settings.profile, self.model)
+        if self.small and self.settings.profile == "auto":
+            warn("This model is small, so it gets the small profile. --profile standard turns that off.")
+
+    def switch_model(self, spec: str, base_url: str | None) -> None:
+        """Change the model, keeping the server unless it is another provider's."""
+        given = _settings.checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})
+        moves = _settings.changes_provider(self.settings.model, spec)
+        self.use_model(spec, given["base_url"] or (None if moves else self.settings.base_url))
+
+    def agent(self) -> Any:
+        """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
+        limits = self.settings.model_dump(include=set(_settings.LIMITS), exclude_none=True)
+        return create_deep_agent(
+            self.model,
+            self.tools,
+            backend=self.project.backend,
+            interrupt_on=interrupt_on([*FILE_CHANGES, "execute", *(tool.name for tool in self.tools)]),
+            checkpointer=self.checkpointer,
+            journal=self.journal,
+            budget=Budget(**limits) if limits else None,
+            learning=self.learning,
+            **self._profile_arguments(),
+        )
+
+    def _profile_arguments(self) -> dict[str, Any]:
+        if self.small:
+            # The profile has its own prompt, view of the project and checks. More would crowd the model.
+            instructions = [each for each in self.project.middleware() if isinstance(each, MemoryMiddleware)]
+            return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
+        checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
+        overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
+        coding = [self.project.file_tools(overrides), EnvironmentMiddleware()]
+        return {
+            "system_prompt": self.project.prompt(),
+            "subagents": self.project.subagents(trusted=self.trusted),
+            "shared_middleware": [*coding, *self.project.middleware(), *checks, Gate(self.policy)],
+        }
+
+    async def state(self) -> Mapping[str, Any]:
+        return dict((await self.agent().aget_state(self.config)).values)
+
+    async def messages(self) -> list[AnyMessage]:
+        return list((await self.state()).get("messages", ()))
+
+    async def unfinished(self) -> bool:
+        """Whether the last turn was paused, interrupted or killed."""
+        return bool((await self.agent().aget_state(self.config)).tasks)
+
+    async def undo(self, to: int | None = None, *, force: bool = False) -> RewindResult:
+        with _threads.claim(self.thread_id):
+            try:
+                return await arewind(self.agent(), self.config, to=to, force=force)
+            except ValueError as error:
+                raise Failure(str(error)) from None
+
+    async def turn(
+        self, text: str | None, front: Frontend, files: Mapping[str, str] | None = None
+    ) -> Outcome:
+        """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
+        with _threads.claim(self.thread_id), self.explaining():
+            return await self._turn(text, front, files or {})
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn an error into a `Failure` that says what to do."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, Failure | Interrupted) or os.environ.get("BENTHIC_DEBUG"):
+                raise
+            raise Failure(
+                _models.explain(error, self.settings.model or "", self.settings.base_url)
+            ) from error
+
+    async def _turn(self, text: str | None, front: Frontend, files: Mapping[str, str]) -> Outcome:
+        agent, reader = self.agent(), Reader()
+        _threads.record(self.thread_id, self.project.folder, text or "", self.settings.of_thread())
+        # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
+        given: Any = Command(resume={})
+        if text is not None:
+            named = await asyncio.to_thread(self.project.named_in, text)
+            given = {"messages": from_user(text, {**named, **files})}
+        else:
+            for call in reader.expect(await self.messages()):
+                await front.show(call)
+        pending: list[Action] = []
+        while True:
+            stream = agent.astream(given, self.config, stream_mode=list(reader.MODES), subgraphs=True)
+            async with aclosing(stream):
+                async for part in stream:
+                    for event in reader.read(*part):
+                        await front.show(event)
+            questions, reader.interrupts = reader.interrupts, {}
+            if not questions:
+                break
+            if (answers := await self._answer(questions, front)) is None:
+                pending = [action for each in questions.values() for action in each["action_requests"]]
+                break
+            given = Command(resume=answers)
+        state = (await agent.aget_state(self.config)).values
+        last, reason = next(reversed(state.get("messages", ())), None), state.get("stop_reason")
+        return Outcome(
+            status="paused" if pending else "stopped" if reason else "done",
+            answer=str(last.text) if isinstance(last, AIMessage) and not pending else "",
+            stop_reason=reason,
+            usage=state.get("usage") or {},
+            pending=pending,
+            verification=None if pending else state.get("verification"),
+        )
+
+    async def _answer(self, questions: Mapping[str, Any], front: Frontend) -> dict[str, Any] | None:
+        answers: dict[str, Any] = {}
+        for key, question in questions.items():
+            answers[key] = {"decisions": []}
+            for action in question["action_requests"]:
+                decision: Decision | None = {"type": "approve"}
+                if self.policy.mode == "plan" and action["name"] not in FILE_READS:
+                    decision = {"type": "reject", "message": _PLAN_REFUSAL}
+                elif not self.policy.allows(action["name"], action["args"]):
+                    decision = await front.ask(action)
+                if decision is None:
+                    return None
+                answers[key]["decisions"].append(decision)
+        return answers
+
+
+@asynccontextmanager
+async def open_session(
+    folder: Path,
+    flags: Mapping[str, Any],
+    thread_id: str | None = None,
+    *,
+    model: BaseChatModel | None = None,
+    offline: bool = False,
+    servers: Mapping[str, _mcp.Server] | None = None,
+) -> AsyncIterator[Session]:
+    """A session in `folder`. One that is `offline` has no model, MCP server or learning, and runs no turn."""
+    thread = _threads.find_in(folder, thread_id) if thread_id else None
+    trusted = _trust.is_trusted(folder)
+    settings = _settings.load(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
+    if not trusted and not offline and (ignored := _trust.requests(folder)):
+        warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
+    async with AsyncExitStack() as stack:
+        project = Project.open(folder, settings, stack)
+        policy = Policy(
+            folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.paths
+        )
+        saver = await stack.enter_async_context(_threads.checkpointer())
+        journal = Journal(home() / "journal")
+        session = Session(
+            project, settings, policy, thread_id or _threads.new_id(), saver, journal, trusted, model
+        )
+        if not offline:
+            await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
+            if model is None:
+                session.use_model(settings.model, settings.base_url)
+            # A small model's reviews would fill the memory with junk, and hold up its server.
+            asked = settings.review_model or "learning" in settings.model_fields_set
+            if settings.learning and (asked or not session.small):
+                _start_learning(session, stack)
+            wanted = {**_mcp.configured(folder, trusted=trusted), **(servers or {})}
+            session.tools = await _mcp.connect(wanted, folder, stack)
+        yield session
+
+
+def _prune_daily(journal: Journal, days: int) -> None:
+    """Pruning reads the whole journal, which is too slow for every start."""
+    stamp = home() / "journal.pruned"
+    if stamp.exists() and time.time() - stamp.stat().st_mtime < 86400:
+        return
+    stamp.touch()
+    if (home() / "journal").exists():
+        journal.prune(older_than=timedelta(days=min(days, 100_000)))
+
+
+def _start_learning(session: Session, stack: AsyncExitStack) -> None:
+    from benthic.cli.memory import finish
+
+    spec, base_url = session.settings.review_model, session.settings.base_url
+    options = _models.ModelOptions(openai_api=session.settings.openai_api)
+    reviewer = _models.make_model(spec, base_url, options) if spec else None
+    learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
+    session.learning = learning
+
+    @stack.callback
+    def close() -> None:
+        if session.ends:
+            finish(learning, spec or session.settings.model or "", session.settings.base_url)
+        else:
+            learning.close()

@@ -1,0 +1,142 @@
+"""Where the command keeps its threads: LangGraph's checkpoints, and an index of them."""
+
+import hashlib
+import json
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from benthic.cli.common import Failure, did_you_mean, home
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+_VERSION = 1
+_BUSY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Thread:
+    id: str
+    folder: Path
+    title: str
+    updated: float
+    settings: dict[str, Any]
+
+
+def new_id() -> str:
+    return secrets.token_hex(4)
+
+
+def find(thread_id: str) -> Thread | None:
+    return next(iter(_select("WHERE id = ?", thread_id)), None)
+
+
+def get(thread_id: str) -> Thread:
+    if thread := find(thread_id):
+        return thread
+    hint = did_you_mean(thread_id, (each.id for each in recent())) or "`benthic threads` lists them."
+    raise Failure(f"There is no thread {thread_id!r}. {hint}")
+
+
+def recent(folder: Path | None = None) -> list[Thread]:
+    """The threads of a folder, or of every folder, the latest first."""
+    return _select("WHERE folder = ?", bytes(folder)) if folder else _select("")
+
+
+def latest(folder: Path) -> Thread:
+    if threads := recent(folder):
+        return threads[0]
+    raise Failure("This folder has no thread yet. `benthic threads --all` lists those of other folders.")
+
+
+def find_in(folder: Path, thread_id: str) -> Thread | None:
+    """The thread, if it may go on in `folder`: its paths and pending changes mean nothing in another."""
+    thread = find(thread_id)
+    if thread and thread.folder != folder and thread.folder.exists():
+        raise Failure(f"Thread {thread_id!r} belongs to {thread.folder}. Go there, or choose another id.")
+    return thread
+
+
+def record(thread_id: str, folder: Path, title: str, settings: Mapping[str, Any]) -> None:
+    """Note that the thread ran just now. It keeps its first title."""
+    with _index() as index:
+        index.execute(
+            "INSERT INTO threads VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET folder = excluded.folder, updated = excluded.updated, settings = excluded.settings",
+            (thread_id, bytes(folder), " ".join(title.split())[:200], time.time(), json.dumps(settings)),
+        )
+
+
+def forget(thread_id: str) -> None:
+    with _index() as index:
+        index.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
+
+
+@contextmanager
+def claim(thread_id: str) -> Iterator[None]:
+    """Keep other processes off the thread. The system frees the lock if this one dies."""
+    lock = FileLock(home() / "locks" / hashlib.sha256(thread_id.encode()).hexdigest()[:32])
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise Failure(
+            f"Thread {thread_id!r} is running in another process. Wait for it, or stop it."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@asynccontextmanager
+async def checkpointer() -> "AsyncIterator[AsyncSqliteSaver]":
+    import aiosqlite
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    path = home() / "checkpoints.sqlite"
+    async with aiosqlite.connect(path, timeout=_BUSY_SECONDS) as connection:
+        saver = AsyncSqliteSaver(connection)
+        try:
+            # Turning on SQLite's write-ahead log fails at once if another process is doing so.
+            with FileLock(home() / "locks" / "setup"):
+                await saver.setup()
+        except sqlite3.DatabaseError as error:
+            raise Failure(f"Can't open {path}: {error}.") from None
+        yield saver
+
+
+def _select(where: str, *values: str | bytes) -> list[Thread]:
+    with _index() as index:
+        rows = index.execute(f"SELECT * FROM threads {where} ORDER BY updated DESC", values).fetchall()
+    return [
+        Thread(id_, Path(os.fsdecode(folder)), title, updated, json.loads(settings))
+        for id_, folder, title, updated, settings in rows
+    ]
+
+
+@contextmanager
+def _index() -> Iterator[sqlite3.Connection]:
+    path = home() / "threads.sqlite"
+    try:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as index, index:
+            (version,) = index.execute("PRAGMA user_version").fetchone()
+            if version > _VERSION:
+                raise Failure(f"{path} was written by a newer Benthic. Upgrade Benthic.")
+            if version < _VERSION:
+                index.executescript(
+                    "CREATE TABLE IF NOT EXISTS threads "
+                    "(id TEXT PRIMARY KEY, folder BLOB, title TEXT, updated REAL, settings TEXT);"
+                    f"PRAGMA user_version = {_VERSION};"
+                )
+            yield index
+    except sqlite3.DatabaseError as error:
+        raise Failure(f"Can't use {path}: {error}.") from None

@@ -1,0 +1,128 @@
+"""Measuring and compacting a thread between runs."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from langchain.agents.middleware.types import ModelRequest
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langgraph.graph import StateGraph
+
+from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic._core.middleware import Request
+from benthic._langgraph.checkpoints import as_own_update
+from benthic._langgraph.model_node import model_node
+from benthic.middleware.summarization._context import Conversation
+from benthic.middleware.summarization._middleware import SummarizationMiddleware
+from benthic.middleware.summarization._view import SummarizationState
+
+_KINDS = {"human": "user", "ai": "assistant", "tool": "tool results"}
+
+
+@dataclass(frozen=True)
+class ContextUsage:
+    """The size of a thread's next request: the provider's last count where there is one, else an estimate."""
+
+    tokens: int
+    window: int | None
+    compacts_at: int | None
+    messages: int  # in view
+    summarized: int
+    by_kind: dict[str, int]  # adds up to `tokens`
+
+
+@dataclass(frozen=True)
+class Compaction:
+    messages: int  # newly summarized
+    tokens_before: int
+    tokens_after: int
+    file_path: str | None
+
+
+def context_usage(agent: Any, config: RunnableConfig, *, context: Any = None) -> ContextUsage:
+    """How full the model's window is on the thread that `config` names."""
+    return drive(_usage(SYNC, agent, config, context))
+
+
+async def acontext_usage(agent: Any, config: RunnableConfig, *, context: Any = None) -> ContextUsage:
+    return await _usage(ASYNC, agent, config, context)
+
+
+def compact(agent: Any, config: RunnableConfig, *, context: Any = None) -> Compaction | None:
+    """Summarize all but the end of a thread, or give None if it is too short. A failure changes nothing."""
+    return drive(_compact(SYNC, agent, config, context))
+
+
+async def acompact(agent: Any, config: RunnableConfig, *, context: Any = None) -> Compaction | None:
+    return await _compact(ASYNC, agent, config, context)
+
+
+async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> ContextUsage:
+    state = (await io.call(agent, "get_state", config)).values
+    middleware, request = _next_request(agent, state)
+    context = middleware._context(io, request)
+
+    async def look() -> None:
+        context.refresh()
+
+    await _in_graph(io, agent, config, run_context, state, look)
+    view, tokens = context.view, middleware._prepare(context, request)[1]
+    kinds = Counter({"summary": sum(view.sizes[: view.first])})
+    for message, size in zip(view.shown[view.first :], view.sizes[view.first :], strict=True):
+        kinds[_KINDS.get(message.type, "user")] += size
+    by_kind = {"prompt and tools": max(tokens - view.tokens, 0)}
+    by_kind |= {kind: kinds[kind] for kind in ("summary", *_KINDS.values())}
+    threshold = context.limits.threshold(context.window)
+    return ContextUsage(tokens, context.window, threshold, len(view.shown), context.start, by_kind)
+
+
+async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> Compaction | None:
+    snapshot = await io.call(agent, "get_state", config)
+    if snapshot.next:
+        raise ValueError(
+            "The thread is in the middle of a turn: resume it, or start a new turn, then compact."
+        )
+    middleware, request = _next_request(agent, snapshot.values)
+    context: Conversation = middleware._context(io, request)
+    done: list[Compaction] = []
+
+    async def work() -> None:
+        context.refresh()
+        before, room = middleware._prepare(context, request)[1], middleware._room(request)
+        if count := await context.compact(room, min(room // 2, context.view.tokens // 4), optional=True):
+            path = context.event["file_path"] if context.event else None
+            done.append(Compaction(count, before, middleware._prepare(context, request)[1], path))
+
+    files = await _in_graph(io, agent, config, run_context, snapshot.values, work)
+    if not done:
+        return None
+    update = {**context.update, **({"files": files} if files else {})}
+    await io.call(agent, "update_state", as_own_update(config), update)
+    return done[0]
+
+
+def _next_request(agent: Any, state: Any) -> tuple[SummarizationMiddleware, Request]:
+    node = model_node(agent)
+    middleware = next((each for each in node.middleware if isinstance(each, SummarizationMiddleware)), None)
+    if middleware is None:
+        raise ValueError("This agent has no SummarizationMiddleware.")
+    messages = state.get("messages", [])
+    return middleware, ModelRequest(
+        model=node.model, messages=messages, system_message=node.system_message, tools=node.tools, state=state
+    )
+
+
+async def _in_graph(
+    io: IO, agent: Any, config: RunnableConfig, run_context: Any, state: Any, work: Any
+) -> Any:
+    """Run `work` where backends find a state, a store and a runtime, and return the files that it changed."""
+
+    async def awork(_: object) -> None:
+        await work()
+
+    graph = StateGraph(SummarizationState, context_schema=agent.context_schema)
+    graph.add_node("work", RunnableLambda(lambda _: drive(work()), awork)).set_entry_point("work")
+    before = state.get("files", {})
+    compiled = graph.compile(checkpointer=False, store=agent.store)
+    after = await io.call(compiled, "invoke", {"files": before}, config, context=run_context)
+    return {path: data for path, data in (after or {}).get("files", {}).items() if data != before.get(path)}

@@ -6,13 +6,12 @@ from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from langchain.tools import ToolRuntime
-from langchain_core.tools import BaseTool, InjectedToolArg
+from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool
 from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic._langgraph.tools import RuntimeTool
 
 Context = ToolRuntime[Any, Any]
 
@@ -36,7 +35,7 @@ class _Schema(dict[str, Any]):
         return copy.deepcopy(dict(self))
 
 
-class _Tool(RuntimeTool):
+class _Tool(StructuredTool):
     @property
     def tool_call_schema(self) -> Any:
         if isinstance(self.args_schema, type) and issubclass(self.args_schema, Arguments):

@@ -10,7 +10,9 @@ import pytest
 
 from benthic._core.io import SYNC, drive
 from benthic._files.files import Files
-from benthic.backends import FilesystemBackend, _disk, _ripgrep
+from benthic.backends import FilesystemBackend
+from benthic.backends._disk import search as _ripgrep
+from benthic.backends._disk import writing as _disk
 from tests.support.services import program
 
 

@@ -112,7 +112,7 @@ def test_the_rate_limit_covers_commands_and_recovers(tmp_path, do, monkeypatch):
         def monotonic(self):
             return self.now
 
-    monkeypatch.setattr("benthic.backends._policy_rules.time", clock := Clock())
+    monkeypatch.setattr("benthic.backends.policy.time", clock := Clock())
     backend = PolicyBackend(LocalShellBackend(tmp_path), rate_limit=(2, 60))
     assert do(backend, "ls", "/").error is None
     assert do(backend, "execute", "echo hi").output == "hi\n"

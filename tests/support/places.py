@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.graph import StateGraph
 
+from benthic._files.state import FilesState
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend, StoreBackend
-from benthic.backends._state_files import FilesState
 from benthic.backends.protocol import EditResult, GlobResult, GrepResult, LsResult, ReadResult, WriteResult
 from tests.support.stores import open_store
 

@@ -12,7 +12,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from benthic._core.io import IO
-from benthic.backends import _results, _search
+from benthic._files import results
+from benthic.backends import _storage
 from benthic.backends._storage import Saved, digest
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
@@ -76,11 +77,11 @@ async def write(
     try:
         current = await version(files, io, path)
     except OSError as error:
-        return WriteResult(error=_results.explain(error, "writing", path))
+        return WriteResult(error=results.explain(error, "writing", path))
     if if_version is not None and current != if_version:
-        return WriteResult(error=_results.changed_since_read(path))
+        return WriteResult(error=results.changed_since_read(path))
     if current is not None and not overwrite and if_version is None:
-        return WriteResult(error=_results.already_exists(path))
+        return WriteResult(error=results.already_exists(path))
     result = await files.plain_write(io, path, content, **({} if current is None else {"overwrite": True}))
     if current is not None and result.error and _EXISTS.search(result.error):
         edited = await _edit_whole(files, io, path, content, keep=False)
@@ -98,7 +99,7 @@ async def _edit_whole(files: "Adapter", io: IO, path: str, text: str, keep: bool
     try:
         data = await _content(files, io, path)
     except OSError as error:
-        return EditResult(error=_results.explain(error, "editing", path))
+        return EditResult(error=results.explain(error, "editing", path))
     if data is None:
         return EditResult(error=f"Error: File '{path}' not found")
     if not data:
@@ -161,12 +162,12 @@ async def grep(
                 break
             if query.context_lines and (data := (await download(files, io, file)).content):
                 hits = await io.run(list, query.search([lines.unify(encodings.decode(data).text)]))
-                matches += [_search.as_match(file, hit, query) for hit in hits]
+                matches += [_storage.as_match(file, hit, query) for hit in hits]
             else:
                 matches += group
     except TimeoutError:
-        return _search.timed_out(matches, query, DEFAULT_GREP_TIMEOUT)
-    return _search.grep_result(matches, query, truncated=truncated)
+        return _storage.timed_out(matches, query, DEFAULT_GREP_TIMEOUT)
+    return _storage.grep_result(matches, query, truncated=truncated)
 
 
 async def capture(files: "Adapter", io: IO, path: str, follow: bool) -> dict[str, Saved]:

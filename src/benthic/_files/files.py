@@ -8,10 +8,10 @@ from typing import Any
 
 from benthic._core.io import IO
 from benthic._files.foreign import Adapter
+from benthic._files.paths import HOST, PathMap, ProjectPaths, path_map
 from benthic._files.router import Route, Router
+from benthic._files.runtime import RuntimeUnavailable, is_factory
 from benthic._langgraph.step import current_step
-from benthic.backends._paths import HOST, PathMap, ProjectPaths, path_map
-from benthic.backends._runtime import RuntimeUnavailable, is_factory
 from benthic.backends._storage import Saved as Saved
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import (

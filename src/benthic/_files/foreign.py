@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from benthic._core.io import IO
 from benthic._files import emulate as _emulate
-from benthic.backends import _deadline, _results
-from benthic.backends._intent import Intent, accepted, given, intending, intent_for, timeout_option
-from benthic.backends._runtime import RuntimeUnavailable, resolve
+from benthic._files import results
+from benthic._files.native import AsyncTwins, capped
+from benthic._files.runtime import RuntimeUnavailable, resolve
+from benthic._files.signatures import Intent, accepted, given, intending, intent_for, timeout_option
+from benthic.backends import _deadline
 from benthic.backends._storage import Saved
-from benthic.backends._twins import AsyncTwins, capped
 from benthic.backends.base import FAILURES, BaseBackend
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
@@ -222,7 +223,7 @@ class Adapter:
             try:
                 return await self._inside(io, lambda: dict(core._save(core._locate(path), follow)))
             except FAILURES as error:
-                raise OSError(_results.explain(error, "saving", path)) from error
+                raise OSError(results.explain(error, "saving", path)) from error
         return await _emulate.capture(self, io, path, follow)
 
     async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
@@ -233,7 +234,7 @@ class Adapter:
                 await self._inside(io, lambda: core._restore(core._locate(path), saved))
                 return None
             except FAILURES as error:
-                return _results.explain(error, "restoring", path)
+                return results.explain(error, "restoring", path)
         return await _emulate.restore(self, io, path, saved)
 
     async def _inside(self, io: IO, work: Callable[[], R]) -> R:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from benthic._core.io import IO
+from benthic._files import results
 from benthic._files.foreign import Adapter
-from benthic.backends import _results
+from benthic._files.native import capped
 from benthic.backends._storage import Saved, folder_info
-from benthic.backends._twins import capped
 from benthic.backends.protocol import (
     DeleteResult,
     EditResult,
@@ -101,13 +101,13 @@ class Router:
 
     async def read(self, io: IO, path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         if self._is_fork(path):
-            return ReadResult(error=_results.explain(IsADirectoryError(), "reading", path))
+            return ReadResult(error=results.explain(IsADirectoryError(), "reading", path))
         route, inner = self._find(path)
         return _renamed(await route.files.read(io, inner, offset, limit), inner, path)
 
     async def write(self, io: IO, path: str, content: str, **options: Any) -> WriteResult:
         if self._is_fork(path):
-            return WriteResult(error=_results.explain(IsADirectoryError(), "writing", path))
+            return WriteResult(error=results.explain(IsADirectoryError(), "writing", path))
         route, inner = self._find(path)
         return _renamed(await route.files.write(io, inner, content, **options), inner, path)
 

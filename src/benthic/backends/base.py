@@ -8,12 +8,11 @@ import random
 import time
 from collections.abc import Callable
 
-from benthic.backends import _results
-from benthic.backends._intent import intent_for
-from benthic.backends._paths import PathMap
-from benthic.backends._search import Searchable, listing
-from benthic.backends._storage import Blob, Conflict, Kind, Saved
-from benthic.backends._twins import AsyncTwins
+from benthic._files import results
+from benthic._files.native import AsyncTwins
+from benthic._files.paths import PathMap
+from benthic._files.signatures import intent_for
+from benthic.backends._storage import Blob, Conflict, Kind, Saved, Searchable, listing
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
     DeleteResult,
@@ -72,14 +71,14 @@ class BaseBackend(AsyncTwins, Searchable):
             if kind == "folder":
                 return LsResult(entries=listing(self._list(as_folder(folder))))
         except FAILURES as error:
-            return LsResult(error=_results.explain(error, "listing", path))
-        return LsResult(error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path))
+            return LsResult(error=results.explain(error, "listing", path))
+        return LsResult(error=f"Path '{path}': not_a_directory" if kind else results.no_folder(path))
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         try:
             return self._read(self._locate(file_path), max(0, int(offset)), max(0, int(limit)))
         except FAILURES as error:
-            return ReadResult(error=_results.explain(error, "reading", file_path))
+            return ReadResult(error=results.explain(error, "reading", file_path))
 
     def write(
         self, file_path: str, content: str, *, overwrite: bool = False, if_version: str | None = None
@@ -97,16 +96,16 @@ class BaseBackend(AsyncTwins, Searchable):
         def change(path: str, old: Blob | None) -> bytes:
             if if_version is not None:
                 if old is None or self._version_of(path, old.data) != if_version:
-                    raise EditError(_results.changed_since_read(file_path))
+                    raise EditError(results.changed_since_read(file_path))
                 return replace.rewrite(old.data, content)
             if old is not None and not overwrite:
-                raise EditError(_results.already_exists(file_path))
+                raise EditError(results.already_exists(file_path))
             return replace.encode(content)
 
         try:
             return WriteResult(path=file_path, version=self._change(file_path, change))
         except FAILURES as error:
-            return WriteResult(error=_results.explain(error, "writing", file_path))
+            return WriteResult(error=results.explain(error, "writing", file_path))
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         result = EditResult(path=file_path, occurrences=1)
@@ -127,14 +126,14 @@ class BaseBackend(AsyncTwins, Searchable):
         try:
             result.version = self._change(file_path, change)
         except FAILURES as error:
-            return EditResult(error=_results.explain(error, "editing", file_path))
+            return EditResult(error=results.explain(error, "editing", file_path))
         return result
 
     def delete(self, file_path: str) -> DeleteResult:
         try:
             self._delete(self._locate(file_path))
         except FAILURES as error:
-            return DeleteResult(error=_results.explain(error, "deleting", file_path))
+            return DeleteResult(error=results.explain(error, "deleting", file_path))
         return DeleteResult(path=file_path)
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
@@ -145,9 +144,9 @@ class BaseBackend(AsyncTwins, Searchable):
             if kind == "folder":
                 return self._glob(as_folder(folder), compiled)
         except FAILURES as error:
-            return GlobResult(error=_results.explain(error, "searching", path or "/"))
+            return GlobResult(error=results.explain(error, "searching", path or "/"))
         return GlobResult(
-            error=f"Path '{path}': not_a_directory" if kind else _results.no_folder(path), matches=[]
+            error=f"Path '{path}': not_a_directory" if kind else results.no_folder(path), matches=[]
         )
 
     def grep(
@@ -187,8 +186,8 @@ class BaseBackend(AsyncTwins, Searchable):
             if kind := self._kind_at(start):
                 return self._grep(start, kind == "file", query, only, max_count)
         except FAILURES as error:
-            return GrepResult(error=_results.explain(error, "searching", path or "/"), matches=[])
-        return GrepResult(error=_results.no_folder(path), matches=[])
+            return GrepResult(error=results.explain(error, "searching", path or "/"), matches=[])
+        return GrepResult(error=results.no_folder(path), matches=[])
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         responses = [FileUploadResponse(path) for path, _ in files]
@@ -196,7 +195,7 @@ class BaseBackend(AsyncTwins, Searchable):
             try:
                 self._overwrite(path, data)
             except FAILURES as error:
-                response.error = _results.code(error)
+                response.error = results.code(error)
         return responses
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
@@ -207,7 +206,7 @@ class BaseBackend(AsyncTwins, Searchable):
                 self._check_size(len(data))
                 response.content = data
             except FAILURES as error:
-                response.error = _results.code(error)
+                response.error = results.code(error)
         return responses
 
     @property
@@ -221,7 +220,7 @@ class BaseBackend(AsyncTwins, Searchable):
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:
         """A window of the file, with its version. A place that can page overrides this for large files."""
         data = self._fetch(path).data
-        result = _results.read_bytes(path, data, offset, limit)
+        result = results.read_bytes(path, data, offset, limit)
         result.version = self._version_of(path, data)
         return result
 

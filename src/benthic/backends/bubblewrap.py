@@ -8,14 +8,14 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from benthic.backends._confined import (
+from benthic.backends._shell.confined import (
     FIND_SHELL,
     MAX_OUTPUT_BYTES,
     ConfinedSandbox,
     existing_folder,
     mount_point,
 )
-from benthic.backends._process import NO_TERMINAL, Finished, positive, run
+from benthic.backends._shell.process import NO_TERMINAL, Finished, positive, run
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # Only what programs need to start: the rest of /etc holds this machine's accounts and keys.

@@ -5,8 +5,8 @@ from typing import Any
 
 from benthic._files.foreign import Adapter
 from benthic._files.router import Route, Router
-from benthic.backends._runtime import resolve
-from benthic.backends._wrapper import Wrapper
+from benthic._files.runtime import resolve
+from benthic._files.wrapper import Wrapper
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import (
     BackendProtocol,

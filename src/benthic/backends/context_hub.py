@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from benthic.backends import _results
+from benthic._files import results
 from benthic.backends._storage import Blob, Conflict, Kind, Saved
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, FileUploadResponse, LsResult
@@ -89,7 +89,7 @@ class ContextHubBackend(BaseBackend):
         try:
             return self._retried(attempt)
         except OSError as error:
-            return [FileUploadResponse(path, _results.code(error)) for path, _ in files]
+            return [FileUploadResponse(path, results.code(error)) for path, _ in files]
 
     def _get(self, path: str) -> Blob | None:
         text = self._head().files.get(path)

@@ -10,15 +10,15 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from benthic.backends._confined import (
+from benthic.backends._shell.confined import (
     FIND_SHELL,
     MAX_OUTPUT_BYTES,
     ConfinedSandbox,
+    ResidentShells,
     existing_folder,
     mount_point,
 )
-from benthic.backends._process import NO_TERMINAL, Finished, run
-from benthic.backends._shell.resident import ResidentShells
+from benthic.backends._shell.process import NO_TERMINAL, Finished, run
 
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from benthic.backends import _disk, _results, _ripgrep, _walk
-from benthic.backends._search import hits_in
-from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info
+from benthic._files import results
+from benthic.backends._disk import search, writing
+from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as DEFAULT_GREP_TIMEOUT
@@ -73,7 +73,7 @@ class FilesystemBackend(BaseBackend):
 
     def _real(self, path: str) -> str:
         """The host's path, with every link followed."""
-        real = _posix(_disk.resolved(self._root + path))
+        real = _posix(writing.resolved(self._root + path))
         if self.virtual_mode and not paths.within(real, self._root):
             raise PermissionError("it is a link that leads outside the root directory")
         return real
@@ -84,13 +84,13 @@ class FilesystemBackend(BaseBackend):
 
     def _open(self, path: str) -> FileIO | None:
         try:
-            with _disk.pinned(self._real(path)) as name:
-                file = _disk.open_file(name)
+            with writing.pinned(self._real(path)) as name:
+                file = writing.open_file(name)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
         if os.fstat(file.fileno()).st_nlink > 1:  # such a file is changed in place
             with suppress(Conflict):
-                _disk.lock(file, shared=True)
+                writing.lock(file, shared=True)
         return file
 
     def _get(self, path: str) -> Blob | None:
@@ -105,11 +105,11 @@ class FilesystemBackend(BaseBackend):
         try:
             if old is None:
                 self._make_folders(paths.parent(real))
-            with _disk.pinned(real) as name:
+            with writing.pinned(real) as name:
                 if old is None:
-                    _disk.create(name, data)
+                    writing.create(name, data)
                 else:
-                    _disk.replace(name, data, old.data)
+                    writing.replace(name, data, old.data)
         except OSError as error:
             self._prune(paths.parent(real))
             if isinstance(error, FileNotFoundError) and not os.path.isdir(paths.parent(real)):
@@ -125,7 +125,7 @@ class FilesystemBackend(BaseBackend):
         for folder in missing:
             if not os.path.isdir(folder):
                 try:
-                    with _disk.pinned(folder) as name:
+                    with writing.pinned(folder) as name:
                         os.mkdir(name)
                     self._made.add(folder)
                 except FileExistsError:
@@ -151,11 +151,11 @@ class FilesystemBackend(BaseBackend):
         entry = self._entry(path)
         if not os.path.lexists(entry):
             raise FileNotFoundError
-        with _disk.pinned(entry) as name:
+        with writing.pinned(entry) as name:
             if stat.S_ISDIR(os.lstat(name).st_mode):
                 shutil.rmtree(name)
             else:
-                _disk.remove(name)
+                writing.remove(name)
         self._prune(paths.parent(entry))
 
     def _kind(self, path: str) -> Kind | None:
@@ -175,7 +175,9 @@ class FilesystemBackend(BaseBackend):
                 follow = entry.is_symlink() and os.path.exists(self._real(path))
                 status = entry.stat(follow_symlinks=follow)
                 yield (
-                    folder_info(path + "/") if stat.S_ISDIR(status.st_mode) else _walk.file_info(path, status)
+                    folder_info(path + "/")
+                    if stat.S_ISDIR(status.st_mode)
+                    else search.file_info(path, status)
                 )
 
     def _scan(self, folder: str) -> Iterable[FileInfo]:
@@ -184,7 +186,7 @@ class FilesystemBackend(BaseBackend):
     def _matching(
         self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
     ) -> Iterable[FileInfo]:
-        return _walk.matching(
+        return search.matching(
             self._root, folder, glob, deadline, unreadable, lambda p: os.path.isfile(self._real(p))
         )
 
@@ -194,11 +196,11 @@ class FilesystemBackend(BaseBackend):
             if query.include_ignored
             else self._rules_at(folder, paths.as_folder(self._normalize("")))
         )
-        files = _walk.searched(self._root, folder, query, glob, rules, self._gitignore)
-        return _ripgrep.sift(self._root, folder, files, query, glob)
+        files = search.searched(self._root, folder, query, glob, rules, self._gitignore)
+        return search.sift(self._root, folder, files, query, glob)
 
     def _candidates(self, files: Iterable[str], query: Query) -> Iterable[str]:
-        return _walk.holding(self._root, files, query)
+        return search.holding(self._root, files, query)
 
     def _hits(self, path: str, query: Query) -> Iterator[Hit]:
         if (file := self._open(path)) is None:
@@ -219,10 +221,10 @@ class FilesystemBackend(BaseBackend):
             if status.st_size <= _LARGE or encodings.is_media(path) or _is_binary(file):
                 self._check_size(status.st_size * (status.st_size > _LARGE or encodings.is_media(path)))
                 data = file.readall()
-                result = _results.read_bytes(path, data, offset, limit)
+                result = results.read_bytes(path, data, offset, limit)
                 result.version = self._version_of(path, data)
             else:
-                result = _results.read_stream(file, offset, limit)
+                result = results.read_stream(file, offset, limit)
                 result.version = _status_version(status)
         return result
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from benthic.backends import _results
-from benthic.backends._intent import accepted
-from benthic.backends._output import Capture, respond
-from benthic.backends._process import stopping
+from benthic._files import results
+from benthic._files.output import Capture, respond
+from benthic._files.signatures import accepted
+from benthic.backends._shell.process import stopping
 from benthic.backends.base import FAILURES
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.backends.sandbox import MAX_BINARY_BYTES as MAX_BINARY_BYTES
@@ -98,4 +98,4 @@ def _reporting(response: Any) -> Iterator[None]:
             (code for words, code in known.items() if words in str(error).lower()), str(error)
         )
     except FAILURES as error:
-        response.error = _results.code(error)
+        response.error = results.code(error)

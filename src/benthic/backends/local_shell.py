@@ -6,8 +6,8 @@ import uuid
 from functools import partial
 from pathlib import Path
 
-from benthic.backends._output import output_limit
-from benthic.backends._process import NO_TERMINAL, cancellable, positive, run, run_command
+from benthic._files.output import output_limit
+from benthic.backends._shell.process import NO_TERMINAL, cancellable, positive, run, run_command
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, ExecuteResponse, SandboxBackendProtocol
 from benthic.text.glob import MAX_ALTERNATIVES

@@ -8,10 +8,9 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from benthic._core.batches import batched
-from benthic.backends import _results
-from benthic.backends._search import hits_in
-from benthic.backends._storage import Blob, Conflict, Kind, digest, folder_info
-from benthic.backends._stream import ranged
+from benthic._files import results
+from benthic._files.results import ranged
+from benthic.backends._storage import Blob, Conflict, Kind, digest, folder_info, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, ReadResult
 from benthic.text import encodings, lines, paths
@@ -145,11 +144,11 @@ class ObjectStoreBackend(BaseBackend):
         if (found := self._open(path)) is None:
             raise self._absence(path)
         if self._is_large(found) and (text := self._text(path, found)):
-            result = _results.read_stream(text, offset, limit)
+            result = results.read_stream(text, offset, limit)
             result.version = found.meta["e_tag"]
         else:
             data = self._whole(found).data
-            result = _results.read_bytes(path, data, offset, limit)
+            result = results.read_bytes(path, data, offset, limit)
             result.version = digest(data)
         return result
 

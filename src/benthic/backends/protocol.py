@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from benthic.backends._intent import accepted, given, timeout_option
+from benthic._files.signatures import accepted, given, timeout_option
 
 DEFAULT_GREP_TIMEOUT = 15
 ASYNC_GREP_TIMEOUT = 35

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic.backends._intent import timeout_option
-from benthic.backends._process import cancellable
+from benthic._files.signatures import timeout_option
+from benthic.backends._shell.files import MAX_BINARY_BYTES as MAX_BINARY_BYTES
 from benthic.backends._shell.files import ShellFiles
-from benthic.backends._shell.offload import Offload
-from benthic.backends._shell.paging import MAX_BINARY_BYTES as MAX_BINARY_BYTES
+from benthic.backends._shell.process import cancellable
 from benthic.backends._shell.relay import Relay
+from benthic.backends._shell.scripts import Offload
 from benthic.backends._shell.search import RemoteSearch
 from benthic.backends.protocol import ASYNC_GLOB_TIMEOUT as ASYNC_GLOB_TIMEOUT
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT

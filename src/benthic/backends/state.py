@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from benthic._files.state import StepFiles, step_files
 from benthic.backends import _records
-from benthic.backends._state_files import StepFiles, step_files
 from benthic.backends._storage import Blob, Kind
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from langgraph.store.base import BaseStore
 
 from benthic._core.batches import batched
+from benthic._files.native import CALLING_LOOP
+from benthic._files.runtime import RuntimeUnavailable, RuntimeView
 from benthic._langgraph.stores import Items
 from benthic.backends import _records
-from benthic.backends._runtime import RuntimeUnavailable, RuntimeView
 from benthic.backends._storage import Blob, Conflict, Kind, lock_for
-from benthic.backends._twins import CALLING_LOOP
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo
 from benthic.text import paths

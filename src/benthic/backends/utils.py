@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from benthic.backends import _records, _results
+from benthic._files import results
+from benthic.backends import _records
 from benthic.backends.protocol import FileData as FileData
 from benthic.backends.protocol import FileInfo as FileInfo
 from benthic.backends.protocol import GrepMatch as GrepMatch
@@ -82,7 +83,7 @@ def slice_read_response(file_data: FileData, offset: int, limit: int) -> ReadRes
         result = ReadResult(file_data={"content": content, "encoding": "utf-8"})
     else:
         offset, limit = normalize_read_bounds(offset, limit)
-        result = _results.read_window(lines.window([lines.unify(content)], offset, limit), offset, limit)
+        result = results.read_window(lines.window([lines.unify(content)], offset, limit), offset, limit)
     if result.file_data is not None:
         result.file_data = {**result.file_data, **file_data, "content": result.file_data["content"]}
     return result

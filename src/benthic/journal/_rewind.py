@@ -12,8 +12,8 @@ from langgraph.graph.state import CompiledStateGraph
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic._core.messages import is_user_turn
+from benthic._files.state import FilesState, apply_writes
 from benthic._langgraph.checkpoints import put_state
-from benthic.backends._state_files import FilesState, apply_writes
 from benthic.journal._history import History
 from benthic.journal._middleware import OF_AGENT
 from benthic.journal._records import Record, in_force

@@ -12,7 +12,6 @@ from typing import Any
 
 from benthic.text import lines
 from benthic.text._guess import LEGACY
-from benthic.text._literals import required_literals
 from benthic.text.encodings import MEDIA_SUFFIXES
 
 MAX_LINE_CHARS = 2000
@@ -203,3 +202,33 @@ def _compile(pattern: str, ignore_case: bool) -> Any:
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, RecursionError, OverflowError, ValueError) as error:
         raise PatternError(f"Invalid regex {pattern[:200]!r}: {error}") from None
+
+
+# The plain text that a regular expression can't match without.
+
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|\(\?:|.", re.DOTALL)
+_UNKNOWN = re.compile(r"\(\?(?!:)|\(\*|\[:|\\[^\WbBdDsSwWAZt]")
+
+
+def required_literals(pattern: str) -> list[str]:
+    """For each top-level alternative, its longest literal stretch. Empty for syntax that isn't plain."""
+    tokens = _TOKEN.findall(pattern)
+    if _UNKNOWN.search(pattern) or "{" in tokens:
+        return []
+    alternatives: list[list[str]] = [[""]]
+    depth = 0
+    for token in tokens:
+        runs = alternatives[-1]
+        depth += (token[0] == "(") - (token == ")")
+        if depth:
+            runs.append("")
+        elif token == "|":
+            alternatives.append([""])
+        elif token[0] in "?*{":  # the character before is optional
+            runs[-1:] = [runs[-1][:-1], ""]
+        elif token[0] in ".^$+[)" or (token[0] == "\\" and token[1:].isalnum()):
+            runs.append("")
+        else:
+            runs[-1] += token[-1]
+    return [max(runs, key=len) for runs in alternatives]

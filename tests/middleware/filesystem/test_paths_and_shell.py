@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from benthic import FilesystemMiddleware, FilesystemPermission
+from benthic._files.paths import HOST, ProjectPaths
 from benthic.backends import FilesystemBackend, LocalShellBackend
-from benthic.backends._paths import HOST, ProjectPaths
 from benthic.testing import call
 from benthic.text.paths import PathError
 from tests.support.file_tools import Driver, put

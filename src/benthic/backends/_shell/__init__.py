@@ -1,1 +1,1 @@
-"""Files that can be reached only by running shell scripts."""
+"""Running commands, and reaching files that only a shell can reach."""

@@ -1,5 +1,6 @@
 """The storage primitives, each as one script."""
 
+import codecs
 import io
 import re
 import secrets
@@ -11,13 +12,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import takewhile
+from typing import IO
 
-from benthic.backends._shell import paging
-from benthic.backends._shell.scripts import CHANGED, DENIED, IS_FOLDER, MISSING, name_of, quote, readable
+from benthic._files import results
+from benthic._files.results import ranged
+from benthic.backends._shell.scripts import (
+    CHANGED,
+    DENIED,
+    IS_FOLDER,
+    MISSING,
+    Runner,
+    name_of,
+    quote,
+    readable,
+)
 from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, ReadResult
-from benthic.text import paths
+from benthic.text import encodings, lines, paths
 
 _OURS = re.compile(r"/\.benthic-(lock|[0-9a-f]{16}\.\w+)$")
 
@@ -137,7 +149,7 @@ rm -rf "$p" || exit
         return found
 
     def _read(self, path: str, offset: int, limit: int) -> ReadResult:
-        return paging.read(self._run_script, self._real(path), path, offset, limit)
+        return read_page(self._run_script, self._real(path), path, offset, limit)
 
     def _version(self, path: str) -> str | None:
         with suppress(FileNotFoundError, IsADirectoryError):
@@ -191,3 +203,53 @@ set -- $(du -sk "$p"); echo $1
             self._overwrite(path, saved.content)
         if saved and saved.mode is not None and saved.link is None:
             self._run_script(f"chmod {saved.mode:o} {real}")
+
+
+# Reading part of a large file where it is.
+
+
+MAX_BINARY_BYTES = 512_000
+
+LONE_CR = """grep -aq "$(printf '\\r')." "$p" """
+"""A test for line ends that `grep`, `head` and `tail` don't know."""
+
+
+def read_page(run: Runner, real: str, path: str, offset: int, limit: int) -> ReadResult:
+    """A window of the file that the shell knows as `real` and the agent as `path`."""
+    start, count = min(offset + 1, 2**31 - 1), min(max(limit, 1), 2**31 - 1)
+    sample = f'head -c {encodings.SNIFF_BYTES} "$p"'
+    header, _, data = run(f"""{readable(real)}sum=$(sha256sum <"$p") || exit
+[ $5 -le {MAX_BINARY_BYTES} ] && {{ echo $sum whole; exec cat "$p"; }}
+echo $sum $({LONE_CR} && echo odd || echo plain) $(wc -l <"$p") $(tail -c 1 "$p" | wc -l)
+{sample} && [ $({sample} | tr -cd '\\000' | wc -c) = 0 ] || exit 0
+tail -n +{start} "$p" | head -n {count} | head -c {lines.MAX_WINDOW_CHARS}""").partition(b"\n")
+    version, _, kind, *counts = header.decode().split()
+    head, text = data[: encodings.SNIFF_BYTES], data[encodings.SNIFF_BYTES :]
+    if kind == "whole":
+        result = results.read_bytes(path, data, offset, limit)
+    elif encodings.is_media(path) or encodings.is_binary(head):
+        return ReadResult(
+            f"File '{path}': Binary file exceeds maximum preview size of {MAX_BINARY_BYTES} bytes"
+        )
+    elif kind == "odd" or b"\0" in head or is_wide(head) or len(text) >= lines.MAX_WINDOW_CHARS:
+        result = results.read_stream(stream_file(run, real), offset, limit)
+    else:
+        decoded = encodings.decode_narrow(text if offset else text.removeprefix(codecs.BOM_UTF8))
+        shown, (ends, last) = lines.unify(decoded.text), map(int, counts)
+        result = results.read_window(lines.Window(shown, lines.count(shown), ends + 1 - last), offset, limit)
+        result.note = decoded.note
+    result.version = version[:32]
+    return result
+
+
+def is_wide(head: bytes) -> bool:
+    return encodings.sniff(head)[0] not in (None, "utf-8")
+
+
+def stream_file(run: Runner, real: str) -> IO[bytes]:
+    """A file that the shell's tools can't split into lines, fetched as it is needed."""
+
+    def fetch(start: int, count: int) -> bytes:
+        return run(f'{readable(real)}tail -c +{start + 1} "$p" | head -c {count}')
+
+    return ranged(fetch)

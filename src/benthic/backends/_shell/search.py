@@ -9,11 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from benthic._core.batches import batched
-from benthic.backends._search import Searchable, hits_in
-from benthic.backends._shell import paging
-from benthic.backends._shell.files import STAT, ShellFiles
+from benthic.backends._shell.files import LONE_CR, STAT, ShellFiles, is_wide, stream_file
 from benthic.backends._shell.scripts import name_of, quote
-from benthic.backends._storage import Blob, Kind
+from benthic.backends._storage import Blob, Kind, Searchable, hits_in
 from benthic.backends.protocol import FileInfo
 from benthic.text import encodings, lines, paths
 from benthic.text.glob import Glob
@@ -147,9 +145,9 @@ $limit xargs -0 sh -c {quote(body + ":")} sh; s=$?; [ $s != 127 ] && printf " $s
         head, numbered = data[: encodings.SNIFF_BYTES], data[encodings.SNIFF_BYTES :]
         if encodings.is_binary(head):
             return ()
-        if kind == b"n" and not paging.is_wide(head) and (hits := _hits_among(numbered, query)) is not None:
+        if kind == b"n" and not is_wide(head) and (hits := _hits_among(numbered, query)) is not None:
             return hits
-        return query.search(lines.blocks(paging.stream(self._files._run_script, self._files._real(path))))
+        return query.search(lines.blocks(stream_file(self._files._run_script, self._files._real(path))))
 
 
 def _excerpts(query: Query) -> str:
@@ -158,7 +156,7 @@ def _excerpts(query: Query) -> str:
     large = f"printf '?'; {sample}"
     if needles := {_piece(needle) for needle in query.needles if b"\0" not in needle}:
         options = f"-anF{'i' * query.ignore_case} -C {min(query.context_lines, 1000)} {_patterns(needles)}"
-        odd = f"""[ $(tr -cd '\\000' <"$p" | head -c 1 | wc -c) != 0 ] || {paging.LONE_CR}"""
+        odd = f"""[ $(tr -cd '\\000' <"$p" | head -c 1 | wc -c) != 0 ] || {LONE_CR}"""
         large = f'if {odd}; then {large}; else printf n; {sample}; grep {options} "$p" | head -c {_MOST}; fi'
     return f'if [ $(wc -c <"$p") -le {_WHOLE_BYTES} ]; then printf w; cat "$p"; else {large}; fi'
 

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langgraph.types import Command
 
 from benthic._core.middleware import tool_error
-from benthic.backends._paths import ProjectPaths
+from benthic._files.paths import ProjectPaths
 from benthic.cli.common import home
 from benthic.cli.settings import Mode
 from benthic.text.paths import PathError

@@ -13,8 +13,8 @@ from urllib.request import url2pathname
 from langgraph.runtime import Runtime
 
 from benthic import SubAgent
+from benthic._files.paths import ProjectPaths
 from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
-from benthic.backends._paths import ProjectPaths
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure, home, warn
 from benthic.cli.session.coding_prompt import CODING_PROMPT

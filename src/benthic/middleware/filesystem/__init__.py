@@ -1,6 +1,6 @@
 """The file tools, their permissions, and moving what is too large for a prompt into files."""
 
-from benthic.backends._state_files import FilesState as FilesystemState
+from benthic._files.state import FilesState as FilesystemState
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import sanitize_tool_call_id

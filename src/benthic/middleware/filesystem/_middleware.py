@@ -28,8 +28,8 @@ from benthic._core.middleware import (
 )
 from benthic._core.tools import make_tool
 from benthic._files.files import Files
+from benthic._files.state import FilesState
 from benthic._langgraph.undo import files_undone_on_failure
-from benthic.backends._state_files import FilesState
 from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend
 

@@ -11,10 +11,10 @@ from typing import Any
 from benthic._core.io import IO
 from benthic._core.metering import seconds_left
 from benthic._files.files import Files
-from benthic.backends._intent import accepted
-from benthic.backends._output import saving_output
-from benthic.backends._paths import HOST
-from benthic.backends._results import read_bytes
+from benthic._files.output import saving_output
+from benthic._files.paths import HOST
+from benthic._files.results import read_bytes
+from benthic._files.signatures import accepted
 from benthic.backends.protocol import EditResult, ExecuteArtifact, ExecuteResponse, ReadResult
 from benthic.text import notebook
 from benthic.text.paths import as_folder, parent, within

@@ -6,8 +6,8 @@ from itertools import count
 from pathlib import PurePosixPath
 from typing import Any
 
+from benthic._files.state import StepFiles, step_files
 from benthic._langgraph.step import Step
-from benthic.backends._state_files import StepFiles, step_files
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import update_file_data
 from benthic.text.merge import merge

@@ -19,9 +19,9 @@ from benthic._core.io import IO
 from benthic._core.messages import fork_messages
 from benthic._core.metering import BudgetSpentError, metering
 from benthic._core.tools import Context
+from benthic._files.state import apply_writes
 from benthic._langgraph.channels import keeps_input
 from benthic._langgraph.step import Step, current_step
-from benthic.backends._state_files import apply_writes
 from benthic.middleware.subagents._changes import return_fields, return_files
 
 # State that belongs to one agent. `create_deep_agent` adds every key that is marked private.

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 from typing_extensions import TypedDict
 
 from benthic._core.messages import CACHE_POINT
-from benthic.backends._state_files import FilesState
+from benthic._files.state import FilesState
 from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._limits import KEEP_MESSAGES, Limits, TruncateArgsSettings
 from benthic.middleware.summarization._text import as_json, clip, digest, map_arguments, without_thinking

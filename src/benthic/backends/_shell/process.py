@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
-from benthic.backends._output import Capture, respond
+from benthic._files.output import Capture, respond
 from benthic.backends.protocol import ExecuteResponse
 
 T = TypeVar("T")

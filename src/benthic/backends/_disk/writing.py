@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from subprocess import DEVNULL, PIPE, Popen
 
-from benthic.backends import _in_place
+from benthic.backends._disk import in_place
 from benthic.backends._storage import Conflict, digest
 
 _PROC = "/proc/self/fd/" if sys.platform == "linux" and os.path.isdir("/proc/self/fd") else None
@@ -143,9 +143,9 @@ def _swap(current: FileIO, path: str, data: bytes, status: os.stat_result) -> No
 def _overwrite(file: FileIO, data: bytes) -> None:
     """Write in place, from a process that finishes, and keeps the lock, even if this one is killed."""
     if getattr(sys, "frozen", False):  # there is no Python to start
-        _in_place.overwrite(file, data)
+        in_place.overwrite(file, data)
         return
-    command = [sys.executable, "-I", "-S", _in_place.__file__, str(len(data))]
+    command = [sys.executable, "-I", "-S", in_place.__file__, str(len(data))]
     with Popen(command, stdin=PIPE, stdout=file, stderr=DEVNULL, start_new_session=True) as writer:
         writer.communicate(data)
     if code := writer.returncode:
@@ -164,7 +164,7 @@ def _draft(path: str, data: bytes, mode: int = 0o666) -> Iterator[tuple[FileIO, 
         descriptor = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0), mode)
     try:
         with FileIO(descriptor, "w") as file:
-            _in_place.write_at(file, 0, data)
+            in_place.write_at(file, 0, data)
             yield file, name
     finally:
         if name is not None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from benthic.backends._intent import Intent, accepted, given, intending, intent_for
+from benthic._files.signatures import Intent, accepted, given, intending, intent_for
 from benthic.backends.protocol import (
     BackendProtocol,
     DeleteResult,

@@ -2,8 +2,10 @@
 
 import base64
 import errno
+import io
 import re
-from typing import IO
+from collections.abc import Callable
+from typing import IO, Any
 
 from benthic.backends.protocol import FileData, FileOperationError, ReadResult
 from benthic.text import encodings, lines
@@ -89,3 +91,25 @@ def read_window(window: lines.Window, offset: int, limit: int) -> ReadResult:
         end_line=end,
         next_offset=None if end == window.total else end,
     )
+
+
+# A remote file as a stream.
+
+
+def ranged(fetch: Callable[[int, int], bytes]) -> IO[bytes]:
+    """A stream over `fetch(start, count)`, which gives no bytes past the end."""
+    return io.BufferedReader(_Ranges(fetch), 4 << 20)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, fetch: Callable[[int, int], bytes]) -> None:
+        self._fetch, self._at = fetch, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._fetch(self._at, len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

@@ -6,9 +6,9 @@ from typing import Any, TypeVar, cast
 
 from benthic._core.io import ASYNC, SYNC, drive
 from benthic._files.foreign import Adapter
+from benthic._files.native import AsyncTwins
 from benthic._files.router import Router
-from benthic.backends._intent import accepted, given, intent_for
-from benthic.backends._twins import AsyncTwins
+from benthic._files.signatures import accepted, given, intent_for
 from benthic.backends.protocol import (
     DeleteResult,
     EditResult,

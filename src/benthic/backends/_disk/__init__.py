@@ -1,0 +1,1 @@
+"""Writing and searching files on this machine's disk."""

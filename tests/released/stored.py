@@ -24,14 +24,12 @@ def restore(part, folder):
     return folder
 
 
-def flags():
+def flags(app):
     """Each command, with a word for every spelling of its flags and for each argument.
 
     `--flag=` takes a value, `0` is the first argument, and `!` marks what is required.
     """
     from typer.main import get_command
-
-    from benthic.cli.app import app  # hidden flags are in no --help
 
     def describe(name, command):
         words, position = [], 0

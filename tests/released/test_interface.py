@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+from benthic.cli.app import app
 from tests.released.stored import RELEASE, flags
 from tests.support.api import breaks
 from tests.support.providers import ModelServer
@@ -26,7 +27,7 @@ def test_every_released_name_and_parameter_remains():
 
 
 def test_every_released_command_and_flag_remains_and_none_became_required():
-    now = flags()
+    now = flags(app)
     for command, words in json.loads((INTERFACE / "flags.json").read_text()).items():
         old, new = words.split(), now[command].split()
         assert {word.rstrip("!") for word in old} <= {word.rstrip("!") for word in new}, command

@@ -177,7 +177,9 @@ def interface(folder):
     from tests.test_docs import PAGES, examples
 
     shutil.copy(ROOT / "tests/public_api.json", folder)
-    (folder / "flags.json").write_text(json.dumps(flags(), indent=1))
+    from benthic.cli._app import app  # where the release has it
+
+    (folder / "flags.json").write_text(json.dumps(flags(app), indent=1))
     pages = {page.name: examples(page) for page in PAGES if examples(page)}
     for name, blocks in pages.items():
         (folder / f"{name}.txt").write_text("\n".join(blocks))

@@ -1,18 +1,5 @@
 """Tools for testing agents and backends."""
 
-from typing import TYPE_CHECKING
+from benthic._core.exports import exports_from_stub
 
-from benthic._lazy import exports
-
-if TYPE_CHECKING:
-    from .conformance import BackendConformance as BackendConformance
-    from .scripted import ScriptedModel as ScriptedModel
-    from .scripted import call as call
-else:
-    __all__, __getattr__ = exports(
-        __name__,
-        {
-            ".conformance": "BackendConformance",
-            ".scripted": "ScriptedModel call",
-        },
-    )
+__getattr__, __all__ = exports_from_stub(__name__, __file__)

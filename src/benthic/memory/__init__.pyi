@@ -1,0 +1,12 @@
+from ._storage.portable import Imported as Imported
+from ._storage.records import Change as Change
+from ._storage.records import Entry as Entry
+from ._storage.records import Refused as Refused
+from ._storage.records import Skill as Skill
+from .index import Hit as Hit
+from .index import IndexedMessage as IndexedMessage
+from .index import IndexedThread as IndexedThread
+from .index import LocalModels as LocalModels
+from .index import SessionIndex as SessionIndex
+from .learning import Learning as Learning
+from .user_memory import UserMemory as UserMemory

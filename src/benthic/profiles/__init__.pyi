@@ -1,0 +1,6 @@
+from .harness.harness_profiles import GeneralPurposeSubagentProfile as GeneralPurposeSubagentProfile
+from .harness.harness_profiles import HarnessProfile as HarnessProfile
+from .harness.harness_profiles import HarnessProfileConfig as HarnessProfileConfig
+from .harness.harness_profiles import register_harness_profile as register_harness_profile
+from .provider.provider_profiles import ProviderProfile as ProviderProfile
+from .provider.provider_profiles import register_provider_profile as register_provider_profile

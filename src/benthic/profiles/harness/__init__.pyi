@@ -1,0 +1,4 @@
+from .harness_profiles import GeneralPurposeSubagentProfile as GeneralPurposeSubagentProfile
+from .harness_profiles import HarnessProfile as HarnessProfile
+from .harness_profiles import HarnessProfileConfig as HarnessProfileConfig
+from .harness_profiles import register_harness_profile as register_harness_profile

@@ -1,0 +1,4 @@
+from .provider_profiles import ProviderProfile as ProviderProfile
+from .provider_profiles import apply_provider_profile as apply_provider_profile
+from .provider_profiles import get_provider_profile as get_provider_profile
+from .provider_profiles import register_provider_profile as register_provider_profile

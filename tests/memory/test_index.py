@@ -193,3 +193,76 @@ def test_a_new_turn_without_ids_does_not_read_its_thread(index, monkeypatch):
         assert [index.add("ann", "t", turn) for turn in turns] == [2, 2, 2]
     assert [index.add("ann", "t", turn) for turn in turns] == [0, 0, 0]
     assert len({message.message_id for message in index.read("ann", "t")}) == 6
+
+
+def test_a_search_prefers_its_project_and_labels_the_others(index):
+    for project in ("shop", None, "blog"):
+        index.add("ann", str(project), said("We deploy on Fridays"), project=project)
+    assert [hit.project for hit in index.search("ann", "deploy", project="shop")] == ["shop", None, "blog"]
+    assert [hit.project for hit in index.search("ann", "deploy", project="blog")] == ["blog", None, "shop"]
+    assert [thread.project for thread in index.threads("ann")] == ["blog", None, "shop"]
+    assert len({hit.score for hit in index.search("ann", "deploy")}) == 1
+
+
+def tool_turn(output, **arguments):
+    return [
+        HumanMessage("Fix the build", id="ask"),
+        AIMessage("", id="act", tool_calls=[{"name": "execute", "args": arguments, "id": "1"}]),
+        ToolMessage(output, id="result", name="execute", tool_call_id="1"),
+        AIMessage("It is fixed", id="reply"),
+    ]
+
+
+def test_tool_calls_and_results_are_found(index):
+    turn = tool_turn("\x1b[31mImportError\x1b[0m: no libzstd", command="cd app\nmake wheel")
+    assert [index.add("ann", "t", turn, tools=True) for _ in range(2)] == [4, 0]
+    call, result = index.search("ann", "make wheel")[0], index.search("ann", "ImportError")[0]
+    assert (call.role, call.name) == ("tool_call", "execute")
+    assert call.text == 'execute command="cd app\nmake wheel"'
+    assert (result.role, result.name, result.text) == ("tool", "execute", "ImportError: no libzstd")
+
+    function = {"name": "read_file", "arguments": '{"path": "/etc/fstab"}'}
+    index.add("ann", "openai", [{"role": "assistant", "tool_calls": [{"function": function}]}], tools=True)
+    assert index.search("ann", "fstab")[0].text == 'read_file path="/etc/fstab"'
+
+
+def test_tools_are_bounded_and_masked_and_keep_their_errors(tmp_path):
+    index, key = SessionIndex(tmp_path), "ghp_" + "a1B2" * 9
+    noise = f"compiling with {key}\n" * 900
+    output = f"first\n{noise}fatal: bad object\n{noise}last"
+    index.add("ann", "t", tool_turn(output, content=noise, path="/a.txt", password="opensesame"), tools=True)
+    _, call, result, _ = texts(index.read("ann", "t"))
+    assert len(call) <= 2000 and call.endswith('path="/a.txt" password="[secret]"')
+    assert len(result) <= 4000 and all(part in result for part in ("first", "fatal: bad object", "last"))
+    assert "a1B2" not in call + result
+
+
+def test_forgetting_some_messages_closes_the_gap(index):
+    index.add("ann", "t", tool_turn("a zebra", command="zebra"), tools=True)
+    assert index.forget_messages("ann", "t", ["ask", "act", "unknown"]) == 2
+    index.add("ann", "t", said("later"))
+    kept = [(message.position, message.text) for message in index.read("ann", "t")]
+    assert kept == [(0, "a zebra"), (1, "It is fixed"), (2, "later")]
+    assert index.search("ann", "build") == index.search("ann", "zebra", exclude_thread="t") == []
+    assert texts(index.search("ann", "zebra")[0].after) == ["It is fixed"]
+
+
+def test_a_repeat_without_an_id_gets_a_free_id_after_a_gap_closed(tmp_path):
+    index = SessionIndex(tmp_path)
+    index.add("ann", "t", ["yes", *said("a", "b"), "yes", "c"])
+    index.forget_messages("ann", "t", ["a", "b"])
+    assert index.add("ann", "t", ["yes", "d"]) == 2
+
+
+def test_an_export_imports_whole(index, tmp_path):
+    at = MAY.astimezone(timezone(timedelta(hours=9)))
+    index.add("ann", "t", tool_turn("a zebra " * 900, command="ls"), at=at, project="shop", tools=True)
+    index.add("ann", "t", ["yes", HumanMessage("yes", name="Ann")])
+    index.add("ann", "other", said("a zebra"))
+    records = json.loads(json.dumps(index.export("ann")))
+    other = SessionIndex(tmp_path / "another machine")
+    with pytest.raises(ValueError, match="Message 8 of the export has no 'message_id'"):
+        other.import_messages("bob", [*records, {"thread_id": "t"}])
+    assert [other.import_messages("bob", records) for _ in range(2)] == [7, 0]
+    assert other.export("bob") == records
+    assert other.search("bob", "zebra") == index.search("ann", "zebra")

@@ -1,5 +1,7 @@
+"""`SessionIndex`, which checks arguments and opens transactions. NumPy loads on first use."""
+
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 from benthic.memory._storage.database import Database, identifier, storable
 
 from ._models import LocalModels
-from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, stretch
+from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, select_ids, select_range
 
 _ALL = 2**62
 
@@ -24,18 +26,29 @@ class SessionIndex:
         self._database = where if isinstance(where, Database) else Database(where)
         self._models = models
 
-    def add(self, user_id: str, thread_id: str, messages: Iterable[Any], at: datetime | None = None) -> int:
+    def add(
+        self,
+        user_id: str,
+        thread_id: str,
+        messages: Iterable[Any],
+        at: datetime | None = None,
+        *,
+        project: str | None = None,
+        tools: bool = False,
+    ) -> int:
         """Append the messages that the thread doesn't have yet, dated `at` or now, and return how many.
 
-        They are LangChain messages or dicts. System and tool messages are left out, and secrets are masked.
+        They are LangChain messages or dicts. System messages are left out, and secrets are masked. With
+        `tools`, each tool call and each result is kept too, shortened, as a message of its own.
         """
-        from . import _adding, _searching
+        from . import _adding, _postings, _searching
 
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
         at = _aware(at, "at") or datetime.now().astimezone()
-        incoming = _adding.parse(messages)
+        incoming = _adding.parse(messages, at, _optional_id(project, "project"), tools=tools)
+        _postings.build_missing(self._database, user_id)
         with self._database.write(SCHEMA, user_id) as tx:
-            rows = _adding.add(tx, user_id, thread_id, incoming, at)
+            rows = _adding.add(tx, user_id, thread_id, incoming)
         if rows and self._models:
             _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
         return len(rows)
@@ -50,8 +63,12 @@ class SessionIndex:
         exclude_thread: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        project: str | None = None,
     ) -> list[Hit]:
-        """The user's messages that best match `query`, which is plain text with no syntax."""
+        """The user's messages that best match `query`, which is plain text with no syntax.
+
+        Messages of `project` rank higher than those of no project, and those higher than other projects'.
+        """
         from ._searching import Search
 
         if not isinstance(query, str):
@@ -61,9 +78,10 @@ class SessionIndex:
             self._models,
             identifier(user_id, "user_id"),
             storable(query),
-            None if exclude_thread is None else identifier(exclude_thread, "exclude_thread"),
+            _optional_id(exclude_thread, "exclude_thread"),
             _aware(since, "since"),
             _aware(until, "until"),
+            _optional_id(project, "project"),
         ).run(_count(limit, "limit"), _count(neighbours, "neighbours"))
 
     def around(
@@ -74,9 +92,9 @@ class SessionIndex:
         message_id = identifier(message_id, "message_id")
         before, after = _count(before, "before"), _count(after, "after")
         with self._database.read(SCHEMA) as tx:
-            for row in select(tx, user_id, "thread_id = ? AND message_id = ?", thread_id, message_id):
+            for row in select_ids(tx, user_id, thread_id, [message_id]):
                 position = row.message.position
-                return stretch(tx, user_id, thread_id, position - before, position + after + 1)
+                return select_range(tx, user_id, thread_id, position - before, position + after + 1)
         return []
 
     def read(
@@ -87,7 +105,7 @@ class SessionIndex:
         start = _count(start, "start")
         stop = _ALL if limit is None else min(start + _count(limit, "limit"), _ALL)
         with self._database.read(SCHEMA) as tx:
-            return stretch(tx, user_id, thread_id, start, stop)
+            return select_range(tx, user_id, thread_id, start, stop)
 
     def threads(self, user_id: str, limit: int | None = None) -> list[IndexedThread]:
         """The user's threads, the most recently active first."""
@@ -95,18 +113,18 @@ class SessionIndex:
         with self._database.read(SCHEMA) as tx:
             rows = tx.all(
                 "SELECT thread_id, MIN(at), MAX(at), COUNT(*),"
-                " MAX(CASE position WHEN 0 THEN SUBSTR(text, 1, 200) END)"
+                " MAX(CASE position WHEN 0 THEN SUBSTR(text, 1, 200) END),"
+                " MAX(CASE position WHEN 0 THEN project END)"
                 " FROM benthic_messages WHERE user_id = ? GROUP BY thread_id"
                 " ORDER BY MAX(at) DESC, MAX(number) DESC LIMIT ?",
                 user_id,
                 _ALL if limit is None else _count(limit, "limit"),
             )
-        return [
-            IndexedThread(
-                id_, datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC), count, text
-            )
-            for id_, first, last, count, text in rows
-        ]
+        threads = []
+        for thread_id, first, last, count, preview, project in rows:
+            started, updated = datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(last, UTC)
+            threads.append(IndexedThread(thread_id, started, updated, count, preview, project=project))
+        return threads
 
     def export(self, user_id: str) -> list[dict[str, Any]]:
         """All the user's messages, thread by thread, ready for JSON."""
@@ -115,24 +133,45 @@ class SessionIndex:
             rows = select(tx, user_id, "TRUE ORDER BY thread, position")
         return [{**asdict(row.message), "at": row.message.at.isoformat()} for row in rows]
 
+    def import_messages(self, user_id: str, records: Iterable[Mapping[str, Any]]) -> int:
+        """Add what `export` returned, with its ids, dates and projects, and return how many were new.
+
+        If a record can't be read, this raises `ValueError` and adds nothing.
+        """
+        from . import _adding, _postings
+
+        user_id = identifier(user_id, "user_id")
+        threads = _adding.parse_export(records)
+        _postings.build_missing(self._database, user_id)
+        added = 0
+        for thread_id, messages in threads.items():
+            with self._database.write(SCHEMA, user_id) as tx:
+                added += len(_adding.add(tx, user_id, thread_id, messages))
+        return added
+
     def forget_thread(self, user_id: str, thread_id: str, start: int = 0) -> int:
         """Erase a thread's messages from position `start` on, and return how many there were."""
-        from ._postings import rebuild
+        start = _count(start, "start")
+        return self._erase(user_id, thread_id, lambda message: message.position >= start)
 
-        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
-        with self._database.write(SCHEMA, user_id) as tx:
-            which, values = "thread_id = ? AND position >= ?", (thread_id, _count(start, "start"))
-            rows = select(tx, user_id, which, *values)
-            tx.run(f"DELETE FROM benthic_messages WHERE user_id = ? AND {which}", user_id, *values)
-            rebuild(tx, user_id, [row.number for row in rows])
-        self._database.scrub()
-        return len(rows)
+    def forget_messages(self, user_id: str, thread_id: str, message_ids: Iterable[str]) -> int:
+        """Erase these messages of a thread, with their tool calls, and return how many there were."""
+        from ._adding import CALL_SUFFIX
+
+        if isinstance(message_ids, str):
+            raise TypeError("`message_ids` must be a list of ids. Put a single one in a list.")
+        ids = {identifier(message_id, "A message's id") for message_id in message_ids}
+
+        def is_named(message: IndexedMessage) -> bool:
+            return message.message_id in ids or message.message_id.rpartition(CALL_SUFFIX)[0] in ids
+
+        return self._erase(user_id, thread_id, is_named)
 
     def forget(self, user_id: str) -> int:
         """Erase all of a user's messages, and return how many there were."""
         user_id = identifier(user_id, "user_id")
         with self._database.write(SCHEMA, user_id) as tx:
-            tx.run("DELETE FROM benthic_postings WHERE user_id = ?", user_id)
+            tx.run("DELETE FROM benthic_terms WHERE user_id = ?", user_id)
             count = tx.run("DELETE FROM benthic_messages WHERE user_id = ?", user_id)
         self._database.scrub()
         return count
@@ -140,6 +179,21 @@ class SessionIndex:
     def close(self) -> None:
         """Close the connections. Using the index again opens new ones."""
         self._database.close()
+
+    def _erase(self, user_id: str, thread_id: str, chosen: Callable[[IndexedMessage], bool]) -> int:
+        from . import _adding, _postings
+
+        user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
+        _postings.build_missing(self._database, user_id)
+        with self._database.write(SCHEMA, user_id) as tx:
+            rows = [row for row in select(tx, user_id, "thread_id = ?", thread_id) if chosen(row.message)]
+            _adding.remove(tx, user_id, thread_id, rows)
+        self._database.scrub()
+        return len(rows)
+
+
+def _optional_id(value: str | None, what: str) -> str | None:
+    return None if value is None else identifier(value, what)
 
 
 def _count(value: int, what: str) -> int:
@@ -149,6 +203,11 @@ def _count(value: int, what: str) -> int:
 
 
 def _aware(value: datetime | None, what: str) -> datetime | None:
-    if value is not None and not isinstance(value, datetime):
+    """`value` with a time zone: the local one, if it has none."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
         raise TypeError(f"`{what}` must be a datetime, not {type(value).__name__}.")
-    return value.astimezone() if value and value.utcoffset() is None else value
+    if value.utcoffset() is None:
+        return value.astimezone()
+    return value

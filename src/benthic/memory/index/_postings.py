@@ -8,6 +8,7 @@ block for each term; a change or deletion rebuilds its block from the messages.
 import hashlib
 import json
 import struct
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -17,10 +18,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benthic.memory._storage.database import Transaction
+from benthic.memory._storage.database import Database, Transaction
 
 from ._dates import tells_when
-from ._records import Row, select
+from ._records import SCHEMA, TOOL_ROLES, Row, next_number, select
 from ._terms import questions, speaker_terms, terms
 
 Table = NDArray[Any]
@@ -32,12 +33,12 @@ _ENTRY = np.dtype([("term", "<u8"), ("number", "<u4"), ("count", "u1"), ("asked"
 # One more bucket has an entry for every message, with what ranking needs to know of it.
 _FACTS_BUCKET = -1
 _FACTS = np.dtype(
-    [(field, "<u4") for field in ("number", "thread", "previous", "length", "day")]
+    [(field, "<u4") for field in ("number", "thread", "project", "length", "day")]
     + [("at", "<f8"), ("asks", "?"), ("tells_when", "?")]
 )
 _APPEND = (
-    "INSERT INTO benthic_postings ROWS ON CONFLICT (user_id, block, bucket)"
-    " DO UPDATE SET data = CAST(benthic_postings.data || excluded.data AS {blob})"
+    "INSERT INTO benthic_terms ROWS ON CONFLICT (user_id, block, bucket)"
+    " DO UPDATE SET data = CAST(benthic_terms.data || excluded.data AS {blob})"
 )
 
 
@@ -60,7 +61,9 @@ def _packed(rows: Iterable[Row]) -> dict[int, bytearray]:
         words = terms(message.text)
         asked = Counter(terms(" ".join(questions(message.text))))
         usual = struct.pack("<IBB", row.number, 1, 0)
-        for term, count in Counter(words + speaker_terms(message.name)).items():
+        for term, count in Counter(
+            words + speaker_terms(None if message.role in TOOL_ROLES else message.name)
+        ).items():
             bucket, key = _place(term)
             if count == 1 and term not in asked:
                 packed[bucket] += key + usual
@@ -68,7 +71,7 @@ def _packed(rows: Iterable[Row]) -> dict[int, bytearray]:
                 packed[bucket] += key + struct.pack(
                     "<IBB", row.number, min(count, 255), min(asked[term], 255)
                 )
-        numbers = (row.number, row.thread, row.previous, len(words), message.at.toordinal())
+        numbers = (row.number, row.thread, project_key(message.project), len(words), message.at.toordinal())
         flags = (bool(asked), tells_when(message.text))
         packed[_FACTS_BUCKET] += struct.pack("<5Id??", *numbers, message.at.timestamp(), *flags)
     return packed
@@ -81,19 +84,42 @@ def _place(term: str) -> tuple[int, bytes]:
     return key[0] % _BUCKETS, key
 
 
-def rebuild(tx: Transaction, user_id: str, numbers: Iterable[int]) -> None:
-    """Bring the postings in line, after the messages with these numbers were changed or deleted."""
-    for block in {number // _BLOCK for number in numbers}:
-        tx.run("DELETE FROM benthic_postings WHERE user_id = ? AND block = ?", user_id, block)
-        ends = (block * _BLOCK, (block + 1) * _BLOCK)
-        append(tx, user_id, select(tx, user_id, "number >= ? AND number < ?", *ends))
+def project_key(project: str | None) -> int:
+    """The number that stands for a project in the facts. It is 0 for no project."""
+    return zlib.crc32((project or "").encode())
 
 
-def next_number(tx: Transaction, user_id: str) -> int:
-    last = tx.one(
-        "SELECT number FROM benthic_messages WHERE user_id = ? ORDER BY number DESC LIMIT 1", user_id
-    )
-    return last[0] + 1 if last else 0
+def rebuild(tx: Transaction, user_id: str, rows: Iterable[Row]) -> None:
+    """Make the postings right again after these rows were changed or deleted."""
+    for block in {row.number // _BLOCK for row in rows}:
+        tx.run("DELETE FROM benthic_terms WHERE user_id = ? AND block = ?", user_id, block)
+        _build(tx, user_id, block)
+
+
+def build_missing(database: Database, user_id: str) -> None:
+    """Make the postings that a migration dropped. Call this before reading or writing a user's postings.
+
+    Each block is a transaction, so other writers get their turn and an interrupted run goes on later.
+    The last block comes last, and so marks the work as done.
+    """
+    with database.read(SCHEMA) as tx:
+        last = (next_number(tx, user_id) - 1) // _BLOCK
+        if last < 0 or _is_built(tx, user_id, last):
+            return
+    for block in range(last + 1):
+        with database.write(SCHEMA, user_id) as tx:
+            if not _is_built(tx, user_id, block):
+                _build(tx, user_id, block)
+
+
+def _is_built(tx: Transaction, user_id: str, block: int) -> bool:
+    query = "SELECT 1 FROM benthic_terms WHERE user_id = ? AND block = ? AND bucket = ?"
+    return tx.one(query, user_id, block, _FACTS_BUCKET) is not None
+
+
+def _build(tx: Transaction, user_id: str, block: int) -> None:
+    condition = "number >= ? AND number < ? ORDER BY number"
+    append(tx, user_id, select(tx, user_id, condition, block * _BLOCK, (block + 1) * _BLOCK))
 
 
 def load(tx: Transaction, user_id: str, wanted: list[str]) -> tuple[Table, dict[str, Table]]:
@@ -107,7 +133,7 @@ def load(tx: Transaction, user_id: str, wanted: list[str]) -> tuple[Table, dict[
     # One look-up by whole key for each pair. Given IN, Postgres may choose to scan all of the user's rows.
     for bucket, data in tx.all(
         f"WITH blocks(n) AS (VALUES {blocks}), wanted(b) AS (VALUES {buckets})"
-        " SELECT b, (SELECT data FROM benthic_postings WHERE user_id = ? AND block = n AND bucket = b)"
+        " SELECT b, (SELECT data FROM benthic_terms WHERE user_id = ? AND block = n AND bucket = b)"
         " FROM blocks, wanted",
         user_id,
     ):

@@ -43,9 +43,12 @@ class Ranking:
         own = np.arange(size)
         self._places = np.zeros(facts["number"][-1] + 1, np.intp)
         self._places[facts["number"]] = own
-        self._threads = (np.cumsum(facts["thread"] == facts["number"]) - 1)[self._places[facts["thread"]]]
+        self._threads = np.unique(facts["thread"], return_inverse=True)[1]
+        order = np.argsort(self._threads, kind="stable")
+        follows = np.diff(self._threads[order]) == 0
+        previous = own.copy()
+        previous[order[1:][follows]] = order[:-1][follows]
         # One more place, which scores nothing, stands for "no such message".
-        previous = self._places[facts["previous"]]
         self._previous = np.append(np.where(previous == own, size, previous), size)
         self._next = np.full(size + 1, size)
         self._next[self._previous[:-1]] = own

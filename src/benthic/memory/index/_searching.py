@@ -44,6 +44,7 @@ class Search:
     exclude_thread: str | None
     since: datetime | None
     until: datetime | None
+    project: str | None
 
     def __post_init__(self) -> None:
         self.query = self.query[:_MAX_QUERY]
@@ -55,6 +56,7 @@ class Search:
     def run(self, limit: int, neighbours: int) -> list[Hit]:
         if not self._terms or not limit:
             return []
+        _postings.build_missing(self.database, self.user_id)
         if self.models and _mostly_latin(self.query):
             found = self._with_models(self.models, limit, max(neighbours, 1))
         else:
@@ -95,6 +97,9 @@ class Search:
             if self.models and vector is not None:
                 similarity = _similarity(tx, self.user_id, self.models, vector)
             scores = ranking.scores(similarity) * self._allowed(tx, facts)
+            if self.project:
+                is_ours = facts["project"] == _postings.project_key(self.project)
+                scores *= np.select([is_ours, facts["project"] == 0], [1, 0.75], 0.5)
             sides = {place: ranking.around(place, neighbours) for place in _best(scores, count)}
             near = [other for before, after in sides.values() for other in before + after]
             at = _fetch(tx, self.user_id, facts, sorted({*sides, *near}))

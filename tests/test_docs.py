@@ -1,4 +1,7 @@
-"""The docs: examples run, against a loopback model that always answers "Done.", and links lead somewhere."""
+"""The docs: their code runs, their links lead somewhere, and the site has every page.
+
+Code that names a hosted model gets a loopback server that always answers "Done."
+"""
 
 import re
 import sys
@@ -40,3 +43,18 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_tutorial_prints_what_it_shows_also_when_run_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/tutorial.md"
+    shown = "".join(re.findall(r"^```text\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    for _ in range(2):
+        exec(compile("\n".join(examples(page)), page.name, "exec"), {})
+        assert capsys.readouterr().out == shown
+
+
+def test_the_site_lists_every_page():
+    listed = re.findall(r": (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    missing = [page.name for page in ROOT.glob("docs/*.md") if page.name not in listed]
+    assert missing == [], "Add a line for each to `nav` in mkdocs.yml."

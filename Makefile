@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench soak eval
+.PHONY: demo test lint docs bench soak eval
 
 demo: .venv/.base
 	$(BIN)/benthic demo
@@ -9,11 +9,14 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
 
-lint: .venv/.test
+lint: .venv/.test docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.test
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
 
 bench: .venv/.base
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -54,7 +54,8 @@ def test_one_budget_covers_parallel_subagents(run, kind, caplog):
         "main": 1,
         kind: 9,
     }
-    assert not caplog.records
+    # A graph that isn't ours is stopped from a callback, and LangChain logs what a callback raises.
+    assert all(kind == "foreign" and "BudgetSpentError" in each.message for each in caplog.records)
 
 
 def test_spending_before_a_pause_still_counts(run):

@@ -3,21 +3,24 @@
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain_core.messages import SystemMessage
 
 from benthic._agent.bind_once import BindOnce
 from benthic._agent.chain import chained
 from benthic._agent.plan import Plan, Stack
 from benthic._agent.profiles import redescribed
 from benthic._agent.provider_rules import ProviderRules
+from benthic._core.parts import AgentParts, record_parts
 from benthic._core.state import DeepAgentState
 from benthic._langgraph.graph import Graph
 from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 
 
 def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
+    tools = [redescribed(tool, plan.profile) for tool in plan.tools]
     agent: Graph = create_agent(
         plan.model,
-        [redescribed(tool, plan.profile) for tool in plan.tools],
+        tools,
         system_prompt=plan.system_prompt,
         middleware=chained([*stack, ProviderRules(), BindOnce()]),
         response_format=plan.response_format,
@@ -26,4 +29,15 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         **options,
     )
     OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
+    record_parts(agent, _parts(agent, plan, stack, tools))
     return agent
+
+
+def _parts(agent: Graph, plan: Plan, stack: Stack, tools: list[Any]) -> AgentParts:
+    prompt = plan.system_prompt
+    if isinstance(prompt, str):
+        prompt = SystemMessage(prompt)
+    # The tool node has the middleware's tools too, and has made tools of plain functions.
+    tool_node: Any = agent.builder.nodes["tools"].runnable
+    provider_tools = [tool for tool in tools if isinstance(tool, dict)]
+    return AgentParts(plan.model, prompt, [*tool_node.tools_by_name.values(), *provider_tools], stack)

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.outputs import ChatResult
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
@@ -32,8 +33,17 @@ class UnchosenModel(BaseChatModel):
     def _llm_type(self) -> str:
         return "unchosen"
 
-    def _generate(self, messages: Any, *args: Any, **kwargs: Any) -> ChatResult:
-        return self.chosen._generate(messages, *args, **kwargs)
+    # These two go straight to the chosen model, so that a call is traced and counted once.
+    def invoke(self, *args: Any, **kwargs: Any) -> AIMessage:
+        return self.chosen.invoke(*args, **kwargs)
+
+    async def ainvoke(self, *args: Any, **kwargs: Any) -> AIMessage:
+        return await self.chosen.ainvoke(*args, **kwargs)
+
+    def _generate(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.invoke(messages, stop=stop, **kwargs))])
 
 
 class ChooseModel(Middleware):

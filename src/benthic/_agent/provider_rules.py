@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from benthic._agent.thinking import ValidThinking, binds_thinking, is_thinking_refusal
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
+from benthic._core.metering import reserve_call
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
 from benthic._langgraph.chat_completions import returning_reasoning
 from benthic._langgraph.models import identify
@@ -32,6 +33,7 @@ class ProviderRules(Middleware):
         self._client: _Client | None = None
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        reserve_call()  # a summary may have used the call that this step was admitted with
         client = self._client
         if client is None or client.given is not request.model:
             client = self._client = _Client(request.model)

@@ -4,7 +4,6 @@ Meters form a tree: one for each invocation of a graph, and under it one for eac
 added to a meter is added to those above it, so a budget at the root sees parallel subagents as they spend.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -98,6 +97,12 @@ class Meter(BaseCallbackHandler):
             self._count({"model_calls": 1})
             self._admitted += 1
 
+    def reserve(self) -> None:
+        """Admit the next call, unless one is admitted already."""
+        with self._lock:
+            if not self._admitted:
+                self.admit()
+
     def close(self) -> None:
         if self._admitted:
             self._count({"model_calls": -self._admitted})
@@ -117,8 +122,7 @@ class Meter(BaseCallbackHandler):
         if any(budget.max_cost_usd is not None for _, budget in self.budgets()):
             require_price(metadata.get("ls_model_name"), metadata.get("ls_provider"), self._prices())
         with self._lock:
-            if not self._admitted:
-                self.admit()
+            self.reserve()
             self._admitted -= 1
             self._calls[run_id] = metadata, messages[0]
 
@@ -151,10 +155,6 @@ def _size(message: Any) -> int:
 
 _current: ContextVar[Meter | None] = ContextVar("benthic_meter", default=None)
 register_configure_hook(_current, inheritable=False)
-# LangChain logs whatever a callback raises, but a spent budget is no fault.
-logging.getLogger("langchain_core.callbacks.manager").addFilter(
-    lambda record: BudgetSpentError.__name__ not in record.getMessage()
-)
 
 
 def run_meter(budget: Budget | None = None) -> Meter:
@@ -206,6 +206,15 @@ def metering(
     finally:
         _current.reset(token)
         meter.close()
+
+
+def reserve_call() -> None:
+    """Raise `BudgetSpentError` now if the next model call isn't covered.
+
+    The call itself would raise it too, but from a callback, which LangChain logs as a fault.
+    """
+    if meter := _current.get():
+        meter.reserve()
 
 
 def spent() -> str | None:

@@ -1,1 +1,1 @@
-"""The only modules that touch private LangChain or LangGraph names."""
+"""The only modules that depend on LangGraph's insides. tests/test_langgraph_contract.py checks each use."""

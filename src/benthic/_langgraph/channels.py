@@ -1,9 +1,8 @@
 """State channels that store each step's changes, not the whole value."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
-from langchain.agents.factory import _extract_metadata, _get_schema_type_hints
 from langchain.agents.middleware.types import OmitFromSchema
 from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.channels.delta import DeltaChannel
@@ -43,7 +42,15 @@ def private_keys(schema: type) -> set[str]:
     """The keys of a state schema that are neither input nor output."""
     return {
         key
-        for key, hint in _get_schema_type_hints(schema).items()
-        for marker in _extract_metadata(hint)
+        for key, hint in get_type_hints(schema, include_extras=True).items()
+        for marker in _markers(hint)
         if isinstance(marker, OmitFromSchema) and marker.input and marker.output
     }
+
+
+def _markers(hint: Any) -> tuple[Any, ...]:
+    if get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    if get_origin(hint) is Annotated:
+        return get_args(hint)[1:]
+    return ()

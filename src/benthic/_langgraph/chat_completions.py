@@ -1,16 +1,23 @@
 """Returns to a chat-completions server the reasoning that it sent, which LangChain's clients drop.
 
 DeepSeek refuses a history without its `reasoning_content`, and Gemini one without the thought signature in a
-call's `extra_content`. The clients have no public hook for either, so a subclass extends three methods.
+call's `extra_content`. The clients have no public hook for either, so a subclass extends three private
+methods, the only private names of LangChain that Benthic uses. Wrapping the HTTP client wouldn't do: that
+can't put a field on a streamed chunk, and the default HTTP client has no public name either.
 """
 
 import json
+import logging
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
+
+logger = logging.getLogger(__name__)
+
+EXTENDED_METHODS = ("_create_chat_result", "_convert_chunk_to_generation_chunk", "_get_request_payload")
 
 _Pairs = list[tuple[BaseMessage, dict[str, Any]]]
 
@@ -34,6 +41,11 @@ def returning_reasoning(model: BaseChatModel) -> BaseChatModel:
 
 @cache
 def _subclass(client: Any) -> type:
+    for name in EXTENDED_METHODS:
+        if not hasattr(client, name):
+            logger.warning("%s has no %s in this version, so its reasoning is not returned.", client, name)
+    lineage = " ".join(kind.__name__.lower() for kind in client.__mro__)
+
     class Extended(client):  # type: ignore[misc]
         def _create_chat_result(self, response: Any, *args: Any, **kwargs: Any) -> Any:
             result = super()._create_chat_result(response, *args, **kwargs)
@@ -52,8 +64,8 @@ def _subclass(client: Any) -> type:
 
         def _get_request_payload(self, input_: Any, **kwargs: Any) -> Any:
             payload = super()._get_request_payload(input_, **kwargs)
-            messages = self._convert_input(input_).to_messages()
-            server = f"{self._llm_type} {getattr(self.root_client, 'base_url', '')}"
+            messages = convert_to_messages(input_)
+            server = f"{lineage} {getattr(self.root_client, 'base_url', '')}"
             replies = _pairs(messages, "ai", payload, "assistant")
             _return_reasoning(replies, self.model_name, required="deepseek" in server)
             _return_signatures(replies, self.model_name, required="generativelanguage." in server)

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_DURABILITY, NULL_TASK_ID
 from langgraph.channels.delta import DeltaChannel
-from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
@@ -21,9 +21,15 @@ def as_own_update(config: RunnableConfig) -> RunnableConfig:
     return {**config, "metadata": {**config.get("metadata", {}), OWN_UPDATE: True}}
 
 
+def for_reading(saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
+    """A config with which any graph's `get_state` reads this checkpoint, even a subagent's."""
+    # Given a checkpointer, LangGraph reads the namespace itself and looks for no subgraph of that name.
+    return {"configurable": {**saved.config["configurable"], CONFIG_KEY_CHECKPOINTER: saver}}
+
+
 def saves_only_at_exit(config: RunnableConfig) -> bool:
     settings = config.get("configurable", {})
-    return bool(settings.get(CONFIG_KEY_CHECKPOINTER)) and settings.get(CONFIG_KEY_DURABILITY) == "exit"
+    return bool(settings.get(CONFIG_KEY_CHECKPOINTER)) and settings[CONFIG_KEY_DURABILITY] == "exit"
 
 
 def task_writes(saved: CheckpointTuple, channel: str) -> list[Any]:

@@ -61,12 +61,10 @@ def _place() -> tuple[Any, dict[str, Any]] | None:
     except (RuntimeError, KeyError):
         return None
     namespace = settings.get("checkpoint_ns", "").rpartition("|")[0]
-    saver, checkpoint = (
-        settings.get(CONFIG_KEY_CHECKPOINTER),
-        settings.get("checkpoint_map", {}).get(namespace),
-    )
-    if not saver or checkpoint is None:
+    saver = settings.get(CONFIG_KEY_CHECKPOINTER)
+    if not saver:
         return None
+    checkpoint = settings["checkpoint_map"][namespace]
     return saver, {
         "thread_id": settings.get("thread_id"),
         "checkpoint_ns": namespace,

@@ -13,6 +13,8 @@ from langgraph._internal._constants import (
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
 )
+from langgraph.channels import BinaryOperatorAggregate
+from langgraph.channels.delta import DeltaChannel
 
 
 @dataclass
@@ -74,9 +76,11 @@ class Step:
     def reducer(self, channel: str) -> Callable[[Any, Any], Any] | None:
         """How the channel combines its value with one write. None if a write replaces the value."""
         found = self._loop.channels[channel] if self.has(channel) else None
-        if (batched := getattr(found, "reducer", None)) is not None:
-            return lambda value, write: batched(value, [write])
-        return getattr(found, "operator", None)
+        if isinstance(found, DeltaChannel):
+            return lambda value, write: found.reducer(value, [write])
+        if isinstance(found, BinaryOperatorAggregate):
+            return found.operator
+        return None
 
     def send(self, channel: str, value: Any) -> None:
         """Write to a channel, as part of this task's result."""
@@ -131,10 +135,15 @@ class Step:
 
     async def saved(self) -> None:
         """Wait until the checkpoint that this step began from is stored. By default nothing waits."""
-        saving = getattr(self._loop, "_put_checkpoint_fut", None)
+        loop = self._loop
+        if loop is None or loop.checkpointer is None or loop.durability == "exit":
+            return
+        if loop.checkpoint["id"] == loop.checkpoint_id_saved:  # the run was resumed from it
+            return
+        saving = loop._put_checkpoint_fut
         if isinstance(saving, asyncio.Future):
             await asyncio.shield(saving)
-        elif saving is not None:
+        else:
             saving.result()
 
     def saved_writes(self) -> tuple[tuple[str, str, Any], ...]:

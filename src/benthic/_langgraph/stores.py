@@ -12,6 +12,7 @@ from inspect import isawaitable
 from typing import Any, TypeVar
 
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 
 from benthic._core.batches import batched
@@ -35,7 +36,7 @@ class Items:
         self.store, self.namespace = store, namespace
         modules = [kind.__module__.split(".") for kind in type(store).__mro__]
         self._sql = next((m[2] for m in modules if m[:2] == ["langgraph", "store"] and m[2] in _KEYS), None)
-        self._is_async = self._sql is not None and hasattr(store, "_loop")
+        self._is_async = self._sql is not None and isinstance(store, AsyncBatchedBaseStore)
         self._loop = store._loop if self._is_async else loop  # type: ignore[attr-defined]
 
     def get(self, keys: list[str], *, refresh: bool = False) -> list[Item | None]:

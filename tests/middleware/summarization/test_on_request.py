@@ -1,12 +1,14 @@
 """The compact_conversation tool, and compacting from outside a run."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from benthic import create_deep_agent
-from benthic.backends import StoreBackend
+from benthic.backends import StateBackend, StoreBackend
 from benthic.middleware.summarization import (
     SummarizationMiddleware,
     SummarizationToolMiddleware,
@@ -93,3 +95,21 @@ def test_compacting_is_refused_in_the_middle_of_a_turn_and_a_failure_changes_not
     agent.invoke({"messages": "list"}, THREAD)
     with pytest.raises(ValueError, match="middle of a turn"):
         compact(agent, THREAD)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_plain_agents_thread_is_measured_and_compacted(is_async):
+    def do(sync, async_):
+        return asyncio.run(async_(agent, THREAD)) if is_async else sync(agent, THREAD)
+
+    model = ScriptedModel(["Done.", "Short."], profile={"max_input_tokens": 100_000})
+    middleware = [SummarizationMiddleware(model, backend=StateBackend())]
+    agent = create_agent(
+        model, system_prompt="word " * 900, middleware=middleware, checkpointer=InMemorySaver()
+    )
+    assert do(context_usage, acontext_usage).by_kind["prompt and tools"] > 800
+    agent.invoke({"messages": LONG}, THREAD)
+    assert do(compact, acompact).messages == do(context_usage, acontext_usage).summarized > 0
+    assert len(model.requests) == 2
+    with pytest.raises(ValueError, match="no SummarizationMiddleware"):
+        compact(create_agent(model, checkpointer=InMemorySaver()), THREAD)

@@ -7,11 +7,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import StateSnapshot
 
 from benthic import create_deep_agent
 from benthic._core.usage import add_usage
+from benthic._langgraph.checkpoints import for_reading
 from benthic._version import __version__
 from benthic.cli.session.events import is_typed, turns
 from benthic.middleware.summarization._view import EVENT
@@ -78,9 +78,7 @@ class _Exporter:
         return _present(document), usage
 
     async def _state(self, saved: CheckpointTuple) -> StateSnapshot:
-        # Given a checkpointer, LangGraph reads the namespace itself and looks for no subgraph of that name.
-        place = {**saved.config["configurable"], CONFIG_KEY_CHECKPOINTER: self.saver}
-        return await self.reader.aget_state({"configurable": place})
+        return await self.reader.aget_state(for_reading(saved, self.saver))
 
     async def _usage(self, history: Sequence[CheckpointTuple], messages: Sequence[AnyMessage]) -> Json:
         """The sum of each remaining turn's last count, since `usage` starts afresh with every turn."""

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -79,9 +80,8 @@ async def connect(servers: Mapping[str, Server], folder: Path, stack: AsyncExitS
 
 async def _tools(name: str, server: Server, folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
     from fastmcp import Client
-    from langchain_core._api import suppress_langchain_beta_warning
 
-    with suppress_langchain_beta_warning():
+    with warnings.catch_warnings(action="ignore"):  # it says that it is in beta
         from langchain.mcp import as_langchain_tool
 
     log = home() / "logs" / f"mcp-{_plain(name)}.log"

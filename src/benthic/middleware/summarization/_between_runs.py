@@ -6,16 +6,18 @@ from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langgraph.config import get_config
 from langgraph.graph import StateGraph
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic._core.middleware import Request
+from benthic._core.parts import parts_of
 from benthic._langgraph.checkpoints import as_own_update
-from benthic._langgraph.model_node import model_node
 from benthic.middleware.summarization._context import Conversation
-from benthic.middleware.summarization._middleware import SummarizationMiddleware
-from benthic.middleware.summarization._view import SummarizationState
+from benthic.middleware.summarization._middleware import PROBING, RequestReached, SummarizationMiddleware
+from benthic.middleware.summarization._view import TRIMS, SummarizationState
 
+_NO_MIDDLEWARE = "This agent has no SummarizationMiddleware."
 _KINDS = {"human": "user", "ai": "assistant", "tool": "tool results"}
 
 
@@ -59,7 +61,7 @@ async def acompact(agent: Any, config: RunnableConfig, *, context: Any = None) -
 
 async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> ContextUsage:
     state = (await io.call(agent, "get_state", config)).values
-    middleware, request = _next_request(agent, state)
+    middleware, request = await _next_request(io, agent, config, run_context, state)
     context = middleware._context(io, request)
 
     async def look() -> None:
@@ -82,7 +84,7 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
         raise ValueError(
             "The thread is in the middle of a turn: resume it, or start a new turn, then compact."
         )
-    middleware, request = _next_request(agent, snapshot.values)
+    middleware, request = await _next_request(io, agent, config, run_context, snapshot.values)
     context: Conversation = middleware._context(io, request)
     done: list[Compaction] = []
 
@@ -101,15 +103,49 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
     return done[0]
 
 
-def _next_request(agent: Any, state: Any) -> tuple[SummarizationMiddleware, Request]:
-    node = model_node(agent)
-    middleware = next((each for each in node.middleware if isinstance(each, SummarizationMiddleware)), None)
-    if middleware is None:
-        raise ValueError("This agent has no SummarizationMiddleware.")
-    messages = state.get("messages", [])
-    return middleware, ModelRequest(
-        model=node.model, messages=messages, system_message=node.system_message, tools=node.tools, state=state
-    )
+async def _next_request(
+    io: IO, agent: Any, config: RunnableConfig, run_context: Any, state: Any
+) -> tuple[SummarizationMiddleware, Request]:
+    """The agent's summarization, and the request that the thread's next step would start from."""
+    if not hasattr(agent, "builder") or "model" not in agent.builder.nodes:
+        raise TypeError("This takes an agent from create_deep_agent or create_agent.")
+    state = {"messages": [], **state}
+    parts = parts_of(agent)
+    if parts is None:
+        return await _probe(io, agent, config, run_context, state)
+    for middleware in parts.middleware:
+        if isinstance(middleware, SummarizationMiddleware):
+            return middleware, ModelRequest(
+                model=parts.model,
+                messages=state["messages"],
+                system_message=parts.system_message,
+                tools=parts.tools,
+                state=state,
+            )
+    raise ValueError(_NO_MIDDLEWARE)
+
+
+async def _probe(
+    io: IO, agent: Any, config: RunnableConfig, run_context: Any, state: Any
+) -> tuple[SummarizationMiddleware, Request]:
+    """A plain `create_agent` has no record of its parts, so run its model node as far as the middleware."""
+    if TRIMS not in agent.channels:  # nothing would stop the node before the model
+        raise ValueError(_NO_MIDDLEWARE)
+    found: list[RequestReached] = []
+
+    async def work() -> None:
+        token = PROBING.set(True)
+        try:
+            await io.call(agent.builder.nodes["model"].runnable, "invoke", state, get_config())
+        except RequestReached as reached:
+            found.append(reached)
+        finally:
+            PROBING.reset(token)
+
+    await _in_graph(io, agent, config, run_context, state, work)
+    if not found:
+        raise ValueError(_NO_MIDDLEWARE)
+    return found[0].middleware, found[0].request
 
 
 async def _in_graph(

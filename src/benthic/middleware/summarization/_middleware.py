@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, Self, cast
 
 from langchain.agents.middleware.types import ModelRequest
@@ -41,6 +42,17 @@ from benthic.middleware.summarization._text import count_messages
 from benthic.middleware.summarization._view import EVENT, SummarizationState, Truncation, resume_at, stored
 
 _OVERFLOWS = 8  # each halves the request
+
+
+# While set, a model call ends at the middleware, which hands over its request. See `_between_runs`.
+PROBING: ContextVar[bool] = ContextVar("benthic_probing", default=False)
+
+
+class RequestReached(BaseException):
+    """Not an `Exception`, which a retry or a fallback on the way out would catch."""
+
+    def __init__(self, middleware: "SummarizationMiddleware", request: Request) -> None:
+        self.middleware, self.request = middleware, request
 
 
 class SummarizationMiddleware(Middleware):
@@ -110,6 +122,8 @@ class SummarizationMiddleware(Middleware):
         return joined
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        if PROBING.get():
+            raise RequestReached(self, request)
         with files_undone_on_failure():
             return await self._fit_and_call(io, request, handler)
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from benthic.cli import common as _common
-from benthic.cli.session import mcp as _mcp
+from benthic.cli import common
+from benthic.cli.session import mcp
 from benthic.testing import call
 from tests.support.command import is_running, served_by
 from tests.support.providers import ModelServer
@@ -71,7 +71,7 @@ def test_a_projects_servers_wait_for_trust_and_any_servers_tools_for_approval(be
     ],
 )
 def test_a_wrong_file_is_a_warning_that_names_the_cause(tmp_path, capsys, text, said):
-    _common.warn.cache_clear()
+    common.warn.cache_clear()
     (tmp_path / "mcp.json").write_text(text)
-    assert _mcp.read_servers(tmp_path / "mcp.json") == {}
+    assert mcp.read_servers(tmp_path / "mcp.json") == {}
     assert said in capsys.readouterr().err

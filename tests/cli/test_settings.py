@@ -2,8 +2,8 @@
 
 import pytest
 
-from benthic.cli import settings as _settings
 from benthic.cli.common import Failure
+from benthic.cli.settings import load_settings, settings_needing_trust
 from benthic.testing import call
 from tests.support.command import served_by
 from tests.support.providers import HttpError, ModelServer
@@ -19,20 +19,20 @@ def test_each_source_overrides_the_one_before(project, benthic_home, monkeypatch
     write(project / "benthic.toml", "max_seconds=2\nmax_model_calls=2\nmax_cost_usd=2")
     monkeypatch.setenv("BENTHIC_MAX_MODEL_CALLS", "3")
     monkeypatch.setenv("BENTHIC_MAX_COST_USD", "3")
-    found = _settings.load(project, {"max_cost_usd": 4}, trusted=True)
+    found = load_settings(project, {"max_cost_usd": 4}, trusted=True)
     assert (found.max_tokens, found.max_seconds, found.max_model_calls, found.max_cost_usd) == (1, 2, 3, 4)
 
 
 def test_a_server_is_kept_for_its_own_kind_of_model_only(project, benthic_home):
     write(benthic_home / "config.toml", 'model = "qwen3:8b"\nbase_url = "http://127.0.0.1:1/v1"')
-    assert _settings.load(project, {"model": "llama3"}, trusted=False).base_url == "http://127.0.0.1:1/v1"
-    assert _settings.load(project, {"model": "anthropic:x"}, trusted=False).base_url is None
+    assert load_settings(project, {"model": "llama3"}, trusted=False).base_url == "http://127.0.0.1:1/v1"
+    assert load_settings(project, {"model": "anthropic:x"}, trusted=False).base_url is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_loads(project, encoding):
     (project / "benthic.toml").write_bytes('# 设置\r\nmodel = "openai:x"\r\n'.encode(encoding))
-    assert _settings.load(project, {}, trusted=True).model == "openai:x"
+    assert load_settings(project, {}, trusted=True).model == "openai:x"
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,14 @@ def test_a_file_saved_on_windows_loads(project, encoding):
 def test_a_wrong_setting_is_named_with_its_file(project, text, said):
     write(project / "benthic.toml", text)
     with pytest.raises(Failure, match=r"benthic\.toml") as failure:
-        _settings.load(project, {}, trusted=False)
+        load_settings(project, {}, trusted=False)
     assert said in str(failure.value)
 
 
 def test_a_wrong_variable_is_named(project, monkeypatch):
     monkeypatch.setenv("BENTHIC_LEARNING", "perhaps")
     with pytest.raises(Failure, match="BENTHIC_LEARNING can't be 'perhaps'"):
-        _settings.load(project, {}, trusted=False)
+        load_settings(project, {}, trusted=False)
 
 
 def test_an_untrusted_project_can_only_tighten(project, benthic_home):
@@ -66,12 +66,12 @@ def test_an_untrusted_project_can_only_tighten(project, benthic_home):
     loose = """model = "x"\nbase_url = "http://127.0.0.1:1"\nreview_model = "x"\nmode = "everything"
         sandbox = "none"\nsandbox_network = true\nsandbox_image = "x"\nmax_tokens = 11
         allow_tools = ["execute"]\nallow_commands = ["rm"]"""
-    users = _settings.load(project, {}, trusted=False)
+    users = load_settings(project, {}, trusted=False)
     write(project / "benthic.toml", loose)
-    assert _settings.load(project, {}, trusted=False).model_dump() == users.model_dump()
-    assert len(_settings.needing_trust(project)) == 10
+    assert load_settings(project, {}, trusted=False) == users
+    assert len(settings_needing_trust(project)) == 10
     write(project / "benthic.toml", 'mode = "plan"\nmax_tokens = 9\nlearning = false')
-    tight = _settings.load(project, {}, trusted=False)
+    tight = load_settings(project, {}, trusted=False)
     assert (tight.mode, tight.max_tokens, tight.learning) == ("plan", 9, False)
 
 

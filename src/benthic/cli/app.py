@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from benthic._version import __version__
 from benthic.cli import memory, workers
-from benthic.cli.commands import threads as _thread_commands
+from benthic.cli.commands import threads as thread_commands
 from benthic.cli.common import Failure, run_async, safe
 from benthic.cli.flags import Flags, with_flags, with_ignored_flags
 
@@ -42,24 +42,26 @@ def chat(
     if version:
         print(f"benthic {__version__}")
         raise typer.Exit
-    if command := context.invoked_subcommand:
-        given = {"thread": thread, "latest": latest or None, "as_json": as_json or None}
-        given = {name: value for name, value in given.items() if value is not None}
-        if given and command not in ("run", "rewind"):
+    command = context.invoked_subcommand
+    if command:
+        # Options that came before the subcommand's name become its defaults.
+        options = {"thread": thread, "latest": latest or None, "as_json": as_json or None}
+        defaults = {name: value for name, value in options.items() if value is not None}
+        if defaults and command not in ("run", "rewind"):
             raise Failure(f"Put --thread, --continue and --json after `{command}`, if it takes them.", 2)
-        context.default_map = {command: given}
+        context.default_map = {command: defaults}
         return
-    thread = _thread(thread, latest)
+    thread = _choose_thread(thread, latest)
     if not sys.stdin.isatty():
-        task = _task("-")
-        from benthic.cli.commands import run as _run
+        task = _read_task("-")
+        from benthic.cli.commands.run import run_task
 
-        raise typer.Exit(run_async(_run.run(task, flags, thread, as_json=as_json)))
+        raise typer.Exit(run_async(run_task(task, flags, thread, as_json=as_json)))
     if as_json or not (sys.stdout.isatty() and sys.stderr.isatty()):
         raise Failure('The chat needs a terminal. For a pipe or a file, use: benthic run "TASK"', 2)
-    from benthic.cli.chat import loop as _chat
+    from benthic.cli.chat.loop import run_chat
 
-    raise typer.Exit(run_async(_chat.chat(flags, thread)))
+    raise typer.Exit(run_async(run_chat(flags, thread)))
 
 
 @app.command()
@@ -82,17 +84,23 @@ def run(
     Progress goes to stderr, and the answer alone to stdout. With --thread and no task, it goes on after an
     approval, an interruption or a crash.
     """
-    thread, task = _thread(thread, latest), " ".join(words) if words else None
+    thread = _choose_thread(thread, latest)
+    task = " ".join(words) if words else None
     if task is None and thread is None:
         raise Failure('Give a task, as in: benthic run "Fix the failing test"', 2)
-    if approve + (reject is not None) + (task is not None) > 1:
+    if [approve, reject is not None, task is not None].count(True) > 1:
         raise Failure("Give only one of a task, --approve and --reject.", 2)
-    task = None if task is None else _task(task)
-    from benthic.cli.chat import ask as _ask
-    from benthic.cli.commands import run as _run
+    if task is not None:
+        task = _read_task(task)
+    from benthic.cli.chat.ask import rejection
+    from benthic.cli.commands.run import run_task
 
-    answer = {"type": "approve"} if approve else None if reject is None else _ask.rejection(reject)
-    raise typer.Exit(run_async(_run.run(task, flags, thread, as_json=as_json, answer=answer)))
+    answer = None
+    if approve:
+        answer = {"type": "approve"}
+    elif reject is not None:
+        answer = rejection(reject)
+    raise typer.Exit(run_async(run_task(task, flags, thread, as_json=as_json, answer=answer)))
 
 
 @app.command()
@@ -102,9 +110,9 @@ def demo(context: typer.Context, flags: Flags) -> None:
 
     The tools are real, and the model is scripted unless you pass --model.
     """
-    from benthic.cli.commands import demo as _demo
+    from benthic.cli.commands.demo import run_demo
 
-    raise typer.Exit(run_async(_demo.demo(flags)))
+    raise typer.Exit(run_async(run_demo(flags)))
 
 
 @app.command()
@@ -122,7 +130,7 @@ def rewind(
     force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
 ) -> None:
     """Undo a thread's last turn and its file changes."""
-    run_async(_thread_commands.rewind(thread or named, to, force))
+    run_async(thread_commands.rewind(thread or named, to, force))
 
 
 @app.command()
@@ -131,20 +139,25 @@ def trust(revoke: Annotated[bool, Option("--revoke", help="Stop trusting it.")] 
 
     Until then, they can't start programs, loosen approvals or choose the model.
     """
-    from benthic.cli.session import trust as _trust
+    from benthic.cli.session.trust import set_trusted, trust_requests
 
-    requests = [] if revoke else _trust.requests(Path.cwd())
-    _trust.set_trusted(Path.cwd(), not revoke)
-    print(safe("\n  ".join([f"{'No longer trusted' if revoke else 'Trusted'}: {Path.cwd()}", *requests])))
+    folder = Path.cwd()
+    if revoke:
+        set_trusted(folder, False)
+        print(safe(f"No longer trusted: {folder}"))
+        return
+    requests = trust_requests(folder)
+    set_trusted(folder, True)
+    print(safe("\n  ".join([f"Trusted: {folder}", *requests])))
 
 
 @app.command()
 @with_flags
 def doctor(context: typer.Context, flags: Flags) -> None:
     """Check the settings, model, sandbox and storage."""
-    from benthic.cli.commands import doctor as _doctor
+    from benthic.cli.commands.doctor import run_doctor
 
-    raise typer.Exit(run_async(_doctor.doctor(flags)))
+    raise typer.Exit(run_async(run_doctor(flags)))
 
 
 @app.command()
@@ -154,31 +167,34 @@ def acp(context: typer.Context, flags: Flags) -> None:
     import importlib.util
 
     if importlib.util.find_spec("acp") is None:
-        raise Failure("This needs an extra: pip install 'benthic[acp]'", 2)
-    from benthic.cli.commands import acp as _acp
+        raise Failure('This needs an extra. In the clone: pip install ".[acp]"', 2)
+    from benthic.cli.commands.acp import serve
 
-    run_async(_acp.serve(flags))
+    run_async(serve(flags))
 
 
-app.add_typer(_thread_commands.app, name="threads")
+app.add_typer(thread_commands.app, name="threads")
 app.add_typer(memory.app, name="memory")
 workers.register(app)
 
 
-def _thread(thread: str | None, latest: bool) -> str | None:
+def _choose_thread(thread: str | None, latest: bool) -> str | None:
+    """The thread that --thread or --continue names, or None for a new one."""
     if thread is not None and latest:
         raise Failure("Give --thread or --continue, not both.", 2)
     if thread is not None and not (thread.strip() and thread.isprintable()):
         raise Failure(f"{thread!r} can't be a thread's id: use printable text.", 2)
     if latest:
-        from benthic.cli.session import threads as _threads
+        from benthic.cli.session import threads
 
-        return _threads.latest(Path.cwd()).id
+        return threads.latest(Path.cwd()).id
     return thread
 
 
-def _task(given: str) -> str:
-    raw = sys.stdin.buffer.read() if given == "-" else given.encode(errors="surrogateescape")
-    if not (task := raw.decode("utf-8-sig", "replace").strip()):
+def _read_task(argument: str) -> str:
+    """The task's text, from stdin if the argument is `-`."""
+    raw = sys.stdin.buffer.read() if argument == "-" else argument.encode(errors="surrogateescape")
+    task = raw.decode("utf-8-sig", "replace").strip()
+    if not task:
         raise Failure('The task is empty. Give one, as in: benthic run "Fix the failing test"', 2)
     return task

@@ -64,13 +64,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def short_path(path: Path | str) -> str:
     """The path with `~` for the user's home."""
     path = Path(path)
-    return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
+    if path.is_relative_to(Path.home()):
+        return str("~" / path.relative_to(Path.home()))
+    return str(path)
 
 
 def home() -> Path:
     """The folder of threads, the journal, memory and the user's settings. It is created if need be."""
-    if given := os.environ.get("BENTHIC_HOME"):
-        folder = Path(given).expanduser().absolute()
+    if os.environ.get("BENTHIC_HOME"):
+        folder = Path(os.environ["BENTHIC_HOME"]).expanduser().absolute()
     else:
         from platformdirs import user_data_path
 
@@ -88,12 +90,10 @@ def memory_folder() -> Path:
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, with the slow import of asyncio put off until a command needs it."""
     import asyncio
 
     return asyncio.run(work)
-
-
-# Reading the small files that people write by hand.
 
 
 def read_text(path: Path) -> str | None:

@@ -24,14 +24,14 @@ from benthic._core.usage import usage_of
 from benthic._version import __version__
 from benthic.backends.protocol import ExecuteResponse
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES, BaseSandbox
-from benthic.cli.commands import atif as _atif
+from benthic.cli.commands import atif
 from benthic.cli.common import to_json
-from benthic.cli.session import models as _models
+from benthic.cli.session import models
 from benthic.cli.session.coding_prompt import CODING_PROMPT
+from benthic.cli.session.project import coding_file_tools
 from benthic.cli.settings import LIMITS
 from benthic.middleware import (
     EnvironmentMiddleware,
-    FilesystemMiddleware,
     SyntaxCheckMiddleware,
     VerificationMiddleware,
 )
@@ -123,7 +123,7 @@ class BenthicAgent(BaseAgent):  # type: ignore[misc]
             system_prompt=f"{CODING_PROMPT}\n\n{_UNATTENDED}",
             backend=sandbox,
             shared_middleware=[
-                FilesystemMiddleware(backend=sandbox, read_limit=1000, line_numbers=True),
+                coding_file_tools(sandbox),
                 EnvironmentMiddleware(),
                 SyntaxCheckMiddleware(),
                 VerificationMiddleware(),
@@ -139,7 +139,7 @@ class BenthicAgent(BaseAgent):  # type: ignore[misc]
                 async for state in states:
                     _report(context, state.get("usage") or {})
         finally:  # Harbor cancels a run that is out of time, and its trajectory is wanted most then
-            document = await _atif.trajectory(saver, thread_id, self.model_name)
+            document = await atif.trajectory(saver, thread_id, self.model_name)
             (self.logs_dir / "trajectory.json").write_text(to_json(document), encoding="utf-8")
             _report(context, usage_of(document["final_metrics"]["extra"]["agents"]))
             context.metadata = document.get("extra")
@@ -149,7 +149,7 @@ class BenthicAgent(BaseAgent):  # type: ignore[misc]
         provider, _, name = (self.model_name or "").partition("/")
         if not name:
             raise ValueError(f"Give the model as -m provider/model, not {self.model_name!r}.")
-        model = _models.make_model(f"{_PROVIDERS.get(provider, provider)}:{name}", self.options.api_base)
+        model = models.make_model(f"{_PROVIDERS.get(provider, provider)}:{name}", self.options.api_base)
         if self.options.context_window:
             model.profile = {**(model.profile or {}), "max_input_tokens": self.options.context_window}
         return model

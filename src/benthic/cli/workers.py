@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from benthic.cli.commands import worker_views as views
 from benthic.cli.common import fail
-from benthic.cli.flags import taking
+from benthic.cli.flags import with_parameters
 
 if TYPE_CHECKING:
     from benthic.workers import Client, Cluster, Run
@@ -29,25 +29,25 @@ Pause = Annotated[int | None, Option(help="Only if this is still the request tha
 
 def register(app: typer.Typer) -> None:
     for command in (worker, submit, status, approve, reject, cancel):
-        app.command(rich_help_panel="Workers")(_connected(command))
+        app.command(rich_help_panel="Workers")(_with_connection_flags(command))
 
 
-def _setting(name: str, text: str) -> Any:
+def _connection_option(name: str, text: str) -> Any:
     variable = "BENTHIC_" + name.upper().replace("-", "_")
     return Option(f"--{name}", envvar=variable, help=text, rich_help_panel=_PANEL)
 
 
 def _cluster(
     *,
-    temporal: Annotated[str, _setting("temporal", "Temporal's host:port.")],
-    database: Annotated[str, _setting("database", "The Postgres URL.")],
-    namespace: Annotated[str, _setting("namespace", "Temporal's namespace.")] = "default",
-    queue: Annotated[str, _setting("queue", "The task queue: one for each agent.")] = "benthic",
-    api_key: Annotated[str | None, _setting("temporal-api-key", "Turns TLS on.")] = None,
-    tls: Annotated[bool, _setting("tls", "Use TLS to Temporal.")] = False,
-    tls_ca: Annotated[Path | None, _setting("tls-ca", "The server's root certificate.")] = None,
-    tls_cert: Annotated[Path | None, _setting("tls-cert", "The client's certificate.")] = None,
-    tls_key: Annotated[Path | None, _setting("tls-key", "The client's private key.")] = None,
+    temporal: Annotated[str, _connection_option("temporal", "Temporal's host:port.")],
+    database: Annotated[str, _connection_option("database", "The Postgres URL.")],
+    namespace: Annotated[str, _connection_option("namespace", "Temporal's namespace.")] = "default",
+    queue: Annotated[str, _connection_option("queue", "The task queue: one for each agent.")] = "benthic",
+    api_key: Annotated[str | None, _connection_option("temporal-api-key", "Turns TLS on.")] = None,
+    tls: Annotated[bool, _connection_option("tls", "Use TLS to Temporal.")] = False,
+    tls_ca: Annotated[Path | None, _connection_option("tls-ca", "The server's root certificate.")] = None,
+    tls_cert: Annotated[Path | None, _connection_option("tls-cert", "The client's certificate.")] = None,
+    tls_key: Annotated[Path | None, _connection_option("tls-key", "The client's private key.")] = None,
 ) -> "Cluster":
     from temporalio.client import TLSConfig
 
@@ -62,7 +62,7 @@ def _cluster(
     return Cluster(temporal, database, namespace=namespace, queue=queue, tls=secure, api_key=api_key)
 
 
-def _connected(command: Callable[..., None]) -> Callable[..., None]:
+def _with_connection_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the connection flags in place of its first parameter, and short errors."""
     flags = inspect.signature(_cluster).parameters
 
@@ -82,7 +82,8 @@ def _connected(command: Callable[..., None]) -> Callable[..., None]:
         except ValueError as error:
             fail(str(error), 2)
 
-    return taking(wrapper, [*list(inspect.signature(command).parameters.values())[1:], *flags.values()])
+    _, *own = inspect.signature(command).parameters.values()
+    return with_parameters(wrapper, [*own, *flags.values()])
 
 
 def _client(cluster: "Cluster") -> "Client":
@@ -101,9 +102,9 @@ def worker(
     max_attempts: Annotated[int, Option(min=1, help="Attempts at one step before a run fails.")] = 6,
 ) -> None:
     """Run an agent's tasks from a queue until stopped."""
-    from benthic.workers._worker import BuildError, run_worker
+    from benthic.workers import BuildError, run_worker
 
-    factory = _load(agent)
+    factory = _load_factory(agent)
     views.show_log()
     try:
         run_worker(
@@ -119,7 +120,8 @@ def worker(
         fail(f"{agent}(checkpointer=, store=, journal=) {views.failure(error.__cause__ or error)}")
 
 
-def _load(spec: str) -> Any:
+def _load_factory(spec: str) -> Any:
+    """Import the function that `module:function` or `file.py:function` names."""
     from pkgutil import resolve_name
 
     module, _, function = spec.rpartition(":")
@@ -179,9 +181,9 @@ def status(
         if run is None and thread is None:
             views.table(client.runs(), as_json)
         elif wait or as_json:
-            views.follow(client, _named(client, run, thread), wait, as_json)
+            views.follow(client, _find_run(client, run, thread), wait, as_json)
         else:
-            views.details(_named(client, run, thread))
+            views.details(_find_run(client, run, thread))
 
 
 def approve(
@@ -194,7 +196,7 @@ def approve(
 ) -> None:
     """Approve what a run waits for."""
     with _client(cluster) as client:
-        views.follow(client, client.approve(_named(client, run, thread, request)), wait, as_json)
+        views.follow(client, client.approve(_find_run(client, run, thread, request)), wait, as_json)
 
 
 def reject(
@@ -208,10 +210,10 @@ def reject(
 ) -> None:
     """Reject what a run waits for. The run goes on without it."""
     with _client(cluster) as client:
-        views.follow(client, client.reject(_named(client, run, thread, request), message), wait, as_json)
+        views.follow(client, client.reject(_find_run(client, run, thread, request), message), wait, as_json)
 
 
-def _named(client: "Client", name: str | None, thread: str | None, request: int | None = None) -> "Run":
+def _find_run(client: "Client", name: str | None, thread: str | None, request: int | None = None) -> "Run":
     """The run that ID or --thread means."""
     if name is not None:
         run = client.status(name)
@@ -229,7 +231,7 @@ def _named(client: "Client", name: str | None, thread: str | None, request: int 
 def cancel(cluster: "Cluster", run: RunId = None, thread: Thread = None) -> None:
     """Stop a run. Its thread goes on with the next."""
     with _client(cluster) as client:
-        stopped = client.cancel(_named(client, run, thread))
+        stopped = client.cancel(_find_run(client, run, thread))
     if stopped.state != "cancelled":
         fail(f"Run {stopped.id} had already ended: it is {stopped.state}.")
     views.note(f"Run {stopped.id} is cancelled.")

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.rule import Rule
 from rich.text import Text
 
-from benthic.cli.chat import describe as _describe
+from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import can_ask, drop_typed_keys
 from benthic.cli.chat.view import View
 from benthic.cli.common import Interrupted, safe, to_json
@@ -28,7 +28,7 @@ _EDITABLE = {"execute": "command", "write_file": "content", "edit_file": "new_st
 
 
 @dataclass
-class TerminalFront:
+class TerminalFrontend:
     """Shows a turn on `view`, and asks about its calls if there is a terminal to ask on."""
 
     view: View
@@ -52,8 +52,11 @@ class TerminalFront:
     async def _decide(self, action: Action) -> Decision:
         console, name, args = self.view.console, action["name"], action["args"]
         choices = {"y": "yes", "n [reason]": "no", "e": "edit"}
-        if rule := self.policy.rule_for(name, args):
-            choices["a"] = f"always allow {safe(rule)}" + " …" * (name == "execute")
+        rule = self.policy.rule_for(name, args)
+        if rule:
+            choices["a"] = f"always allow {safe(rule)}"
+            if name == "execute":
+                choices["a"] += " …"
         menu = [Text.assemble((key, "bold"), " ", (label, "dim")) for key, label in choices.items()]
         line = Text("   ").join(menu)
         console.print(line if line.cell_len <= console.width else Text("\n").join(menu))
@@ -77,14 +80,16 @@ def rejection(reason: str) -> Decision:
 
 
 def show_action(console: Console, action: Action) -> None:
-    """Who asks, and all that would be done."""
+    """Print which agent asks, and in full what its call would do."""
     name, args = action["name"], action["args"]
     who = f"Subagent {action['agent']}" if action.get("agent") else "Benthic"
-    what = f"{_VERBS.get(name, f'use {name}')} {args.get('file_path', '') if name in _VERBS else ''}"
-    title = Text(_describe.one_line(f"{who} wants to {what}"), "bold yellow")
+    what = f"use {name}"
+    if name in _VERBS:
+        what = f"{_VERBS[name]} {args.get('file_path', '')}"
+    title = Text(describe.one_line(f"{who} wants to {what}"), "bold yellow")
     console.print(Rule(title, align="left", style="yellow") if title.cell_len < console.width - 4 else title)
     if action.get("diff"):
-        console.print(_describe.diff(action["diff"]))
+        console.print(describe.diff(action["diff"]))
     elif name == "execute":
         console.print(Text.assemble(("$ ", "dim"), safe(str(args.get("command"))), overflow="fold"))
     elif name != "delete":
@@ -109,8 +114,10 @@ async def read_line(label: str, default: str = "") -> str:
 
 
 async def _edit(name: str, args: dict[str, Any]) -> dict[str, Any]:
+    """Let the user edit a call's main argument or, for a tool that has none, all of them as JSON."""
     hint = "(Enter accepts, Alt-Enter adds a line, Ctrl-X Ctrl-E opens $EDITOR)"
-    if key := _EDITABLE.get(name):
+    if name in _EDITABLE:
+        key = _EDITABLE[name]
         return {**args, key: await read_line(f"{key} {hint}\n", str(args.get(key, "")))}
     label, text = f"arguments {hint}\n", to_json(args)
     while True:

@@ -1,10 +1,10 @@
-"""Tool calls, plans, diffs and usage in few words."""
+"""How tool calls, plans, diffs, usage and stored conversations read on the terminal and in exports."""
 
 import difflib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from rich.console import Console
@@ -13,12 +13,8 @@ from rich.text import Text
 
 from benthic.cli.chat.terminal import Markdown
 from benthic.cli.common import safe
-from benthic.cli.session.events import is_typed
+from benthic.cli.session.events import Call, is_typed
 from benthic.text import encodings, lines
-
-if TYPE_CHECKING:
-    from benthic.cli.session.events import Call
-
 
 PLANNING = ("write_todos", "read_todos")
 
@@ -38,26 +34,28 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
         return one_line(f"{args.get('subagent_type', '')}: {args.get('description', '')}")
     if name in ("grep", "glob") and args.get("path") not in (None, "/"):
         return one_line(f"{args.get('pattern')} in {args['path']}")
-    if key := next((key for key in _SUBJECTS if key in args), None):
-        return one_line(args[key])
+    for key in _SUBJECTS:
+        if key in args:
+            return one_line(args[key])
     return one_line(
         " ".join(f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in args.items())
     )
 
 
-def failed(call: "Call") -> bool:
+def failed(call: Call) -> bool:
     return call.result is not None and (call.result.status == "error" or bool(_exit_code(call)))
 
 
-def result(call: "Call") -> str:
+def result(call: Call) -> str:
     """How a finished call went."""
     text = str(call.result.text).strip() if call.result else ""
-    if (code := _exit_code(call)) is not None:
+    code = _exit_code(call)
+    if code is not None:
         return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
     if failed(call):
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
-    if call.result and (error := call.result.response_metadata.get("syntax_error")):
-        return one_line(f"syntax error: {error}")
+    if call.result and call.result.response_metadata.get("syntax_error"):
+        return one_line(f"syntax error: {call.result.response_metadata['syntax_error']}")
     if call.name == "edit_file":
         old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
         same = len(set(old) & set(new))
@@ -80,7 +78,7 @@ def _last_output(text: str) -> str:
     return one_line(next((line for line in printed if line and not _FRAME.match(line)), ""))
 
 
-def _exit_code(call: "Call") -> int | None:
+def _exit_code(call: Call) -> int | None:
     artifact = call.result.artifact if call.result and call.name == "execute" else None
     return artifact.get("exit_code") if isinstance(artifact, dict) else None
 
@@ -106,16 +104,21 @@ def cost(usd: float | None) -> str:
 
 
 def todo_lines(items: Iterable[Mapping[str, str]]) -> list[Text]:
-    marks = ((_TODO.get(item.get("status", ""), _TODO["pending"]), item.get("content")) for item in items)
-    return [Text(f"  {mark} {one_line(content)}", style) for (mark, style), content in marks]
+    shown = []
+    for item in items:
+        mark, style = _TODO.get(item.get("status", ""), _TODO["pending"])
+        shown.append(Text(f"  {mark} {one_line(item.get('content'))}", style))
+    return shown
 
 
 def diff(text: str) -> Text:
     """A unified diff in colour, whole: long lines fold."""
     shown = Text(overflow="fold")
     for n, line in enumerate(safe(text).removesuffix("\n").split("\n")):
-        heading = n < 2 and line.startswith(("--- ", "+++ "))
-        shown.append("\n" * bool(n) + line, "bold" if heading else _DIFF.get(line[:1], ""))
+        style = _DIFF.get(line[:1], "")
+        if n < 2 and line.startswith(("--- ", "+++ ")):
+            style = "bold"
+        shown.append(f"\n{line}" if n else line, style)
     return shown
 
 
@@ -164,19 +167,20 @@ def table(rows: Sequence[Sequence[str]], figures: Sequence[str] = (), *, cut: bo
 
 
 def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    """The text as a Markdown code block, whose fence is longer than any run of backticks in it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(longest + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-# A stored conversation, for the terminal or as Markdown.
-
-
-def show(console: Console, messages: Sequence[AnyMessage]) -> None:
+def show_conversation(console: Console, messages: Sequence[AnyMessage]) -> None:
     turn = 0
     for message in messages:
         if is_typed(message):
             turn += 1
-            console.print("\n" * (turn > 1) + safe(f"[{turn}] > {message.text}\n"), style="bold")
+            if turn > 1:
+                console.print()
+            console.print(safe(f"[{turn}] > {message.text}\n"), style="bold")
         elif isinstance(message, AIMessage):
             if message.text.strip():
                 console.print(Markdown(message.text))

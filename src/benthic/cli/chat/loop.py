@@ -11,18 +11,18 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from rich.text import Text
 
 from benthic import __version__
-from benthic.cli.chat.ask import TerminalFront, read_line
+from benthic.cli.chat.ask import TerminalFrontend, read_line
 from benthic.cli.chat.prompt import Prompt, prompts_on
 from benthic.cli.chat.slash import COMMANDS, Commands
 from benthic.cli.chat.terminal import console, drop_typed_keys, interruptible, no_echo
 from benthic.cli.chat.view import Status, View
 from benthic.cli.commands.run import UNVERIFIED, why_stopped
 from benthic.cli.common import Failure, Interrupted, safe, short_path
-from benthic.cli.session import trust as _trust
+from benthic.cli.session import trust
 from benthic.cli.session.session import Session, open_session
 
 
-async def chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
+async def run_chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
     try:
         await _offer_trust(Path.cwd())
     except Interrupted:
@@ -34,12 +34,16 @@ async def chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
 
 
 async def _offer_trust(folder: Path) -> None:
-    if _trust.is_trusted(folder) or not (requests := _trust.requests(folder)):
+    """Ask whether to trust the folder, if its files ask for anything that takes trust."""
+    if trust.is_trusted(folder):
+        return
+    requests = trust.trust_requests(folder)
+    if not requests:
         return
     drop_typed_keys()
     console().print("This folder's own files ask for:", *(f"  {safe(line)}" for line in requests), sep="\n")
     if (await read_line("Trust this folder? [y/N] ")).strip().lower() in ("y", "yes"):
-        _trust.set_trusted(folder, True)
+        trust.set_trusted(folder, True)
 
 
 class _Chat:
@@ -69,7 +73,8 @@ class _Chat:
     async def _handle(self, text: str) -> None:
         try:
             # A message may start with a path, such as /src/app.py.
-            if command := re.fullmatch(r"/([A-Za-z?]*)(?:\s+(.*))?", text, re.DOTALL):
+            command = re.fullmatch(r"/([A-Za-z?]*)(?:\s+(.*))?", text, re.DOTALL)
+            if command:
                 await interruptible(self.commands.run(command[1].lower(), command[2] or ""))
             elif text:
                 await interruptible(self._turn(text))
@@ -84,10 +89,10 @@ class _Chat:
         if text is not None:
             self.status.new_turn()
         with view.showing():
-            outcome = await self.session.turn(text, TerminalFront(view, self.session.policy))
+            outcome = await self.session.turn(text, TerminalFrontend(view, self.session.policy))
         self.status.account(outcome.usage)
         if not outcome.usage.get("total_tokens"):  # the server doesn't count them
-            await self.commands.measure()
+            await self.commands.measure_context()
         if outcome.verification == "unverified":
             self.console.print(UNVERIFIED, style="yellow")
         if outcome.stop_reason:

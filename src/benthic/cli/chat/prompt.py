@@ -37,25 +37,27 @@ class Completions(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
+        mention = re.search(r"(?<!\S)@(\S*)\Z", text)
         if re.fullmatch(r"/\w*", text):
             for name, purpose in self.commands.items():
                 if f"/{name}".startswith(text):
                     yield Completion(f"/{name}", -len(text), display_meta=purpose)
-        elif found := re.search(r"(?<!\S)@(\S*)\Z", text):
-            typed = found[1].lower()
+        elif mention:
+            typed = mention[1].lower()
             matches = [path for path in self._files if typed in path.lower()]
+            # First the paths with a part that starts with what was typed, then the shallow ones.
             matches.sort(key=lambda path: (f"/{typed}" not in f"/{path.lower()}", path.count("/"), path))
             for path in matches[:50]:
-                yield Completion(f'"{path}"' if " " in path else path, -len(found[1]), display=safe(path))
+                yield Completion(f'"{path}"' if " " in path else path, -len(mention[1]), display=safe(path))
 
     @cached_property
     def _files(self) -> list[str]:
         files: list[str] = []
-        for place, folders, names in os.walk(self.folder):
+        for parent, folders, names in os.walk(self.folder):
             folders[:] = [
                 name for name in folders if name not in _NEVER_LISTED and not name.endswith("_cache")
             ]
-            prefix = f"{Path(place).relative_to(self.folder).as_posix()}/".removeprefix("./")
+            prefix = f"{Path(parent).relative_to(self.folder).as_posix()}/".removeprefix("./")
             files += [prefix + name for name in names]
             if len(files) > _MOST_FILES:
                 break
@@ -63,7 +65,7 @@ class Completions(Completer):
 
 
 def prompts_on(stream: TextIO) -> AbstractContextManager[object]:
-    """Prompts made in here never ask where the cursor is: if that goes unanswered, they stall and warn."""
+    """Send prompts to `stream`. They never ask where the cursor is, since with no answer they stall."""
     output = create_output(stream)
     if isinstance(output, Vt100_Output):
         output.enable_cpr = False
@@ -77,6 +79,8 @@ def editing_keys() -> KeyBindings:
 
 
 class Prompt:
+    """Reads the user's messages. `status(columns)` gives the line that is shown under the input."""
+
     def __init__(self, commands: Mapping[str, str], policy: Policy, status: Callable[[int], str]) -> None:
         self._commands, self._policy = commands, policy
         keys = editing_keys()
@@ -108,5 +112,5 @@ class Prompt:
     def _next_mode(self, _: KeyPressEvent) -> None:
         # "everything" is never a key press away: it takes /mode.
         modes = [mode for mode in MODES if mode != "everything"]
-        at = modes.index(self._policy.mode) if self._policy.mode in modes else 0
-        self._policy.mode = modes[(at + 1) % len(modes)]
+        current = modes.index(self._policy.mode) if self._policy.mode in modes else 0
+        self._policy.mode = modes[(current + 1) % len(modes)]

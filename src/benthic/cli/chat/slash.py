@@ -9,16 +9,17 @@ from rich.console import Console
 from rich.text import Text
 
 from benthic.cli import memory
-from benthic.cli.chat import describe as _describe
+from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import Markdown
 from benthic.cli.chat.view import Status
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
-from benthic.cli.session import threads as _threads
+from benthic.cli.session import threads
 from benthic.cli.session.events import turns
 from benthic.cli.session.session import Session
 from benthic.cli.settings import MODES
 from benthic.middleware.summarization import acompact, acontext_usage
 
+# Each command's arguments and purpose. `Commands._do_<name>` carries it out.
 COMMANDS = {
     "undo": ("[force]", "Take back the last turn and its file changes"),
     "diff": ("[last]", "Show what the file tools changed in this thread"),
@@ -49,12 +50,15 @@ _KEYS = {
 
 @dataclass
 class Commands:
+    """Runs slash commands in a session. `turn(None)` goes on with its unfinished turn."""
+
     session: Session
     console: Console
     status: Status
     turn: Callable[[None], Awaitable[None]]
 
     async def run(self, name: str, argument: str) -> None:
+        """Run `/name argument`. `/exit` raises EOFError, as Ctrl-D does."""
         name = _ALIASES.get(name, name)
         if name not in COMMANDS:
             hint = did_you_mean(f"/{name}", (f"/{each}" for each in COMMANDS)) or "/help lists them."
@@ -64,58 +68,64 @@ class Commands:
         if name == "exit":
             raise EOFError
         with self.session.explaining():
-            await getattr(self, f"_{name}")(argument)
+            await getattr(self, f"_do_{name}")(argument)
 
     async def recap(self) -> None:
         """Show where a thread that is taken up again had got to."""
         messages = await self.session.messages()
-        asked = turns(messages)
-        await self.measure()
-        if not asked:
+        user_messages = turns(messages)
+        await self.measure_context()
+        if not user_messages:
             return
-        self._say(f"\nThread {self.session.thread_id}, {_describe.count(len(asked), 'turn')} so far", "dim")
-        self._say(f"> {_describe.one_line(asked[-1].text)[:300]}", "dim")
+        self._say(
+            f"\nThread {self.session.thread_id}, {describe.count(len(user_messages), 'turn')} so far", "dim"
+        )
+        self._say(f"> {describe.one_line(user_messages[-1].text)[:300]}", "dim")
         if await self.session.unfinished():
             self._say("Its last turn didn't finish: /continue goes on with it.", "yellow")
         elif isinstance(messages[-1], AIMessage):
             self.console.print(Markdown(messages[-1].text))
 
-    async def _undo(self, argument: str) -> None:
-        self._say(str(await self.session.undo(force=_flag(argument, "force"))))
-        await self.measure()
+    async def _do_undo(self, argument: str) -> None:
+        self._say(str(await self.session.undo(force=_has_option(argument, "force"))))
+        await self.measure_context()
 
-    async def _diff(self, argument: str) -> None:
-        latest = turns(await self.session.messages())[-1:] if _flag(argument, "last") else []
-        changes = self.session.journal.changes(self.session.thread_id, latest[0].id if latest else None)
+    async def _do_diff(self, argument: str) -> None:
+        turn_id = None
+        if _has_option(argument, "last"):
+            user_messages = turns(await self.session.messages())
+            if user_messages:
+                turn_id = user_messages[-1].id
+        changes = self.session.journal.changes(self.session.thread_id, turn_id)
         for change in changes:
-            self.console.print(_describe.diff(_describe.unified(change.path, change.before, change.after)))
+            self.console.print(describe.diff(describe.unified(change.path, change.before, change.after)))
         if not changes:
             self._say("The file tools have changed nothing. (What commands change isn't recorded.)")
 
-    async def _continue(self, _: str) -> None:
+    async def _do_continue(self, _: str) -> None:
         if not await self.session.unfinished():
             raise Failure("No turn is unfinished.")
         await self.turn(None)
 
-    async def _compact(self, _: str) -> None:
-        with _threads.claim(self.session.thread_id), self.console.status("Summarizing"):
+    async def _do_compact(self, _: str) -> None:
+        with threads.claim(self.session.thread_id), self.console.status("Summarizing"):
             done = await acompact(self.session.agent(), self.session.config)
         if done is None:
             raise Failure("There is too little to summarize.")
-        before, after = _describe.tokens(done.tokens_before), _describe.tokens(done.tokens_after)
-        self._say(f"Summarized {_describe.count(done.messages, 'message')}: {before} → {after} tokens.")
-        await self.measure()
+        before, after = describe.tokens(done.tokens_before), describe.tokens(done.tokens_after)
+        self._say(f"Summarized {describe.count(done.messages, 'message')}: {before} → {after} tokens.")
+        await self.measure_context()
 
-    async def _context(self, _: str) -> None:
+    async def _do_context(self, _: str) -> None:
         used = await acontext_usage(self.session.agent(), self.session.config)
         rows = {**used.by_kind, "total": used.tokens, "compacts at": used.compacts_at, "window": used.window}
         self._table(
             [[kind, "unknown" if n is None else f"{n:,}"] for kind, n in rows.items()], ["", "tokens"]
         )
 
-    async def _cost(self, _: str) -> None:
+    async def _do_cost(self, _: str) -> None:
         rows = [
-            [name, *(f"{used[key]:,}" for key in list(used)[:-1]), _describe.cost(used["cost_usd"])]
+            [name, *(f"{used[key]:,}" for key in list(used)[:-1]), describe.cost(used["cost_usd"])]
             for name, used in self.status.agents().items()
         ]
         headings = ["this chat", "calls", "input", "cached", "output", "cost"]
@@ -125,14 +135,14 @@ class Commands:
         for name, *figures in rows:
             self._table(zip(headings[1:], figures, strict=True), [name, ""])
 
-    async def _model(self, argument: str) -> None:
+    async def _do_model(self, argument: str) -> None:
         if argument:
             spec, *url = argument.split()
             self.session.switch_model(spec, " ".join(url) or None)
         settings = self.session.settings
         self._say(f"Model: {settings.model}" + (f" at {settings.base_url}" if settings.base_url else ""))
 
-    async def _mode(self, argument: str) -> None:
+    async def _do_mode(self, argument: str) -> None:
         policy = self.session.policy
         if argument:
             chosen = [mode for mode in MODES if mode == "-".join(argument.lower().split())]
@@ -142,17 +152,18 @@ class Commands:
             self._say(f"Mode {policy.mode}: {MODES[policy.mode]}.")
             return
         self._table([[f"{'▸' if mode == policy.mode else ' '} {mode}", does] for mode, does in MODES.items()])
-        if always := [*sorted(policy.tools), *policy.commands]:
+        always = [*sorted(policy.tools), *policy.commands]
+        if always:
             self._say(f"Always allowed: {', '.join(always)}")
 
-    async def _memory(self, argument: str) -> None:
+    async def _do_memory(self, argument: str) -> None:
         if not argument:
             files = ", ".join(map(short_path, self.session.project.instructions().values()))
             self._say(f"Instructions: {files or 'none (write an AGENTS.md)'}")
         learning = self.session.learning
         self._say(memory.slash(learning, "memory", argument) if learning else "Learning is off.")
 
-    async def _skills(self, argument: str) -> None:
+    async def _do_skills(self, argument: str) -> None:
         session = self.session
         own = {skill["name"]: skill["description"] for skill in await session.project.skills()}
         if argument in own:
@@ -169,31 +180,32 @@ class Commands:
             memory.slash(session.learning, "skills", argument) if session.learning else "Learning is off."
         )
 
-    async def _threads(self, argument: str) -> None:
+    async def _do_threads(self, argument: str) -> None:
         folder = self.session.project.folder
         if argument:
-            thread = _threads.find_in(folder, argument) or _threads.get(argument)
+            thread = threads.find_in(folder, argument) or threads.get(argument)
             if thread.settings.get("sandbox", "none") != self.session.settings.sandbox:
                 raise Failure(f"That thread has another sandbox. Open it with: benthic --thread {thread.id}")
             self.session.thread_id = thread.id
             self.status.new_turn()
             await self.recap()
-        elif threads := _threads.recent(folder)[:20]:
-            marks = {self.session.thread_id: "▸"}
-            now = time.time()
-            self._table(
-                [f"{marks.get(t.id, ' ')} {t.id}", _describe.age(now - t.updated), t.title] for t in threads
-            )
+            return
+        rows = []
+        for thread in threads.recent(folder)[:20]:
+            mark = "▸" if thread.id == self.session.thread_id else " "
+            rows.append([f"{mark} {thread.id}", describe.age(time.time() - thread.updated), thread.title])
+        if rows:
+            self._table(rows)
         else:
             self._say("This folder has no thread yet.")
 
-    async def _new(self, _: str) -> None:
+    async def _do_new(self, _: str) -> None:
         if await self.session.messages():
             self._say(f"New thread. To go back: /threads {self.session.thread_id}")
-        self.session.thread_id = _threads.new_id()
-        await self.measure()
+        self.session.thread_id = threads.new_id()
+        await self.measure_context()
 
-    async def _help(self, _: str) -> None:
+    async def _do_help(self, _: str) -> None:
         commands = [[f"/{name} {arguments}", purpose] for name, (arguments, purpose) in COMMANDS.items()]
         if self.console.width >= _WIDE:
             self._table([*commands, [], *_KEYS.items()], cut=False)
@@ -201,7 +213,8 @@ class Commands:
         for typed, purpose in [*commands, *_KEYS.items()]:
             self.console.print(Text.assemble((typed.strip(), "bold"), "  ", purpose))
 
-    async def measure(self) -> None:
+    async def measure_context(self) -> None:
+        """Update the status line's count of the tokens in the model's window."""
         self.status.context = (await acontext_usage(self.session.agent(), self.session.config)).tokens
 
     def _say(self, text: str, style: str = "") -> None:
@@ -212,11 +225,13 @@ class Commands:
         self._table([f"  {name}", description] for name, description in described.items())
 
     def _table(self, rows: Iterable[Sequence[str]], figures: Sequence[str] = (), *, cut: bool = True) -> None:
-        if rows := list(rows):
-            self.console.print(_describe.table(rows, figures, cut=cut))
+        rows = list(rows)
+        if rows:
+            self.console.print(describe.table(rows, figures, cut=cut))
 
 
-def _flag(argument: str, word: str) -> bool:
+def _has_option(argument: str, word: str) -> bool:
+    """Whether the argument is `word`. Any other argument is a `Failure`."""
     if argument.removeprefix("--") not in ("", word):
         raise Failure(f"Only {word!r} can follow this command.")
     return bool(argument)

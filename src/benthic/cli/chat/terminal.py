@@ -1,4 +1,4 @@
-"""The terminal itself: consoles, echo and signals."""
+"""The terminal itself: consoles, echo, signals, and Markdown in which no text is lost or obeyed."""
 
 import asyncio
 import os
@@ -95,9 +95,6 @@ def _in_foreground() -> bool:
         return False
 
 
-# Markdown for the terminal, in which nothing of the text is lost or obeyed.
-
-
 # Rich's own parser takes `<div>` and `Vec<T>` for HTML, and drops them.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
@@ -166,4 +163,7 @@ def last_lines(text: str, count: int) -> str:
     """The end of a text, still in its code block if it was in one."""
     lines = text.split("\n")
     fences = [line for line in lines[:-count] if line.startswith("```")]
-    return "\n".join([*fences[-1:] * (len(fences) % 2), *lines[-count:]])
+    kept = lines[-count:]
+    if len(fences) % 2 == 1:
+        kept.insert(0, fences[-1])
+    return "\n".join(kept)

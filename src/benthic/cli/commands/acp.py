@@ -13,11 +13,10 @@ from acp import RequestError, schema
 from langchain_core.messages import AIMessage
 
 from benthic import __version__
-from benthic.cli.chat import describe as _describe
+from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import interruptible
 from benthic.cli.common import Failure, Interrupted
-from benthic.cli.session import mcp as _mcp
-from benthic.cli.session import threads as _threads
+from benthic.cli.session import mcp, threads
 from benthic.cli.session.events import Call, Event, Notice, Todos, Words, is_typed
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
 from benthic.cli.settings import MODES
@@ -94,9 +93,9 @@ class _Server:
         session = self._session(session_id)
         if session_id in self.turns:
             raise RequestError(_INVALID_PARAMS, "This session is still working on a prompt.")
-        text, files = _read(prompt, session)
-        front = EditorFront(self.client, session)
-        turn = self.turns[session_id] = asyncio.create_task(session.turn(text, front, files))
+        text, files = _read_prompt(prompt, session)
+        frontend = EditorFrontend(self.client, session)
+        turn = self.turns[session_id] = asyncio.create_task(session.turn(text, frontend, files))
         await asyncio.wait([turn])
         del self.turns[session_id]
         with suppress(asyncio.CancelledError, Interrupted):
@@ -108,8 +107,8 @@ class _Server:
         return schema.PromptResponse(stop_reason="cancelled")
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if turn := self.turns.get(session_id):
-            turn.cancel()
+        if session_id in self.turns:
+            self.turns[session_id].cancel()
 
     def _session(self, session_id: str) -> Session:
         if session_id not in self.sessions:
@@ -119,10 +118,12 @@ class _Server:
     async def _open(self, cwd: str, thread_id: str | None, servers: Sequence[Any]) -> Session:
         if not (Path(cwd).is_absolute() and Path(cwd).is_dir()):
             raise RequestError(_INVALID_PARAMS, f"cwd must be the absolute path of a folder, not {cwd!r}.")
-        wanted = {each.name: _server(each) for each in servers if not isinstance(each, schema.AcpMcpServer)}
+        wanted = {
+            each.name: _mcp_server(each) for each in servers if not isinstance(each, schema.AcpMcpServer)
+        }
         try:
             if thread_id:
-                _threads.get(thread_id)
+                threads.get(thread_id)
             opening = open_session(Path(cwd).resolve(), self.flags, thread_id, servers=wanted)
             session = await self.stack.enter_async_context(opening)
         except Failure as error:
@@ -136,13 +137,13 @@ def _modes(session: Session) -> schema.SessionModeState:
     return schema.SessionModeState(current_mode_id=session.policy.mode, available_modes=modes)
 
 
-def _server(given: Any) -> _mcp.Server:
-    if isinstance(given, schema.McpServerStdio):
-        return _mcp.Server(command=given.command, args=given.args, env={e.name: e.value for e in given.env})
-    return _mcp.Server(type=given.type, url=given.url, headers={h.name: h.value for h in given.headers})
+def _mcp_server(server: Any) -> mcp.Server:
+    if isinstance(server, schema.McpServerStdio):
+        return mcp.Server(command=server.command, args=server.args, env={e.name: e.value for e in server.env})
+    return mcp.Server(type=server.type, url=server.url, headers={h.name: h.value for h in server.headers})
 
 
-def _read(blocks: Sequence[Any], session: Session) -> tuple[str, dict[str, str]]:
+def _read_prompt(blocks: Sequence[Any], session: Session) -> tuple[str, dict[str, str]]:
     """A prompt's words, and the text of its files by the agent's paths."""
     words, files = [], {}
     for block in blocks:
@@ -158,9 +159,6 @@ def _read(blocks: Sequence[Any], session: Session) -> tuple[str, dict[str, str]]
     if not "".join(words).strip():
         raise RequestError(_INVALID_PARAMS, "The prompt is empty.")
     return " ".join(words), files
-
-
-# A turn as an ACP editor sees it.
 
 
 _KINDS: dict[str, Any] = {
@@ -182,7 +180,9 @@ def text_block(text: str) -> schema.TextContentBlock:
 
 
 @dataclass
-class EditorFront:
+class EditorFrontend:
+    """Shows a turn in an ACP editor, and asks for approvals there."""
+
     client: acp.Client
     session: Session
     # The model's ids may repeat, and the protocol's must not.
@@ -199,7 +199,7 @@ class EditorFront:
             case Todos(items):
                 entries: list[Any] = [{"priority": "medium", **item} for item in items]
                 update = schema.AgentPlanUpdate(entries=entries)
-            case Call(name=name) if name not in _describe.PLANNING:
+            case Call(name=name) if name not in describe.PLANNING:
                 update = self._call(event)
             case _:
                 return
@@ -208,47 +208,52 @@ class EditorFront:
     def _call(self, call: Call) -> schema.ToolCallStart | schema.ToolCallProgress:
         key = (call.agent, call.id)
         if call.result is not None:
-            id_ = self._ids.pop(key)
-            self._unasked.pop(id_, None)
-            failed = _describe.failed(call)
-            change = None if failed else self._change(call)
+            call_id = self._ids.pop(key)
+            self._unasked.pop(call_id, None)
+            failed = describe.failed(call)
+            change = None if failed else self._file_change(call)
             return schema.ToolCallProgress(
-                tool_call_id=id_,
+                tool_call_id=call_id,
                 status="failed" if failed else "completed",
                 content=change or _content(call.result.text[:_SHOWN_CHARACTERS]),
             )
         kind = schema.ToolCallProgress if key in self._ids else schema.ToolCallStart
-        id_ = self._ids.setdefault(key, secrets.token_hex(8))
-        self._unasked[id_] = call
-        place = self._place(call)
+        call_id = self._ids.setdefault(key, secrets.token_hex(8))
+        self._unasked[call_id] = call
+        real_path = self._real_path(call)
         return kind(
-            tool_call_id=id_,
-            title=f"{call.name} {_describe.subject(call.name, call.args)}",
+            tool_call_id=call_id,
+            title=f"{call.name} {describe.subject(call.name, call.args)}",
             kind=_KINDS.get(call.name, "other"),
             status="pending",
             raw_input=dict(call.args),
-            locations=[schema.ToolCallLocation(path=place)] if place else None,
+            locations=[schema.ToolCallLocation(path=real_path)] if real_path else None,
         )
 
     async def ask(self, action: Action) -> Decision:
         name, args = action["name"], action["args"]
-        same = [id_ for id_, call in self._unasked.items() if (call.name, call.args) == (name, args)]
-        id_ = same[0] if same else secrets.token_hex(8)
-        self._unasked.pop(id_, None)
+        same = [call_id for call_id, call in self._unasked.items() if (call.name, call.args) == (name, args)]
+        call_id = same[0] if same else secrets.token_hex(8)
+        self._unasked.pop(call_id, None)
         options = [schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once")]
-        if rule := self.session.policy.rule_for(name, args):
+        rule = self.session.policy.rule_for(name, args)
+        if rule:
             options.append(
                 schema.PermissionOption(option_id="always", name=f"Always allow {rule}", kind="allow_always")
             )
         options.append(schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"))
         who = f"{action['agent']}: " if action.get("agent") else ""
-        details = ("diff", action["diff"]) if action.get("diff") else ("sh", args.get("command"))
+        preview = None
+        if action.get("diff"):
+            preview = _content(describe.fenced(str(action["diff"]), "diff"))
+        elif args.get("command"):
+            preview = _content(describe.fenced(str(args["command"]), "sh"))
         call = schema.ToolCallUpdate(
-            tool_call_id=id_,
-            title=f"{who}{name} {_describe.subject(name, args)}",
+            tool_call_id=call_id,
+            title=f"{who}{name} {describe.subject(name, args)}",
             kind=_KINDS.get(name, "other"),
             raw_input=args,
-            content=_content(_describe.fenced(str(details[1]), details[0])) if details[1] else None,
+            content=preview,
         )
         outcome = (await self.client.request_permission(self.session.thread_id, call, options)).outcome
         if not isinstance(outcome, schema.AllowedOutcome):
@@ -257,20 +262,21 @@ class EditorFront:
             self.session.policy.always(name, args)
         return {"type": "approve" if outcome.option_id in ("allow", "always") else "reject"}
 
-    def _place(self, call: Call) -> str | None:
+    def _real_path(self, call: Call) -> str | None:
         path = call.args.get("file_path")
         try:
             return self.session.project.paths.real(path) if isinstance(path, str) else None
         except PathError:
             return None
 
-    def _change(self, call: Call) -> list[Any] | None:
+    def _file_change(self, call: Call) -> list[Any] | None:
         new = call.args.get("new_string", call.args.get("content"))
-        if _KINDS.get(call.name) != "edit" or not (place := self._place(call)):
+        real_path = self._real_path(call)
+        if _KINDS.get(call.name) != "edit" or not real_path:
             return None
         return [
             schema.FileEditToolCallContent(
-                path=place, old_text=call.args.get("old_string"), new_text=str(new)
+                path=real_path, old_text=call.args.get("old_string"), new_text=str(new)
             )
         ]
 

@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 from langchain_core.messages import AIMessage, ToolCall
 
-from benthic.cli import settings as _settings
-from benthic.cli.chat import describe as _describe
+from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
-from benthic.cli.commands import run as _run
+from benthic.cli.commands.run import exit_status, print_answer, run_turn
 from benthic.cli.common import safe
 from benthic.cli.session.session import open_session
+from benthic.cli.settings import load_settings
 from benthic.testing import ScriptedModel, call
 
 _TEST = f"{'python' if os.name == 'nt' else 'python3'} -B -m unittest"
@@ -45,34 +45,36 @@ class TidalRange(unittest.TestCase):
 _STEPS = ("Run the tests", "Find the cause", "Fix it and test again")
 
 
-async def demo(flags: Mapping[str, Any]) -> int:
+async def run_demo(flags: Mapping[str, Any]) -> int:
     errors = console(stderr=True)
-    real = "model" in flags or "base_url" in flags
-    model = None if real else _scripted_model()
-    # A real model may run anything, so it asks before commands as it would anywhere else.
-    own = _settings.load(Path.cwd(), flags, trusted=False).model_dump(exclude_unset=True) if real else flags
-    settings = {"mode": "accept-edits", **own, "allow_commands": [_TEST, "ls"], "learning": False}
+    if "model" in flags or "base_url" in flags:
+        model, who = None, "a real model"
+        # A real model may run anything, so it asks before commands as it would anywhere else.
+        users = load_settings(Path.cwd(), flags, trusted=False)
+        flags = {key: getattr(users, key) for key in users.explicit}
+    else:
+        model, who = _scripted_model(), "a scripted model (--model gives the job to a real one)"
+    settings = {"mode": "accept-edits", **flags, "allow_commands": [_TEST, "ls"], "learning": False}
     with tempfile.TemporaryDirectory(prefix="benthic-demo-") as scratch:
         folder = Path(scratch, "tides").resolve()
         folder.mkdir()
         for name, text in _FILES.items():
             (folder / name).write_text(text)
-        who = "a real model" if real else "a scripted model (--model gives the job to a real one)"
         errors.print(f"Real tools in a temporary folder, and {who}.", style="dim")
         errors.print(f"> {_TASK}\n", style="bold")
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         with patch.dict(os.environ, BENTHIC_HOME=str(Path(scratch, "home")), PATH=path):
             async with open_session(folder, settings, model=model) as session:
-                outcome = await _run.carry_out(session, _TASK)
+                outcome = await run_turn(session, _TASK)
                 changes = session.journal.changes(session.thread_id)
-        _run.print_answer(outcome)
+        print_answer(outcome)
         for change in changes:
             errors.print(
-                "", _describe.diff(_describe.unified(change.path, change.before, change.after)), sep="\n"
+                "", describe.diff(describe.unified(change.path, change.before, change.after)), sep="\n"
             )
         if outcome.pending:
             errors.print("This needs approval, and there is no terminal to ask on. Pass --yes.")
-        return _run.exit_status(outcome) or _check(folder)
+        return exit_status(outcome) or _check(folder)
 
 
 def _check(folder: Path) -> int:
@@ -81,11 +83,12 @@ def _check(folder: Path) -> int:
     ran = subprocess.run(
         [sys.executable, "-B", "-m", "unittest"], cwd=folder, capture_output=True, timeout=60
     )
-    verdict = safe(ran.stderr.decode(errors="replace")) + "The tests still fail."
-    console(stderr=True).print(
-        f"\n{verdict if ran.returncode else 'Checked again: the tests pass.'}", style="bold"
-    )
-    return min(abs(ran.returncode), 1)
+    errors = console(stderr=True)
+    if ran.returncode != 0:
+        errors.print(f"\n{safe(ran.stderr.decode(errors='replace'))}The tests still fail.", style="bold")
+        return 1
+    errors.print("\nChecked again: the tests pass.", style="bold")
+    return 0
 
 
 def _scripted_model() -> ScriptedModel:

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from benthic._core.endings import EXPLANATIONS
-from benthic.cli.chat import describe as _describe
-from benthic.cli.chat.ask import TerminalFront, show_action
+from benthic.cli.chat import describe
+from benthic.cli.chat.ask import TerminalFrontend, show_action
 from benthic.cli.chat.terminal import Markdown, can_ask, console, interruptible
 from benthic.cli.chat.view import Status, View
 from benthic.cli.common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
-from benthic.cli.session import threads as _threads
+from benthic.cli.session import threads
 from benthic.cli.session.session import Decision, Outcome, Session, open_session
-from benthic.cli.settings import LIMITS
+from benthic.cli.settings import LIMITS, flag_name
 
 _EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}
 UNVERIFIED = "Unverified: code changed, and no check has passed since."
 
 
-async def run(
+async def run_task(
     task: str | None,
     flags: Mapping[str, Any],
     thread_id: str | None,
@@ -28,15 +28,21 @@ async def run(
     as_json: bool = False,
     answer: Decision | None = None,
 ) -> int:
+    """Run one turn, print its result and return the exit status.
+
+    With no `task`, the thread's unfinished turn goes on, and `answer` decides the calls that it waits on.
+    """
     try:
         if task is None:
-            _threads.get(thread_id or "")
+            threads.get(thread_id or "")
         async with open_session(Path.cwd(), flags, thread_id) as session:
-            named, thread_id, session.ends = thread_id is not None, session.thread_id, False
+            named = thread_id is not None
+            thread_id = session.thread_id
+            session.ends = False
             session.attended = can_ask()
-            resume = _resume(session, flags)
+            resume = _resume_command(session, flags)
             try:
-                outcome = await carry_out(session, task, answer)
+                outcome = await run_turn(session, task, answer)
             except Interrupted:
                 raise Failure(f"Interrupted. To go on: {resume}", 130) from None
             except Failure as error:
@@ -58,28 +64,30 @@ async def run(
     if outcome.verification == "unverified":
         console(stderr=True).print(UNVERIFIED, style="yellow")
     style = "dim" if outcome.status == "done" else ""
-    console(stderr=True).print(safe(_closing(session, outcome, resume)), style=style, soft_wrap=True)
+    console(stderr=True).print(safe(_closing_line(session, outcome, resume)), style=style, soft_wrap=True)
     return exit_status(outcome)
 
 
-async def carry_out(session: Session, task: str | None, answer: Decision | None = None) -> Outcome:
+async def run_turn(session: Session, task: str | None, answer: Decision | None = None) -> Outcome:
     """Run the turn on stderr, and show what it waits for if it pauses."""
     errors = console(stderr=True)
     view = View(errors, Status(session), answer_apart=True)
     with view.showing():
-        outcome = await interruptible(session.turn(task, TerminalFront(view, session.policy, answer)))
+        outcome = await interruptible(session.turn(task, TerminalFrontend(view, session.policy, answer)))
     for action in outcome.pending:
         show_action(errors, action)
     return outcome
 
 
-def _resume(session: Session, flags: Mapping[str, Any]) -> str:
+def _resume_command(session: Session, flags: Mapping[str, Any]) -> str:
     """The command that goes on with the turn, under the same budget and in the same plan mode."""
-    kept = [f"--{key.replace('_', '-')}={flags[key]}" for key in LIMITS if key in flags]
-    return " ".join([session.command("run"), *kept, *["--mode=plan"] * (flags.get("mode") == "plan")])
+    kept = [f"{flag_name(key)}={flags[key]}" for key in LIMITS if key in flags]
+    if flags.get("mode") == "plan":
+        kept.append("--mode=plan")
+    return " ".join([session.command("run"), *kept])
 
 
-def _closing(session: Session, outcome: Outcome, resume: str) -> str:
+def _closing_line(session: Session, outcome: Outcome, resume: str) -> str:
     if outcome.pending:
         return (
             "This needs approval, and there is no terminal to ask on. To go on:\n"
@@ -91,12 +99,12 @@ def _closing(session: Session, outcome: Outcome, resume: str) -> str:
         return f"{why_stopped(outcome.stop_reason)} To ask in another way: {session.command('run')} TASK"
     if outcome.stop_reason:
         return f"{why_stopped(outcome.stop_reason)} To go on: {session.command('run')} continue"
-    return f"Thread {session.thread_id} · {_describe.usage(outcome.usage)}"
+    return f"Thread {session.thread_id} · {describe.usage(outcome.usage)}"
 
 
 def why_stopped(reason: str) -> str:
     if reason.startswith("max_"):
-        return f"Stopped: the budget (--{reason.replace('_', '-')}) is spent."
+        return f"Stopped: the budget ({flag_name(reason)}) is spent."
     if reason in EXPLANATIONS:
         return f"Stopped: {EXPLANATIONS[reason]}."
     return "Stopped: the same call kept failing."

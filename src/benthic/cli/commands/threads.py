@@ -22,7 +22,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.callback(invoke_without_command=True)
-def threads(context: typer.Context, everywhere: Everywhere = False, as_json: Json = False) -> None:
+def list_by_default(context: typer.Context, everywhere: Everywhere = False, as_json: Json = False) -> None:
     """List, show, export and delete threads."""
     if context.invoked_subcommand is None:
         list_(everywhere, as_json)
@@ -31,26 +31,22 @@ def threads(context: typer.Context, everywhere: Everywhere = False, as_json: Jso
 @app.command("list")
 def list_(everywhere: Everywhere = False, as_json: Json = False) -> None:
     """List this folder's threads, the latest first."""
-    from benthic.cli.chat import describe as _describe
-    from benthic.cli.chat import terminal as _terminal
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.chat import describe, terminal
+    from benthic.cli.session import threads
 
-    found = _threads.recent(None if everywhere else Path.cwd())
-    rows = [
-        [
-            each.id,
-            _describe.age(time.time() - each.updated),
-            *[short_path(each.folder)] * everywhere,
-            each.title,
-        ]
-        for each in found
-    ]
+    found = threads.recent(None if everywhere else Path.cwd())
+    rows = []
+    for thread in found:
+        row = [thread.id, describe.age(time.time() - thread.updated)]
+        if everywhere:
+            row.append(short_path(thread.folder))
+        rows.append([*row, thread.title])
     if as_json:
         print(to_json([_record(each) for each in found]))
     elif not found:
         print("No thread yet." if everywhere else "No thread in this folder. Try --all.", file=sys.stderr)
     elif sys.stdout.isatty():
-        _terminal.console().print(_describe.table(rows))
+        terminal.console().print(describe.table(rows))
     else:
         print(safe("\n".join(map("\t".join, rows))))
 
@@ -58,11 +54,10 @@ def list_(everywhere: Everywhere = False, as_json: Json = False) -> None:
 @app.command()
 def show(thread_id: Id) -> None:
     """Show a thread's conversation, with its turns numbered."""
-    from benthic.cli.chat import describe as _transcript
-    from benthic.cli.chat import terminal as _terminal
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.chat import describe, terminal
+    from benthic.cli.session import threads
 
-    _transcript.show(_terminal.console(), run_async(_messages(_threads.get(thread_id))))
+    describe.show_conversation(terminal.console(), run_async(_messages(threads.get(thread_id))))
 
 
 @app.command()
@@ -75,20 +70,22 @@ def export(
     output: Annotated[Path | None, Option("--output", "-o", help="A new file to write.")] = None,
 ) -> None:
     """Export a whole thread, tool results included, as Markdown, JSON or an ATIF trajectory."""
-    from benthic.cli.chat import describe as _transcript
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.chat import describe
+    from benthic.cli.session import threads
 
-    kind = kind or ("json" if as_json or (output and output.suffix == ".json") else "markdown")
+    if not kind:
+        wants_json = as_json or (output is not None and output.suffix == ".json")
+        kind = "json" if wants_json else "markdown"
     if kind not in ("markdown", "md", "json", "atif"):
         raise Failure(f"--format can't be {kind!r}: use markdown, json or atif.", 2)
-    thread = _threads.get(thread_id)
+    thread = threads.get(thread_id)
     if kind == "atif":
         text = to_json(run_async(_trajectory(thread)))
     elif kind == "json":
         messages = run_async(_messages(thread))
         text = to_json({"version": 1, **_record(thread), "messages": [m.model_dump() for m in messages]})
     else:
-        text = safe(_transcript.to_markdown(thread.title, run_async(_messages(thread))))
+        text = safe(describe.to_markdown(thread.title, run_async(_messages(thread))))
     if output is None:
         print(text)
         return
@@ -105,20 +102,20 @@ def delete(
     _: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,  # it never asks, but scripts pass this
 ) -> None:
     """Delete threads, with their undo history and search entries."""
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.session import threads
 
-    for thread in [_threads.get(each) for each in dict.fromkeys(thread_ids)]:
-        with _threads.claim(thread.id):
+    for thread in [threads.get(each) for each in dict.fromkeys(thread_ids)]:
+        with threads.claim(thread.id):
             run_async(_delete(thread.id))
-            _threads.forget(thread.id)
+            threads.forget(thread.id)
         print(safe(f"Deleted {thread.id}."))
 
 
 async def rewind(thread_id: str | None, to: int | None, force: bool) -> None:
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.session import threads
     from benthic.cli.session.session import open_session
 
-    thread = _threads.get(thread_id) if thread_id else _threads.latest(Path.cwd())
+    thread = threads.get(thread_id) if thread_id else threads.latest(Path.cwd())
     folder = thread.folder if thread.folder.exists() else Path.cwd()
     async with open_session(folder, {}, thread.id, offline=True) as session:
         print(safe(str(await session.undo(to, force=force))))
@@ -126,9 +123,9 @@ async def rewind(thread_id: str | None, to: int | None, force: bool) -> None:
 
 async def _messages(thread: "Thread") -> list[Any]:
     from benthic import create_deep_agent
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.session import threads
 
-    async with _threads.checkpointer() as saver:
+    async with threads.checkpointer() as saver:
         state = await create_deep_agent(checkpointer=saver).aget_state(
             {"configurable": {"thread_id": thread.id}}
         )
@@ -136,22 +133,22 @@ async def _messages(thread: "Thread") -> list[Any]:
 
 
 async def _trajectory(thread: "Thread") -> dict[str, Any]:
-    from benthic.cli.commands import atif as _atif
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.commands import atif
+    from benthic.cli.session import threads
 
-    async with _threads.checkpointer() as saver:
+    async with threads.checkpointer() as saver:
         try:
-            return await _atif.trajectory(saver, thread.id, thread.settings.get("model"))
+            return await atif.trajectory(saver, thread.id, thread.settings.get("model"))
         except ValueError as error:
             raise Failure(str(error)) from None
 
 
 async def _delete(thread_id: str) -> None:
     from benthic import Journal
-    from benthic.cli.session import threads as _threads
+    from benthic.cli.session import threads
     from benthic.memory import Learning
 
-    async with _threads.checkpointer() as saver:
+    async with threads.checkpointer() as saver:
         await saver.conn.execute("PRAGMA secure_delete = ON")
         await saver.adelete_thread(thread_id)
     Journal(home() / "journal").forget(thread_id)

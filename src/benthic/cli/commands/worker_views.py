@@ -104,9 +104,11 @@ def _answer(run: "Run") -> str:
 def _question(run: "Run") -> str:
     lines = [f"Run {run.id} waits for approval of:"]
     for asked in run.interrupts.values():
-        is_approval = isinstance(asked, dict) and "action_requests" in asked
-        for action in asked["action_requests"] if is_approval else [asked]:
-            text = _action(action) if is_approval else json.dumps(asked, ensure_ascii=False)
+        if isinstance(asked, dict) and "action_requests" in asked:
+            texts = [_action(action) for action in asked["action_requests"]]
+        else:
+            texts = [json.dumps(asked, ensure_ascii=False)]
+        for text in texts:
             lines += ["  " + line for line in text.split("\n")]
     target = f"{shlex.quote(run.id)} --request {run.pauses}"
     return "\n".join(
@@ -136,7 +138,8 @@ def details(run: "Run") -> None:
         "error": run.error,
     }
     lines = [f"{name:<10} {value}" for name, value in fields.items() if value]
-    if body := _question(run) if run.state == "waiting" else _answer(run):
+    body = _question(run) if run.state == "waiting" else _answer(run)
+    if body:
         lines += ["", body]
     print(safe("\n".join(lines)))
 
@@ -176,7 +179,8 @@ def batch(client: "Client", tasks: Path, output: Path | None, name: str | None) 
     note(", ".join(f"{count} {state}" for state, count in states.items()) + f". Results: {result.path}")
     if result.already_done:
         note(f"{result.already_done} had finished earlier. To run them anew, give the batch a new --name.")
-    if failed := [run for run in result.runs if run.state == "failed"]:
+    failed = [run for run in result.runs if run.state == "failed"]
+    if failed:
         fail(f"The first failure: {failed[0].error}\nRun the same command to retry the failed tasks.")
     if states["waiting"]:
         fail("Some runs wait for approval: see `benthic status`, then run the same command.", WAITING)

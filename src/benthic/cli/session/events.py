@@ -1,4 +1,4 @@
-"""An agent's stream, turned into the few events that a front end shows."""
+"""An agent's stream, turned into the few events that a frontend shows; and the user's own messages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,13 +51,13 @@ class Spent:
 class Notice:
     """A remark from the harness.
 
-    If it `voids`, the words of the reply so far were for nothing. If it `reopens` the turn, the reply that
-    looked final was not.
+    `discards_reply` means that the text streamed so far must be thrown away. `reopens_turn` means that the
+    reply which looked final was not.
     """
 
     text: str
-    voids: bool = False
-    reopens: bool = False
+    discards_reply: bool = False
+    reopens_turn: bool = False
 
 
 Event = Words | Replied | Call | Todos | Spent | Notice
@@ -81,22 +81,25 @@ class Reader:
         for message in messages:
             if isinstance(message, ToolMessage):
                 waiting = [asked for asked in waiting if asked["id"] != message.tool_call_id]
+            elif isinstance(message, AIMessage):
+                waiting = message.tool_calls
             else:
-                waiting = message.tool_calls if isinstance(message, AIMessage) else []
+                waiting = []
         for asked in waiting:
             call = Call(asked["id"] or "", asked["name"], asked["args"], agent)
             self._calls[agent, call.id] = call
             yield call
 
     def read(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[Event]:
+        """The events in one part of the stream. Interrupts are collected in `interrupts` instead."""
         agent = self._tasks.get(namespace[0], namespace[0]) if namespace else None
         if mode == "messages":
             message, _ = data
             if agent is None and isinstance(message, AIMessageChunk):
                 yield from _as_words(self._words.add(message.text))
         elif mode == "custom" and isinstance(data, dict):
-            for event in self._custom(data, agent):
-                if isinstance(event, Notice) and event.voids:
+            for event in self._from_custom(data, agent):
+                if isinstance(event, Notice) and event.discards_reply:
                     self._words = StreamedWords()
                 yield event
         elif mode == "values" and agent is None and data.get("usage"):
@@ -109,7 +112,7 @@ class Reader:
                     if isinstance(update, dict):
                         if agent is None and node == "model":
                             yield from self._last_words(update.get("messages"))
-                        yield from self._update(update, agent)
+                        yield from self._from_update(update, agent)
 
     def _last_words(self, messages: object) -> Iterator[Words]:
         """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
@@ -118,7 +121,7 @@ class Reader:
             words, self._words = self._words, StreamedWords()
             yield from _as_words(words.finish(replies[-1].text))
 
-    def _update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
+    def _from_update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
         messages = update.get("messages")
         for message in messages if isinstance(messages, list) else ():
             if isinstance(message, AIMessage):
@@ -132,18 +135,20 @@ class Reader:
         if agent is None and isinstance(update.get("todos"), list):
             yield Todos(update["todos"])
 
-    def _custom(self, data: dict[str, Any], agent: str | None) -> Iterator[Event]:
+    def _from_custom(self, data: dict[str, Any], agent: str | None) -> Iterator[Event]:
         match data:
             case {"type": "subagent", "status": "started"}:
                 self._tasks[data["namespace"]] = data["tool_call_id"]
             case {"type": "retry"}:
-                yield Notice(f"Trying again in {data['seconds']:.0f} s: {data['error']}", voids=agent is None)
+                yield Notice(
+                    f"Trying again in {data['seconds']:.0f} s: {data['error']}", discards_reply=agent is None
+                )
             case {"type": "call_as_text"} if agent is None:
-                yield Notice("The model wrote a tool call as text. Asking it again.", voids=True)
+                yield Notice("The model wrote a tool call as text. Asking it again.", discards_reply=True)
             case {"type": "compaction", "status": "started"} if agent is None:
                 yield Notice("Summarizing the earlier conversation to make room.")
             case {"type": "verification", "status": "sent_back"} if agent is None:
-                yield Notice("Sent back: code changed, and no check has passed since.", reopens=True)
+                yield Notice("Sent back: code changed, and no check has passed since.", reopens_turn=True)
             case {"type": "learning", "pending": count}:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
 
@@ -152,17 +157,16 @@ def _as_words(text: str) -> list[Words]:
     return [Words(text)] if text else []
 
 
-# The user's side of a conversation.
-
-
 def from_user(text: str, files: Mapping[str, str]) -> list[HumanMessage]:
     """What the user typed, then its files: apart, so that learning doesn't take them for the user's words."""
+    if not files:
+        return [HumanMessage(text)]
     attached = "\n\n".join(f'<file path="{path}">\n{content}\n</file>' for path, content in files.items())
-    marked = HumanMessage(attached, additional_kwargs={"lc_source": "attachment"})
-    return [HumanMessage(text), marked] if files else [HumanMessage(text)]
+    return [HumanMessage(text), HumanMessage(attached, additional_kwargs={"lc_source": "attachment"})]
 
 
 def is_typed(message: AnyMessage) -> bool:
+    """Whether the user wrote this message, as opposed to an attachment or a note from the harness."""
     return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
 
 

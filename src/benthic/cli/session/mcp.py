@@ -72,19 +72,22 @@ def read_servers(path: Path) -> dict[str, Server]:
 async def connect(servers: Mapping[str, Server], folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
     """Start the servers together, for as long as `stack` lasts. One that fails is a warning."""
     if servers and importlib.util.find_spec("fastmcp") is None:
-        warn("MCP servers are configured but can't start without: pip install 'benthic[mcp]'")
+        warn('MCP servers are configured, but they need an extra. In the clone: pip install ".[mcp]"')
         return []
-    found = await asyncio.gather(*(_tools(name, server, folder, stack) for name, server in servers.items()))
+    found = await asyncio.gather(
+        *(_start_server(name, server, folder, stack) for name, server in servers.items())
+    )
     return [tool for tools in found for tool in tools]
 
 
-async def _tools(name: str, server: Server, folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
+async def _start_server(name: str, server: Server, folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
+    """Start one server and return its tools, or warn and return none."""
     from fastmcp import Client
 
     with warnings.catch_warnings(action="ignore"):  # it says that it is in beta
         from langchain.mcp import as_langchain_tool
 
-    log = home() / "logs" / f"mcp-{_plain(name)}.log"
+    log = home() / "logs" / f"mcp-{_safe_name(name)}.log"
     try:
         log.parent.mkdir(exist_ok=True)
         log.write_bytes(b"")
@@ -94,11 +97,14 @@ async def _tools(name: str, server: Server, folder: Path, stack: AsyncExitStack)
             tools = [await as_langchain_tool(tool, client) for tool in await client.list_tools()]
     except Exception as error:
         cause = f"no answer in {server.startup_seconds:g} s" if isinstance(error, TimeoutError) else error
-        said = log.read_text(errors="replace").strip().splitlines()[-1:] if log.exists() else []
-        warn(f"MCP server {name!r} didn't start: {cause}" + "".join(f" ({line[:200]})" for line in said))
+        message = f"MCP server {name!r} didn't start: {cause}"
+        logged = log.read_text(errors="replace").strip() if log.exists() else ""
+        if logged:
+            message += f" ({logged.splitlines()[-1][:200]})"
+        warn(message)
         return []
     # The prefix keeps a server's `read_file` apart from ours; providers take 64 characters at most.
-    return [tool.model_copy(update={"name": _plain(f"{name}__{tool.name}")[-64:]}) for tool in tools]
+    return [tool.model_copy(update={"name": _safe_name(f"{name}__{tool.name}")[-64:]}) for tool in tools]
 
 
 def _transport(server: Server, folder: Path, log: Path) -> Any:
@@ -124,5 +130,5 @@ def _expand(text: str) -> str:
     return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
 
 
-def _plain(name: str) -> str:
+def _safe_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -52,11 +52,12 @@ def choose(spec: str | None, base_url: str | None) -> str:
         return f"openai:{served[0]}"
     if served:
         raise Failure(f"Choose one of the server's models with --model: {', '.join(served[:20])}", 2)
-    if chosen := model_from_environment():
+    chosen = model_from_environment()
+    if chosen:
         return chosen
-    raise Failure(
-        f"{base_url} didn't list its models. Check it, or pass --model." if base_url else _NO_MODEL, 2
-    )
+    if base_url:
+        raise Failure(f"{base_url} didn't list its models. Check it, or pass --model.", 2)
+    raise Failure(_NO_MODEL, 2)
 
 
 def make_model(
@@ -66,7 +67,7 @@ def make_model(
     from benthic._core.models import resolve_model
 
     options = options or ModelOptions()
-    provider, name = _split(spec, base_url)
+    provider, name = _split_spec(spec, base_url)
     arguments: dict[str, Any] = {}
     if base_url:
         provider, arguments = _for_server(provider, name, base_url)
@@ -133,18 +134,18 @@ def explain(error: BaseException, spec: str, base_url: str | None) -> str:
         causes.append(causes[-1].__cause__)
     server = base_url or f"the provider of {spec}"
     for cause in causes:
-        if isinstance(status := getattr(cause, "status_code", None), int):
-            said = f"HTTP {status} from {server}: {_message(cause)}"
+        status = getattr(cause, "status_code", None)
+        if isinstance(status, int):
+            message = f"HTTP {status} from {server}: {_error_text(cause)}"
             if status in (401, 403):
-                key = _KEYS.get(_split(spec, base_url)[0], "the provider's API key")
-                return f"The API key was refused. {said}\nCheck {key}, or choose another --model."
+                key = _KEYS.get(_split_spec(spec, base_url)[0], "the provider's API key")
+                return f"The API key was refused. {message}\nCheck {key}, or choose another --model."
             if status == 404:
-                return f"{said}\nCheck --model ({spec})" + (" and --base-url." if base_url else ".")
-            return said
+                return f"{message}\nCheck --model ({spec})" + (" and --base-url." if base_url else ".")
+            return message
         if any(kind.__name__ in ("APIConnectionError", "TransportError") for kind in type(cause).__mro__):
-            server = str(
-                getattr(getattr(cause, "_request", None) or vars(cause).get("request"), "url", server)
-            )
+            request = getattr(cause, "_request", None) or vars(cause).get("request")
+            server = str(getattr(request, "url", server))
             fix = "Check that the server is running, and --base-url." if base_url else "Check the network."
             return f"Can't reach {server}: {str(causes[-1]) or type(causes[-1]).__name__}\n{fix}"
     if base_url and "No generations found" in str(error):
@@ -152,14 +153,15 @@ def explain(error: BaseException, spec: str, base_url: str | None) -> str:
     return f"{type(error).__name__}: {str(error)[:1000]}"
 
 
-def _message(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     body = getattr(error, "body", None)
     while isinstance(body, dict):
         body = body.get("message") or body.get("error")
     return " ".join(str(body or error).split())[:400]
 
 
-def _split(spec: str, base_url: str | None) -> tuple[str, str]:
+def _split_spec(spec: str, base_url: str | None) -> tuple[str, str]:
+    """The provider and the model's name. An unnamed provider is `openai` for a server, and else empty."""
     provider, colon, name = spec.partition(":")
     # A local model's own name may hold a colon, as in `qwen3:8b`.
     if colon and (provider in _KEYS or not base_url):

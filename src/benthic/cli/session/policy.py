@@ -1,4 +1,4 @@
-"""Which tool calls run without a question."""
+"""Which tool calls run without a question, and the middleware that applies that inside the agent."""
 
 import asyncio
 import os
@@ -28,12 +28,14 @@ _GUARDED = {"benthic.toml", ".mcp.json", ".git", ".benthic", ".claude", USER_FIL
 # Words alone: no operator, redirection, substitution, escape, comment or second line.
 _ONE_COMMAND = re.compile(r"""(?:[^;&|<>()#$`\\'"\n\r]|'[^']*'|"[^"$`\\]*")*+""")
 # Whatever their arguments, these only read or check.
-_PLAIN = {"cat", "diff", "echo", "grep", "head", "ls", "mypy", "pwd", "pytest", "tail", "tsc", "wc"}
+_READ_OR_CHECK = {"cat", "diff", "echo", "grep", "head", "ls", "mypy", "pwd", "pytest", "tail", "tsc", "wc"}
 _WITH_SUBCOMMANDS = {"bun", "cargo", "dotnet", "git", "go", "make", "npm", "pnpm", "ruff", "uv", "yarn"}
 
 
 @dataclass
 class Policy:
+    """The mode, with the tools and command prefixes that the user has allowed."""
+
     folder: Path
     mode: Mode = "ask"
     tools: set[str] = field(default_factory=set)
@@ -45,28 +47,31 @@ class Policy:
     def allows(self, name: str, args: Mapping[str, Any]) -> bool:
         """Whether a call may run unasked."""
         if name in FILE_READS:
-            outside = self.outside(name, args)
+            outside = self.outside_path(name, args)
             if outside is None or self.mode == "everything":
                 return True
             return any(outside.is_relative_to(folder) for folder in self.readable)
-        if self.mode in ("plan", "everything"):
-            return self.mode == "everything"
+        if self.mode == "everything":
+            return True
+        if self.mode == "plan":
+            return False
         if name in FILE_CHANGES:
             wanted = self.mode == "accept-edits" or name in self.tools
-            return wanted and not self._guarded(str(args.get("file_path")))
-        if name == "execute" and (words := _words(args.get("command"))):
-            prefixes = filter(None, map(_words, self.commands))
-            if any(words[: len(prefix)] == prefix for prefix in prefixes):
-                return True
+            return wanted and not self._is_guarded(str(args.get("file_path")))
+        if name == "execute":
+            words = _simple_command(args.get("command"))
+            for prefix in map(_simple_command, self.commands):
+                if prefix and words[: len(prefix)] == prefix:
+                    return True
         return name in self.tools
 
-    def outside(self, name: str, args: Mapping[str, Any]) -> Path | None:
+    def outside_path(self, name: str, args: Mapping[str, Any]) -> Path | None:
         """Where a file tool's call leads, with links followed, if its path is outside the project."""
         if name not in (*FILE_READS, *FILE_CHANGES):
             return None
-        given = args.get("path" if name in ("ls", "glob", "grep") else "file_path")
+        agent_path = args.get("path" if name in ("ls", "glob", "grep") else "file_path")
         try:
-            real = self._paths.real(given or ".")
+            real = self._paths.real(agent_path or ".")
         except PathError:  # the tool will refuse it
             return None
         return None if self._paths.is_inside(real) else Path(os.path.realpath(real))
@@ -76,22 +81,26 @@ class Policy:
         if name in FILE_READS:
             folder = self._folder_read(name, args)
             return None if folder is None else f"reading {folder}"
-        if name in FILE_CHANGES and self._guarded(str(args.get("file_path"))):
+        if name in FILE_CHANGES and self._is_guarded(str(args.get("file_path"))):
             return None
         if name != "execute":
             return name
-        words = _words(args.get("command"))
-        if not words or (len(words) == 1 and Path(words[0]).name not in _PLAIN):
+        words = _simple_command(args.get("command"))
+        if not words or (len(words) == 1 and Path(words[0]).name not in _READ_OR_CHECK):
             return None  # as a prefix, a bare `python` would allow any program
         return shlex.join(_prefix(words))
 
     def always(self, name: str, args: Mapping[str, Any]) -> None:
-        if (rule := self.rule_for(name, args)) is None:
+        """Allow from now on what `rule_for` names for this call."""
+        rule = self.rule_for(name, args)
+        if rule is None:
             return
         if name == "execute":
             self.commands.append(rule)
         elif name in FILE_READS:
-            self.readable += filter(None, [self._folder_read(name, args)])
+            folder = self._folder_read(name, args)
+            if folder is not None:
+                self.readable.append(folder)
         else:
             self.tools.add(rule)
 
@@ -101,15 +110,16 @@ class Policy:
 
     def _folder_read(self, name: str, args: Mapping[str, Any]) -> Path | None:
         """The outside folder that a read is in. Never the home folder or one above it, which hold keys."""
-        place = self.outside(name, args)
+        place = self.outside_path(name, args)
         if place is None:
             return None
         folder = place if os.path.isdir(place) else place.parent
         return None if Path.home().resolve().is_relative_to(folder) else folder
 
-    def _guarded(self, given: str) -> bool:
+    def _is_guarded(self, agent_path: str) -> bool:
+        """Whether a change to this path needs approval even where edits don't."""
         try:
-            real = self._paths.real(given)
+            real = self._paths.real(agent_path)
         except PathError:
             return True
         if not self._paths.is_inside(real):
@@ -121,7 +131,7 @@ class Policy:
         return any(part.strip().lower() in _GUARDED for part in parts)
 
 
-def _words(command: object) -> list[str]:
+def _simple_command(command: object) -> list[str]:
     """The words of a single simple command. Empty for anything more."""
     if not isinstance(command, str):
         return []
@@ -134,10 +144,12 @@ def _words(command: object) -> list[str]:
 def _prefix(words: list[str]) -> list[str]:
     """The part that names what is run. For an unknown program, such as `rm` or `sh`, that is all of it."""
     program = Path(words[0]).name
-    if program in _PLAIN:
+    if program in _READ_OR_CHECK:
         return words[:1]
     if program.startswith("python") and words[1:2] == ["-m"] and words[2:]:
-        return words[:2] + (words[2:3] if words[2] == "unittest" else _prefix(words[2:]))
+        if words[2] == "unittest":
+            return words[:3]
+        return words[:2] + _prefix(words[2:])
     if program in _WITH_SUBCOMMANDS and words[2:] and words[1] in ("run", "exec"):
         return words[:2] + _prefix(words[2:])
     if program in _WITH_SUBCOMMANDS and words[1:] and not words[1].startswith("-"):
@@ -145,9 +157,7 @@ def _prefix(words: list[str]) -> list[str]:
     return words
 
 
-# Applies the approval policy inside the agent, so that an allowed call causes no pause.
-
-
+# Keys in a reply's `response_metadata`. Each holds a list of the ids of its calls.
 _ALLOWED = "benthic_allowed"
 _OUTSIDE = "benthic_outside"
 _MOVED_OUTSIDE = "Error: this path now leads outside the project. Call again, and the user will be asked."
@@ -158,7 +168,7 @@ PLAN_MODE = (
 
 
 class Gate(AgentMiddleware[Any, Any, Any]):
-    """Records on each reply which of its calls the policy allows.
+    """Records on each reply which of its calls the policy allows, so that those cause no pause.
 
     The approval step runs again on resume, perhaps in another mode or process, and must then ask about
     the same calls. So it reads this record and not the policy.
@@ -186,7 +196,10 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
-        """Where `/etc/x` leads depends on what exists, which the reply's earlier calls may change."""
+        """Refuse a call that has come to lead outside the project since it was judged.
+
+        Where `/etc/x` leads depends on what exists, which the reply's earlier calls may change.
+        """
         call, record = request.tool_call, _last_reply(request).response_metadata
         if call["id"] in record.get(_OUTSIDE, ()) or record.get("decisions", {}).get(call["id"]) == "edit":
             return await handler(request)
@@ -199,11 +212,12 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         # Some servers give every call the same id, so one refusal counts for all that share it.
         refused = {call["id"] for call in calls if not self.policy.allows(call["name"], call["args"])}
         reply.response_metadata[_ALLOWED] = [call["id"] for call in calls if call["id"] not in refused]
-        if outside := [call["id"] for call in calls if self._leaves_project(call["name"], call["args"])]:
+        outside = [call["id"] for call in calls if self._leaves_project(call["name"], call["args"])]
+        if outside:
             reply.response_metadata[_OUTSIDE] = outside
 
     def _leaves_project(self, name: str, args: dict[str, Any]) -> bool:
-        return self.policy.outside(name, args) is not None and not self.policy.allows(name, args)
+        return self.policy.outside_path(name, args) is not None and not self.policy.allows(name, args)
 
 
 def interrupt_on(tools: Iterable[str]) -> dict[str, Any]:

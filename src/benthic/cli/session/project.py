@@ -17,7 +17,6 @@ from benthic._files.paths import ProjectPaths
 from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure, home, warn
-from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.policy import USER_FILES, Policy
 from benthic.cli.settings import Settings
 from benthic.middleware import (
@@ -43,10 +42,11 @@ class Project:
     backend: SandboxBackendProtocol
     paths: ProjectPaths
     root: str = ""
-    """The backend's name for the folder, less its last slash: empty but in a sandbox."""
+    """What the agent's paths start with: the folder's real path in a sandbox, and otherwise nothing."""
 
     @classmethod
     def open(cls, folder: Path, settings: Settings, stack: AsyncExitStack) -> "Project":
+        """Open the folder in the settings' sandbox, if any. `stack` closes the sandbox."""
         if settings.sandbox == "none":
             shell = LocalShellBackend(folder, inherit_env=True)
             shell._path_map = paths = ProjectPaths(shell.cwd.as_posix())
@@ -54,25 +54,16 @@ class Project:
         from benthic.backends import BubblewrapSandbox, DockerSandbox
 
         options: dict[str, Any] = {"workdir": str(folder), "network": settings.sandbox_network}
+        sandbox: BubblewrapSandbox | DockerSandbox
         try:
-            sandbox = (
-                DockerSandbox(image=settings.sandbox_image, root_dir=folder, **options)
-                if settings.sandbox == "docker"
-                else BubblewrapSandbox(folder, **options)
-            )
+            if settings.sandbox == "docker":
+                sandbox = DockerSandbox(image=settings.sandbox_image, root_dir=folder, **options)
+            else:
+                sandbox = BubblewrapSandbox(folder, **options)
         except (RuntimeError, OSError, ValueError) as error:
             raise Failure(f"Can't start the {settings.sandbox} sandbox: {error}") from None
         sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox))
         return cls(folder, stack.enter_context(sandbox), paths, str(folder))
-
-    def prompt(self) -> str:
-        return CODING_PROMPT
-
-    def file_tools(self, descriptions: Mapping[str, str]) -> FilesystemMiddleware:
-        """The file tools as they suit code: long pages, with line numbers."""
-        return FilesystemMiddleware(
-            backend=self.backend, custom_tool_descriptions=descriptions, read_limit=1000, line_numbers=True
-        )
 
     def instructions(self) -> dict[str, Path]:
         """The AGENTS.md files that exist, by the agent's path. The user's may be a link to anywhere."""
@@ -81,33 +72,48 @@ class Project:
         if not own.resolve().is_relative_to(self.folder):
             warn(f"{own} is left out: it is a link out of the project.")
             found.popitem()
-        return {at: place for at, place in found.items() if place.is_file()}
+        return {agent_path: real_path for agent_path, real_path in found.items() if real_path.is_file()}
 
     def skill_folders(self) -> dict[str, Path]:
+        """The folders of skills that aren't empty, by the agent's path."""
         found = {f"{USER_FILES}skills/": home() / "skills"}
         found |= {f"{self.root}/{name}/": self.folder / name for name in _SKILLS}
-        return {at: place for at, place in found.items() if place.is_dir() and any(place.iterdir())}
+        return {
+            agent_path: real_path
+            for agent_path, real_path in found.items()
+            if real_path.is_dir() and any(real_path.iterdir())
+        }
 
     def middleware(self) -> list[Any]:
-        """What puts the instructions and skills before the model. File tools reach those paths alone."""
-        places = {
+        """The middleware that shows the model the skills and the AGENTS.md files.
+
+        Of the user's own folder, the file tools can reach only those.
+        """
+        user_folders = {
             USER_FILES: (home() / "AGENTS.md").resolve().parent,
             f"{USER_FILES}skills/": home() / "skills",
         }
-        files = CompositeBackend(self.backend, {at: FilesystemBackend(place) for at, place in places.items()})
+        files = CompositeBackend(
+            self.backend,
+            {agent_path: FilesystemBackend(real_path) for agent_path, real_path in user_folders.items()},
+        )
         found: list[Any] = []
-        if sources := list(self.skill_folders()):
-            found.append(SkillsMiddleware(backend=files, sources=sources))
-        if sources := list(self.instructions()):
-            found.append(MemoryMiddleware(backend=files, sources=sources))
+        skill_folders, instructions = list(self.skill_folders()), list(self.instructions())
+        if skill_folders:
+            found.append(SkillsMiddleware(backend=files, sources=skill_folders))
+        if instructions:
+            found.append(MemoryMiddleware(backend=files, sources=instructions))
         return found
 
     async def skills(self) -> list[SkillMetadata]:
-        loaders = [each for each in self.middleware() if isinstance(each, SkillsMiddleware)]
-        loaded = await loaders[0].abefore_agent({"messages": []}, Runtime()) if loaders else None
-        return list((loaded or {}).get("skills_metadata", ()))
+        for middleware in self.middleware():
+            if isinstance(middleware, SkillsMiddleware):
+                loaded = await middleware.abefore_agent({"messages": []}, Runtime()) or {}
+                return list(loaded.get("skills_metadata", ()))
+        return []
 
     def subagents(self, *, trusted: bool) -> list[SubAgent]:
+        """The user's subagents and the project's. Only a trusted project's may choose a model."""
         own = load_subagents(*(self.folder / name for name in _SUBAGENTS))
         for spec in own:
             if not trusted and "model" in spec:
@@ -124,17 +130,18 @@ class Project:
             read = self.backend.read(path)
             if read.file_data and read.file_data["encoding"] != "base64":
                 content = read.file_data["content"]
-                cut = read.next_offset or len(content) > _ATTACHED_CHARACTERS
-                files[path] = content[:_ATTACHED_CHARACTERS] + (
-                    "\n[It goes on: use read_file.]" if cut else ""
-                )
+                files[path] = content[:_ATTACHED_CHARACTERS]
+                if read.next_offset or len(content) > _ATTACHED_CHARACTERS:
+                    files[path] += "\n[It goes on: use read_file.]"
         return files
 
     def path_of(self, uri: str) -> str:
         """The agent's path for a `file:` URI in the project. Any other URI stays as it is."""
-        place = Path(url2pathname(urlparse(uri).path)).resolve() if uri.startswith("file:") else None
-        if place and place.is_relative_to(self.folder):
-            return f"{self.root}/{place.relative_to(self.folder).as_posix()}"
+        if not uri.startswith("file:"):
+            return uri
+        real_path = Path(url2pathname(urlparse(uri).path)).resolve()
+        if real_path.is_relative_to(self.folder):
+            return f"{self.root}/{real_path.relative_to(self.folder).as_posix()}"
         return uri
 
 
@@ -142,13 +149,20 @@ def _exists_in(sandbox: SandboxBackendProtocol, path: str) -> bool:
     return "path_not_found" not in (sandbox.ls(path).error or "")
 
 
-# The middleware with which the command checks the agent's work.
+def coding_file_tools(
+    backend: SandboxBackendProtocol, descriptions: Mapping[str, str] | None = None
+) -> FilesystemMiddleware:
+    """The file tools as they suit code: long pages, with line numbers."""
+    return FilesystemMiddleware(
+        backend=backend, custom_tool_descriptions=descriptions, read_limit=1000, line_numbers=True
+    )
 
 
 def checks_of_work(policy: Policy, *, attended: bool) -> list[Any]:
-    """With nobody to approve a check, the agent is asked only for one that may run unasked.
+    """The middleware that checks edits' syntax, and asks for a passing check after code has changed.
 
-    Any other would leave a script's finished run paused.
+    With nobody to approve a check, the agent is asked only for one that may run unasked. Any other would
+    leave a script's finished run paused.
     """
     if attended or policy.mode == "everything" or "execute" in policy.tools:
         return [SyntaxCheckMiddleware(), VerificationMiddleware()]

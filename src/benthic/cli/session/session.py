@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -19,15 +19,13 @@ from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
 from benthic._agent.profiles import profile_for
-from benthic.cli import settings as _settings
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
-from benthic.cli.session import mcp as _mcp
-from benthic.cli.session import models as _models
-from benthic.cli.session import threads as _threads
-from benthic.cli.session import trust as _trust
+from benthic.cli.session import mcp, models, threads, trust
+from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.events import Event, Reader, from_user
 from benthic.cli.session.policy import FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
-from benthic.cli.session.project import Project, checks_of_work
+from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
+from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.memory import Learning
 from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
 from benthic.profiles.harness._size import uses_small_profile
@@ -49,6 +47,8 @@ class Frontend(Protocol):
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a turn ended. `pending` holds the tool calls that a paused turn waits on."""
+
     status: Literal["done", "paused", "stopped"]
     answer: str
     stop_reason: str | None
@@ -59,8 +59,10 @@ class Outcome:
 
 @dataclass
 class Session:
+    """A thread, and all that is needed to run turns on it. Make one with `open_session`."""
+
     project: Project
-    settings: _settings.Settings
+    settings: Settings
     policy: Policy
     thread_id: str
     checkpointer: Any
@@ -84,29 +86,35 @@ class Session:
 
     @property
     def window(self) -> int | None:
-        return (self.model.profile or {}).get("max_input_tokens") if self.model else None
+        """The model's context window in tokens, if it is known."""
+        if self.model is None or not self.model.profile:
+            return None
+        return self.model.profile.get("max_input_tokens")
 
     def command(self, *words: str) -> str:
         """A command line that goes on with this thread."""
         return shlex.join(["benthic", *words, "--thread", self.thread_id])
 
     def use_model(self, spec: str | None, base_url: str | None) -> None:
-        spec = _models.choose(spec, base_url)
-        self.model = _models.make_model(spec, base_url, _models.ModelOptions.of(self.settings))
-        self.settings = self.settings.model_copy(update={"model": spec, "base_url": base_url})
+        spec = models.choose(spec, base_url)
+        self.model = models.make_model(spec, base_url, models.ModelOptions.of(self.settings))
+        self.settings = replace(self.settings, model=spec, base_url=base_url)
         self.small = uses_small_profile(self.settings.profile, self.model)
         if self.small and self.settings.profile == "auto":
             warn("This model is small, so it gets the small profile. --profile standard turns that off.")
 
     def switch_model(self, spec: str, base_url: str | None) -> None:
         """Change the model, keeping the server unless it is another provider's."""
-        given = _settings.checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})
-        moves = _settings.changes_provider(self.settings.model, spec)
-        self.use_model(spec, given["base_url"] or (None if moves else self.settings.base_url))
+        base_url = checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})[
+            "base_url"
+        ]
+        if not base_url and not changes_provider(self.settings.model, spec):
+            base_url = self.settings.base_url
+        self.use_model(spec, base_url or None)
 
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
-        limits = self.settings.model_dump(include=set(_settings.LIMITS), exclude_none=True)
+        limits = self.settings.limits()
         return create_deep_agent(
             self.model,
             self.tools,
@@ -126,9 +134,9 @@ class Session:
             return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
-        coding = [self.project.file_tools(overrides), EnvironmentMiddleware()]
+        coding = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
         return {
-            "system_prompt": self.project.prompt(),
+            "system_prompt": CODING_PROMPT,
             "subagents": self.project.subagents(trusted=self.trusted),
             "shared_middleware": [*coding, *self.project.middleware(), *checks, Gate(self.policy)],
         }
@@ -144,18 +152,18 @@ class Session:
         return bool((await self.agent().aget_state(self.config)).tasks)
 
     async def undo(self, to: int | None = None, *, force: bool = False) -> RewindResult:
-        with _threads.claim(self.thread_id):
+        with threads.claim(self.thread_id):
             try:
                 return await arewind(self.agent(), self.config, to=to, force=force)
             except ValueError as error:
                 raise Failure(str(error)) from None
 
     async def turn(
-        self, text: str | None, front: Frontend, files: Mapping[str, str] | None = None
+        self, text: str | None, frontend: Frontend, files: Mapping[str, str] | None = None
     ) -> Outcome:
         """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
-        with _threads.claim(self.thread_id), self.explaining():
-            return await self._turn(text, front, files or {})
+        with threads.claim(self.thread_id), self.explaining():
+            return await self._turn(text, frontend, files or {})
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -165,47 +173,40 @@ class Session:
         except Exception as error:
             if isinstance(error, Failure | Interrupted) or os.environ.get("BENTHIC_DEBUG"):
                 raise
-            raise Failure(
-                _models.explain(error, self.settings.model or "", self.settings.base_url)
-            ) from error
+            raise Failure(models.explain(error, self.settings.model or "", self.settings.base_url)) from error
 
-    async def _turn(self, text: str | None, front: Frontend, files: Mapping[str, str]) -> Outcome:
+    async def _turn(self, text: str | None, frontend: Frontend, files: Mapping[str, str]) -> Outcome:
         agent, reader = self.agent(), Reader()
-        _threads.record(self.thread_id, self.project.folder, text or "", self.settings.of_thread())
+        threads.record(self.thread_id, self.project.folder, text or "", self.settings.kept_by_thread())
         # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
-        given: Any = Command(resume={})
+        graph_input: Any = Command(resume={})
         if text is not None:
             named = await asyncio.to_thread(self.project.named_in, text)
-            given = {"messages": from_user(text, {**named, **files})}
+            graph_input = {"messages": from_user(text, {**named, **files})}
         else:
             for call in reader.expect(await self.messages()):
-                await front.show(call)
+                await frontend.show(call)
         pending: list[Action] = []
         while True:
-            stream = agent.astream(given, self.config, stream_mode=list(reader.MODES), subgraphs=True)
+            stream = agent.astream(graph_input, self.config, stream_mode=list(reader.MODES), subgraphs=True)
             async with aclosing(stream):
                 async for part in stream:
                     for event in reader.read(*part):
-                        await front.show(event)
+                        await frontend.show(event)
             questions, reader.interrupts = reader.interrupts, {}
             if not questions:
                 break
-            if (answers := await self._answer(questions, front)) is None:
+            answers = await self._answer_questions(questions, frontend)
+            if answers is None:
                 pending = [action for each in questions.values() for action in each["action_requests"]]
                 break
-            given = Command(resume=answers)
-        state = (await agent.aget_state(self.config)).values
-        last, reason = next(reversed(state.get("messages", ())), None), state.get("stop_reason")
-        return Outcome(
-            status="paused" if pending else "stopped" if reason else "done",
-            answer=str(last.text) if isinstance(last, AIMessage) and not pending else "",
-            stop_reason=reason,
-            usage=state.get("usage") or {},
-            pending=pending,
-            verification=None if pending else state.get("verification"),
-        )
+            graph_input = Command(resume=answers)
+        return _outcome((await agent.aget_state(self.config)).values, pending)
 
-    async def _answer(self, questions: Mapping[str, Any], front: Frontend) -> dict[str, Any] | None:
+    async def _answer_questions(
+        self, questions: Mapping[str, Any], frontend: Frontend
+    ) -> dict[str, Any] | None:
+        """The decisions for each interrupt, by its id. None if the frontend leaves a call undecided."""
         answers: dict[str, Any] = {}
         for key, question in questions.items():
             answers[key] = {"decisions": []}
@@ -214,11 +215,21 @@ class Session:
                 if self.policy.mode == "plan" and action["name"] not in FILE_READS:
                     decision = {"type": "reject", "message": _PLAN_REFUSAL}
                 elif not self.policy.allows(action["name"], action["args"]):
-                    decision = await front.ask(action)
+                    decision = await frontend.ask(action)
                 if decision is None:
                     return None
                 answers[key]["decisions"].append(decision)
         return answers
+
+
+def _outcome(state: Mapping[str, Any], pending: list[Action]) -> Outcome:
+    reason, usage = state.get("stop_reason"), state.get("usage") or {}
+    if pending:
+        return Outcome("paused", "", reason, usage, pending)
+    messages, answer = state.get("messages"), ""
+    if messages and isinstance(messages[-1], AIMessage):
+        answer = str(messages[-1].text)
+    return Outcome("stopped" if reason else "done", answer, reason, usage, [], state.get("verification"))
 
 
 @asynccontextmanager
@@ -229,39 +240,41 @@ async def open_session(
     *,
     model: BaseChatModel | None = None,
     offline: bool = False,
-    servers: Mapping[str, _mcp.Server] | None = None,
+    servers: Mapping[str, mcp.Server] | None = None,
 ) -> AsyncIterator[Session]:
     """A session in `folder`. One that is `offline` has no model, MCP server or learning, and runs no turn."""
-    thread = _threads.find_in(folder, thread_id) if thread_id else None
-    trusted = _trust.is_trusted(folder)
-    settings = _settings.load(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
-    if not trusted and not offline and (ignored := _trust.requests(folder)):
-        warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
+    thread = threads.find_in(folder, thread_id) if thread_id else None
+    trusted = trust.is_trusted(folder)
+    settings = load_settings(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
+    if not trusted and not offline:
+        ignored = trust.trust_requests(folder)
+        if ignored:
+            warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
     async with AsyncExitStack() as stack:
         project = Project.open(folder, settings, stack)
         policy = Policy(
             folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.paths
         )
-        saver = await stack.enter_async_context(_threads.checkpointer())
+        saver = await stack.enter_async_context(threads.checkpointer())
         journal = Journal(home() / "journal")
         session = Session(
-            project, settings, policy, thread_id or _threads.new_id(), saver, journal, trusted, model
+            project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
         )
         if not offline:
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:
                 session.use_model(settings.model, settings.base_url)
             # A small model's reviews would fill the memory with junk, and hold up its server.
-            asked = settings.review_model or "learning" in settings.model_fields_set
-            if settings.learning and (asked or not session.small):
+            learning_was_asked_for = settings.review_model or "learning" in settings.explicit
+            if settings.learning and (learning_was_asked_for or not session.small):
                 _start_learning(session, stack)
-            wanted = {**_mcp.configured(folder, trusted=trusted), **(servers or {})}
-            session.tools = await _mcp.connect(wanted, folder, stack)
+            wanted = {**mcp.configured(folder, trusted=trusted), **(servers or {})}
+            session.tools = await mcp.connect(wanted, folder, stack)
         yield session
 
 
 def _prune_daily(journal: Journal, days: int) -> None:
-    """Pruning reads the whole journal, which is too slow for every start."""
+    """Drop undo history older than `days`, at most once a day: it reads the whole journal, which is slow."""
     stamp = home() / "journal.pruned"
     if stamp.exists() and time.time() - stamp.stat().st_mtime < 86400:
         return
@@ -271,11 +284,12 @@ def _prune_daily(journal: Journal, days: int) -> None:
 
 
 def _start_learning(session: Session, stack: AsyncExitStack) -> None:
+    """Give the session its `Learning`, which `stack` closes."""
     from benthic.cli.memory import finish
 
     spec, base_url = session.settings.review_model, session.settings.base_url
-    options = _models.ModelOptions(openai_api=session.settings.openai_api)
-    reviewer = _models.make_model(spec, base_url, options) if spec else None
+    options = models.ModelOptions(openai_api=session.settings.openai_api)
+    reviewer = models.make_model(spec, base_url, options) if spec else None
     learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
     session.learning = learning
 

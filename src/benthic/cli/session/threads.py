@@ -41,7 +41,9 @@ def find(thread_id: str) -> Thread | None:
 
 
 def get(thread_id: str) -> Thread:
-    if thread := find(thread_id):
+    """The thread, or a `Failure` that suggests the nearest id."""
+    thread = find(thread_id)
+    if thread:
         return thread
     hint = did_you_mean(thread_id, (each.id for each in recent())) or "`benthic threads` lists them."
     raise Failure(f"There is no thread {thread_id!r}. {hint}")
@@ -53,7 +55,8 @@ def recent(folder: Path | None = None) -> list[Thread]:
 
 
 def latest(folder: Path) -> Thread:
-    if threads := recent(folder):
+    threads = recent(folder)
+    if threads:
         return threads[0]
     raise Failure("This folder has no thread yet. `benthic threads --all` lists those of other folders.")
 

@@ -6,40 +6,45 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from benthic.cli import settings as _settings
 from benthic.cli.common import Failure, home, read_text
-from benthic.cli.session import mcp as _mcp
+from benthic.cli.session import mcp
+from benthic.cli.settings import PROJECT_FILE, settings_needing_trust
 
 _VERSION = 1
 
 
 def is_trusted(folder: Path) -> bool:
-    return str(folder.resolve()) in _folders()
+    return str(folder.resolve()) in _trusted_folders()
 
 
 def set_trusted(folder: Path, trusted: bool) -> None:
     path, name = home() / "trusted.json", str(folder.resolve())
     with FileLock(path.with_suffix(".lock")):
-        folders = _folders() | {name} if trusted else _folders() - {name}
+        folders = _trusted_folders()
+        if trusted:
+            folders.add(name)
+        else:
+            folders.discard(name)
         draft = path.with_suffix(".new")
         draft.write_text(json.dumps({"version": _VERSION, "folders": sorted(folders)}, indent=2))
         draft.replace(path)
 
 
-def requests(folder: Path) -> list[str]:
+def trust_requests(folder: Path) -> list[str]:
     """What the project's files ask for that takes trust, one line for each."""
-    settings = _settings.needing_trust(folder)
-    lines = [f"{_settings.PROJECT_FILE}: {key} = {json.dumps(value)}" for key, value in settings.items()]
-    for name, server in _mcp.read_servers(folder / _mcp.PROJECT_FILE).items():
+    settings = settings_needing_trust(folder)
+    lines = [f"{PROJECT_FILE}: {key} = {json.dumps(value)}" for key, value in settings.items()]
+    for name, server in mcp.read_servers(folder / mcp.PROJECT_FILE).items():
         environment = [f"{key}={value}" for key, value in server.env.items()]
         target = server.url or shlex.join([*environment, server.command or "", *server.args])
-        lines.append(f"{_mcp.PROJECT_FILE}: {name}: {target}")
+        lines.append(f"{mcp.PROJECT_FILE}: {name}: {target}")
     return lines
 
 
-def _folders() -> set[str]:
+def _trusted_folders() -> set[str]:
     path = home() / "trusted.json"
-    if (text := read_text(path)) is None:
+    text = read_text(path)
+    if text is None:
         return set()
     try:
         record = json.loads(text)

@@ -40,9 +40,9 @@ class _Alias(MetaPathFinder, Loader):
         if name.partition(".")[0] != _ALIAS:
             return None
         real = find_spec(_real_name(name))
-        return real and ModuleSpec(
-            name, self, origin=real.origin, is_package=bool(real.submodule_search_locations)
-        )
+        if real is None:
+            return None
+        return ModuleSpec(name, self, origin=real.origin, is_package=bool(real.submodule_search_locations))
 
     def exec_module(self, module: ModuleType) -> None:
         # The import system returns whatever is in sys.modules, so both names give one module object.
@@ -60,7 +60,7 @@ def pytest_addoption() -> None:
 
 def _main(arguments: Sequence[str]) -> None:
     is_module = list(arguments[:1]) == ["-m"]
-    sys.argv = list(arguments[is_module:])
+    sys.argv = list(arguments[1:] if is_module else arguments)
     if not sys.argv or sys.argv[0].startswith("-"):
         sys.exit("usage: python -m benthic.compat (SCRIPT | -m MODULE) [ARGUMENTS]")
     import_module("benthic.compat").install()  # not this copy, which is `__main__`

@@ -82,12 +82,15 @@ def _read(path: Path) -> str:
 
 
 def _text(fields: dict[str, Any], key: str) -> str:
-    if not isinstance(value := fields.get(key, ""), str):
+    value = fields.get(key, "")
+    if not isinstance(value, str):
         raise ValueError(f"its {key!r} must be text")
     return " ".join(value.split())
 
 
 class _OnlyTools(Middleware):
+    """Offers the model only the named tools, and refuses a call of any other."""
+
     def __init__(self, names: set[str]) -> None:
         self.names = names
 

@@ -59,7 +59,7 @@ class PromptCachingMiddleware(Middleware):
         if style is None:
             self._unsupported(request.model)
         elif size >= self.min_messages_to_cache:
-            request = self._mark(request, scan_new_messages(self, request.messages, _Survey), style)
+            request = self._mark(request, scan_new_messages(self, request.messages, _MarkerScan), style)
         return await handler(request)
 
     def _unsupported(self, model: object) -> None:
@@ -69,28 +69,35 @@ class PromptCachingMiddleware(Middleware):
         if self.unsupported_model_behavior == "warn":
             warnings.warn(complaint, stacklevel=2)
 
-    def _mark(self, request: Request, survey: "_Survey", style: _Style) -> Request:
+    def _mark(self, request: Request, scan: "_MarkerScan", style: _Style) -> Request:
         system, settings = request.system_message, request.model_settings
-        at_end = _lifetimes([{**getattr(request.model, "model_kwargs", {}), **settings}])
-        in_system = _lifetimes(system.content) if system else []
-        in_tools = _lifetimes(getattr(tool, "extras", tool) for tool in request.tools)
-        theirs = [*in_tools, *in_system, *survey.lifetimes, *at_end]
-        free = _MAX_MARKERS - len(theirs)
+        at_end = _marker_ttls([{**getattr(request.model, "model_kwargs", {}), **settings}])
+        in_system = _marker_ttls(system.content) if system else []
+        in_tools = _marker_ttls(getattr(tool, "extras", tool) for tool in request.tools)
+        existing_ttls = [*in_tools, *in_system, *scan.ttls, *at_end]
+        free = _MAX_MARKERS - len(existing_ttls)
         marker: dict[str, str] = {"type": self.type, "ttl": self.ttl}
         if free > 0 and not at_end:
             # An hour's marker may not follow a shorter one, nor differ from one on the same block.
-            ttl = "5m" if "5m" in theirs else theirs[-1] if survey.ends_marked else self.ttl
+            ttl: str = self.ttl
+            if "5m" in existing_ttls:
+                ttl = "5m"
+            elif scan.ends_marked:
+                ttl = existing_ttls[-1]
             request = _with_end_marked(request, {**marker, "ttl": ttl}, style)
             free -= 1
-        if style == "bedrock" or any(ttl != self.ttl for ttl in theirs):
+        if style == "bedrock" or any(ttl != self.ttl for ttl in existing_ttls):
             return request
-        if free > 0 and system is not None and not in_system and (marked := _marked(system, marker)):
-            request = request.override(system_message=marked)
-            free -= 1
-        if places := survey.places()[: max(free, 0)]:
+        if free > 0 and system is not None and not in_system:
+            marked = _with_marker(system, marker)
+            if marked:
+                request = request.override(system_message=marked)
+                free -= 1
+        indexes = scan.indexes_to_mark()[: max(free, 0)]
+        if indexes:
             messages = list(request.messages)
-            for place in places:
-                messages[place] = _marked(messages[place], marker) or messages[place]
+            for index in indexes:
+                messages[index] = _with_marker(messages[index], marker) or messages[index]
             request = request.override(messages=messages)
         return request
 
@@ -114,26 +121,27 @@ def _with_end_marked(request: Request, marker: dict[str, str], style: _Style) ->
     if style != "block":
         return request.override(model_settings={**request.model_settings, "cache_control": marker})
     messages = list(request.messages)
-    for place in reversed(range(len(messages))):
-        if marked := _marked(messages[place], marker):
-            messages[place] = marked
+    for index in reversed(range(len(messages))):
+        marked = _with_marker(messages[index], marker)
+        if marked:
+            messages[index] = marked
             break
     return request.override(messages=messages)
 
 
-class _Survey:
+class _MarkerScan:
     """The markers that a conversation has, and the places where one more would pay."""
 
     def __init__(self) -> None:
-        self.lifetimes: list[str] = []
+        self.ttls: list[str] = []
         self.ends_marked = False
         self._settled: list[int] = []
         self._last_reply = 0
         self._count = 0
 
     def add(self, message: AnyMessage) -> None:
-        found = _lifetimes(message.content)
-        self.lifetimes += found
+        found = _marker_ttls(message.content)
+        self.ttls += found
         self.ends_marked = bool(found)
         if isinstance(message, AIMessage):
             self._last_reply = self._count
@@ -141,25 +149,28 @@ class _Survey:
             self._settled.append(self._count)
         self._count += 1
 
-    def places(self) -> list[int]:
+    def indexes_to_mark(self) -> list[int]:
         """Indexes of messages to mark, best first."""
-        wide = self._last_reply > 0 and self._count - self._last_reply > _WIDE_STEP
-        return [self._last_reply - 1] * wide + self._settled[::-1]
+        indexes = self._settled[::-1]
+        if self._last_reply > 0 and self._count - self._last_reply > _WIDE_STEP:
+            indexes.insert(0, self._last_reply - 1)
+        return indexes
 
 
-def _lifetimes(blocks: Iterable[Any] | str) -> list[str]:
+def _marker_ttls(blocks: Iterable[Any] | str) -> list[str]:
     """The `ttl` of each marker on these blocks."""
     found = []
     for block in () if isinstance(blocks, str) else blocks:
         if isinstance(block, dict):
-            if marker := block.get("cache_control"):
+            marker = block.get("cache_control")
+            if marker:
                 found.append(marker.get("ttl", "5m"))
             nested = block.get("content")
-            found += _lifetimes([block.get("extras"), *(nested if isinstance(nested, list) else ())])
+            found += _marker_ttls([block.get("extras"), *(nested if isinstance(nested, list) else ())])
     return found
 
 
-def _marked(message: M, marker: dict[str, str]) -> M | None:
+def _with_marker(message: M, marker: dict[str, str]) -> M | None:
     """A copy with `marker` on its last block, if that is text."""
     *rest, last = [message.content] if isinstance(message.content, str) else message.content or [""]
     block = {"type": "text", "text": last} if isinstance(last, str) else last

@@ -1,4 +1,4 @@
-"""Tries a model call again after a passing failure."""
+"""Tries a model call again after a transient failure."""
 
 from functools import partial
 
@@ -25,7 +25,7 @@ class RetryMiddleware(Middleware):
         if max_attempts < 1 or initial_delay < 0 or max_delay < 0:
             raise ValueError("max_attempts must be at least 1, and delays must not be negative.")
         self._retries = Retries(max_attempts, initial_delay, max_delay)
-        self._server_signs_off: bool | None = None
+        self._server_sends_finish_reason: bool | None = None
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         broke_off = False
@@ -39,11 +39,11 @@ class RetryMiddleware(Middleware):
             nonlocal broke_off
             response = await handler(request)
             if getattr(request.model, "require_finish_signal", False) is not None or not _broke_off(response):
-                self._server_signs_off = True
-            elif self._server_signs_off is None and broke_off:
+                self._server_sends_finish_reason = True
+            elif self._server_sends_finish_reason is None and broke_off:
                 # Twice running, and never otherwise: this server just doesn't send a finish reason.
-                self._server_signs_off = False
-            elif self._server_signs_off is not False and self._retries.max_attempts > 1:
+                self._server_sends_finish_reason = False
+            elif self._server_sends_finish_reason is not False and self._retries.max_attempts > 1:
                 broke_off = True
                 raise IncompleteStreamError("The model's stream ended before its reply did.")
             return response
@@ -56,6 +56,8 @@ def _broke_off(response: Response) -> bool:
     reply = next(iter(getattr(response, "result", ())), None)
     if not isinstance(reply, AIMessage) or reply.usage_metadata:
         return False
-    facts = reply.response_metadata
+    metadata = reply.response_metadata
     ends = ("finish_reason", "stop_reason", "status", "token_usage", "usage")
-    return facts.get("model_provider") in ("openai", "anthropic") and not any(end in facts for end in ends)
+    return metadata.get("model_provider") in ("openai", "anthropic") and not any(
+        end in metadata for end in ends
+    )

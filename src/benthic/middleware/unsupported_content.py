@@ -35,22 +35,24 @@ class UnsupportedContentMiddleware(Middleware):
     """
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        places = scan_new_messages(self, request.messages, lambda: MatchingIndexes(has_media))
-        if not places:
+        indexes = scan_new_messages(self, request.messages, lambda: MatchingIndexes(has_media))
+        if not indexes:
             return await handler(request)
         api = api_of(request.model)
         profile = getattr(request.model, "profile", None)
         messages = list(request.messages)
-        for place in places:
-            messages[place] = _fitted(messages[place], profile if isinstance(profile, Mapping) else {}, api)
+        for index in indexes:
+            messages[index] = _without_unsupported(
+                messages[index], profile if isinstance(profile, Mapping) else {}, api
+            )
         if api == "chat-completions":
             messages = media_after_results(messages)
         return await handler(request.override(messages=messages))
 
 
-def _fitted(message: AnyMessage, profile: Mapping[str, Any], api: str | None) -> AnyMessage:
+def _without_unsupported(message: AnyMessage, profile: Mapping[str, Any], api: str | None) -> AnyMessage:
     def fit(block: Block) -> Block:
-        reason = _obstacle(block, message.type == "tool", profile, api)
+        reason = _why_unsupported(block, message.type == "tool", profile, api)
         if reason is None:
             return block
         path = message.additional_kwargs.get("read_file_path", "the requested file")
@@ -59,7 +61,9 @@ def _fitted(message: AnyMessage, profile: Mapping[str, Any], api: str | None) ->
     return with_media(message, fit)
 
 
-def _obstacle(block: Block, in_result: bool, profile: Mapping[str, Any], api: str | None) -> str | None:
+def _why_unsupported(
+    block: Block, in_result: bool, profile: Mapping[str, Any], api: str | None
+) -> str | None:
     """Why the model can't take this block, if it can't."""
     kind, mime = media_kind(block), _mime_type(block)
     feature = "pdf" if kind == "file" and mime == "application/pdf" else kind

@@ -26,8 +26,12 @@ class Registry(dict[str, P], Generic[P]):
         self[key] = self._merge(self[key], profile) if key in self else profile
 
     def find(self, spec: str) -> P | None:
+        """The profile for `provider:model`, layered on its provider's; or whichever of the two exists."""
         provider, colon, model = spec.partition(":")
         if colon and not (provider and model):
             return None
-        general, exact = self.get(provider) if colon else None, self.get(spec)
-        return self._merge(general, exact) if general and exact else exact or general
+        general = self.get(provider) if colon else None
+        exact = self.get(spec)
+        if general and exact:
+            return self._merge(general, exact)
+        return exact or general

@@ -1,4 +1,4 @@
-"""Reading a batch's JSON Lines file."""
+"""A batch: reading a JSON Lines file of tasks, running them, and writing their results."""
 
 import difflib
 import hashlib
@@ -41,7 +41,7 @@ class Task:
     extra: dict[str, Any]
     """The line's other keys, which are only copied to its result."""
     key: str
-    """Follows what the line says, not where it stands or how it is spaced."""
+    """Identifies the task by its content, whatever its place in the file or its spacing."""
 
 
 def read_tasks(path: Path) -> list[Task]:
@@ -50,7 +50,8 @@ def read_tasks(path: Path) -> list[Task]:
     repeats: Counter[str] = Counter()
     for number, line in enumerate(_lines(path), 1):
         # A byte order mark also stands inside files that were joined.
-        if not (line := line.strip().strip("\ufeff\x1a")):
+        line = line.strip().strip("\ufeff\x1a")
+        if not line:
             continue
         try:
             fields, extra = _parse(line)
@@ -66,7 +67,8 @@ def read_tasks(path: Path) -> list[Task]:
         raise WorkersError("\n".join([*problems, "Nothing was submitted."]))
     if not tasks:
         raise WorkersError(f"{path} has no tasks.")
-    if unsent := sorted({key for task in tasks for key in task.extra}):
+    unsent = sorted({key for task in tasks for key in task.extra})
+    if unsent:
         logging.getLogger("benthic.workers").warning(
             "%s: these keys go to the results and not to the agent: %s.", path, ", ".join(unsent[:10])
         )
@@ -101,7 +103,7 @@ def _parse(line: str) -> tuple[dict[str, Any], dict[str, Any]]:
         value = {"task": value}
     if not isinstance(value, dict):
         raise ValueError('expected {"task": "..."} or a string.')
-    fields, extra = _sort_keys(value)
+    fields, extra = _split_fields(value)
     if "task" not in fields:
         raise ValueError('there is no "task".')
     for key in {"thread_id", "user_id"} & fields.keys():
@@ -110,7 +112,7 @@ def _parse(line: str) -> tuple[dict[str, Any], dict[str, Any]]:
     return fields, extra
 
 
-def _sort_keys(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_fields(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The line's fields by their proper names, and its other keys."""
     fields: dict[str, Any] = {}
     extra = {}
@@ -121,7 +123,8 @@ def _sort_keys(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             name, value = "task", value and {"messages": value}
         if name not in _KEYS:
             # Taken for a note, a misspelt "thread_id" would run the task on the wrong thread.
-            if near := difflib.get_close_matches(name, [*_KEYS, "thread"], 1, 0.86):
+            near = difflib.get_close_matches(name, [*_KEYS, "thread"], 1, 0.86)
+            if near:
                 raise ValueError(f"unknown key {key!r}. Did you mean {near[0]!r}?")
             extra[key] = value
         elif value is not None:
@@ -129,9 +132,6 @@ def _sort_keys(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
                 raise ValueError(f"{key!r} gives {name!r} a second time.")
             fields[name] = value
     return fields, extra
-
-
-# Running a file of tasks.
 
 
 _RESULT_FIELDS = ("thread_id", "state", "answer", "structured_response", "stop_reason", "error", "usage")
@@ -155,6 +155,7 @@ async def run_batch(
     name: str | None,
     on_progress: Callable[[int, int], None] | None,
 ) -> BatchResult:
+    """Submit the file's tasks, wait for them and write the results. Tasks that are done don't run again."""
     source = Path(source)
     lines = await io.run(read_tasks, source)
     path = source.with_suffix(".results.jsonl") if results is None else Path(results)
@@ -205,10 +206,12 @@ def _write(path: Path, tasks: dict[str, Task], runs: dict[str, Run]) -> None:
     try:
         with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
             for run_id, task in tasks.items():
-                if run := runs.get(run_id):
+                run = runs.get(run_id)
+                if run:
                     row = {"line": task.line, "id": task.id, "run_id": run_id}
                     row |= {name: getattr(run, name) for name in _RESULT_FIELDS}
-                    row |= {"extra": task.extra} if task.extra else {}
+                    if task.extra:
+                        row["extra"] = task.extra
                     print(json.dumps(row, ensure_ascii=False), file=file)
         draft.replace(path)
     except OSError as error:

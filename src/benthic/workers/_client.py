@@ -147,7 +147,8 @@ class Client:
         seen = self.status(run)
 
         def requeue(db: Connection, _: str) -> None:
-            if (state := _runs.find(db, seen.id).state) != "failed":
+            state = _runs.find(db, seen.id).state
+            if state != "failed":
                 raise WorkersError(f"Run {seen.id} is {state}: only a failed run can be retried.")
             if _runs.overtaken(db, seen):
                 raise WorkersError(f"The thread has gone on since run {seen.id}: submit the task anew.")

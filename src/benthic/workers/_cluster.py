@@ -1,4 +1,4 @@
-"""Where the shared services are."""
+"""The shared services: where they are, how to connect to them, and the workers' tables in Postgres."""
 
 import asyncio
 import time
@@ -64,9 +64,6 @@ def temporal_error(cluster: Cluster, error: Exception) -> WorkersError:
     return WorkersError(f"Can't use Temporal at {cluster.temporal}: {cause}")
 
 
-# The tables, set up once however many processes start together.
-
-
 # The number of entries is the tables' version. `json`, unlike `jsonb` and `text`, holds any string.
 MIGRATIONS = (
     """
@@ -107,30 +104,31 @@ _NETWORK = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval":
 
 def connection_options(url: str) -> dict[str, Any]:
     try:
-        given = conninfo_to_dict(url)
+        from_url = conninfo_to_dict(url)
     except psycopg.Error:
         # The driver's message would quote the URL, password included.
         raise WorkersError("The database must be a URL like postgresql://user:password@host/name.") from None
-    return {**_NETWORK, **given, "autocommit": True, "row_factory": dict_row}
+    return {**_NETWORK, **from_url, "autocommit": True, "row_factory": dict_row}
 
 
 def database_error(error: psycopg.Error) -> WorkersError:
     return WorkersError(f"Can't use the database: {' '.join(str(error).split())}")
 
 
-def set_up(url: str, more: Callable[[psycopg.Connection[DictRow]], None] | None = None) -> str:
+def set_up(url: str, set_up_others: Callable[[psycopg.Connection[DictRow]], None] | None = None) -> str:
     """Create or upgrade the tables, and return the id that tells this database from any other.
 
-    `more` sets up other tables under the same lock. Without it, current tables are only read.
+    Any number of processes may call it at once. `set_up_others` sets up other tables under the same lock.
+    Without it, tables that are up to date are only read.
     """
     try:
         with psycopg.Connection[DictRow].connect(**connection_options(url)) as connection:
             if connection.info.server_version < 14_00_00:
                 raise WorkersError("Workers need Postgres 14 or later.")
-            if more or _version(connection) < len(MIGRATIONS):
+            if set_up_others or _version(connection) < len(MIGRATIONS):
                 _migrate(connection)
-            if more:
-                more(connection)
+            if set_up_others:
+                set_up_others(connection)
             return str(_value(connection, "SELECT id FROM benthic_workers"))
     except psycopg.Error as error:
         raise database_error(error) from error

@@ -80,7 +80,8 @@ class FencedPool(ConnectionPool[Connection]):
     @contextmanager
     def connection(self, timeout: float | None = None) -> Iterator[Connection]:
         # Joining the open transaction puts a file's lock and its write in one, and can't drain the pool.
-        if held := getattr(self._held, "connection", None):
+        held = getattr(self._held, "connection", None)
+        if held:
             yield held
             return
         connection, transaction = self.persist(self._check_out, timeout)
@@ -98,7 +99,8 @@ class FencedPool(ConnectionPool[Connection]):
             return connection, stack.pop_all()
 
     def _begin(self, connection: Connection) -> None:
-        if (lease := _current_lease()) is None:
+        lease = _current_lease()
+        if lease is None:
             connection.execute(_BEGIN, prepare=False)
             return
         if lease.lost:

@@ -1,4 +1,4 @@
-"""A worker's hold on a run: taking it, reporting on it and giving it up. Everything here blocks."""
+"""What a worker does with a thread that Temporal hands it: claim its next run, drive it, and settle it."""
 
 import asyncio
 import logging
@@ -24,11 +24,18 @@ from benthic.workers._fence import LEASE, Connection, FencedPool, Lease, LeaseLo
 from benthic.workers._storage import FencedSaver
 from benthic.workers._workflow import Left
 
+logger = logging.getLogger("benthic.workers")
+
+# Checkpoints carry the run's id under this key, so a step that has it proves that the task is in the thread.
+RUN_KEY = "benthic_run"
 PROGRESS_LINES = 50
+_LINE_CHARACTERS = 160
 
 
 @dataclass
 class Claim:
+    """A worker's hold on a run: it reports on the run and gives it up. Every method that saves blocks."""
+
     pool: FencedPool
     lease: Lease
     id: str
@@ -61,14 +68,15 @@ class Claim:
 
         It would take a used one as the answer to the next question of the same task.
         """
-        if not (decision := self.decision):
+        decision = self.decision
+        if not decision:
             return {}
-        now = self.pool.transact(lambda db: self._traces(db, list(decision["answers"])))
+        now = self.pool.transact(lambda db: self._interrupt_digests(db, list(decision["answers"])))
         return {
             key: answer for key, answer in decision["answers"].items() if now[key] == decision["traces"][key]
         }
 
-    def _traces(self, db: Connection, interrupts: list[str]) -> dict[str, str | None]:
+    def _interrupt_digests(self, db: Connection, interrupts: list[str]) -> dict[str, str | None]:
         """For each interrupt, a digest of the questions and answers stored for the tasks that it holds up."""
         rows = db.execute(
             """
@@ -93,7 +101,7 @@ class Claim:
                 raise self.lease.lose()
             columns = {"progress": Json(self.progress), "events": self.events, "fruitless": 0}
             if state == "waiting" and outcome:
-                traces = self._traces(db, list(outcome["interrupts"]))
+                traces = self._interrupt_digests(db, list(outcome["interrupts"]))
                 columns |= {"pauses": self.pauses + 1, "decision": Json({"traces": traces, "answers": {}})}
             _runs.update(db, self.id, state=state, outcome=Json(outcome), **columns)
             # Nothing of this attempt may follow, not even this transaction again.
@@ -112,7 +120,8 @@ def take(pool: FencedPool, lease: Lease, queue: str, worker: str) -> Claim | Non
         # This also waits for a client that has told Temporal of a run and not yet committed it.
         if _runs.lock_thread(db, thread_id, queue)["lease"] > lease.number:
             raise LeaseLost
-        if (run_id := _runs.runnable(db, thread_id)) is None:
+        run_id = _runs.runnable(db, thread_id)
+        if run_id is None:
             return None
         db.execute("UPDATE benthic_threads SET lease = %s WHERE id = %s", [lease.number, thread_id])
         [row] = db.execute(
@@ -134,31 +143,23 @@ def take(pool: FencedPool, lease: Lease, queue: str, worker: str) -> Claim | Non
     return taken
 
 
-# One attempt at a run: drive the agent from wherever the run stands to an outcome.
-
-
-# Checkpoints carry the run's id under this key, so a step that has it proves that the task is in the thread.
-RUN_KEY = "benthic_run"
-_LINE = 160
-
-
 async def attempt(
     agent: Pregel[Any, Any, Any, Any], saver: FencedSaver, claim: Claim, control: RunControl
 ) -> tuple[str, dict[str, Any]]:
-    """Return the run's new state, "done" or "waiting", and its outcome."""
+    """Drive the agent from where the run stands. Return the run's state, "done" or "waiting", and outcome."""
     thread = {"thread_id": claim.lease.thread_id}
     latest = await saver.aget_tuple({"configurable": thread})
-    given = claim.request["input"]
+    graph_input = claim.request["input"]
     # An "update" is the agent keeping what an earlier run had finished, before it takes the task.
     if latest and latest.metadata.get(RUN_KEY) == claim.id and latest.metadata.get("source") != "update":
         # Not None, which an agent with `approve_on_resume` takes for an approval.
-        given = Command(resume=await asyncio.to_thread(claim.answers))
+        graph_input = Command(resume=await asyncio.to_thread(claim.answers))
     config = RunnableConfig(configurable=claim.request["configurable"] | thread, metadata={RUN_KEY: claim.id})
 
     state: dict[str, Any] = {}
     interrupts: dict[str, Any] | None = None
     events: Any = agent.astream(
-        given,
+        graph_input,
         config,
         context=claim.request["context"],
         stream_mode=["updates", "values"],
@@ -168,7 +169,8 @@ async def attempt(
     )
     async for namespace, mode, data in events:
         if mode == "values":
-            state = state if namespace else data
+            if not namespace:
+                state = data
         elif "__interrupt__" not in data:
             for line in _progress(data):
                 claim.note("  " * len(namespace) + line)
@@ -177,10 +179,12 @@ async def attempt(
 
     outcome = {"usage": state.get("usage")}
     if interrupts is not None:
-        return "waiting", _plain(outcome | {"interrupts": interrupts})
+        return "waiting", _as_json_data(outcome | {"interrupts": interrupts})
     last = (state.get("messages") or [None])[-1]
     outcome["answer"] = str(last.text) if last is not None else ""
-    return "done", _plain(outcome | {key: state.get(key) for key in ("stop_reason", "structured_response")})
+    return "done", _as_json_data(
+        outcome | {key: state.get(key) for key in ("stop_reason", "structured_response")}
+    )
 
 
 def _progress(updates: dict[str, Any]) -> list[str]:
@@ -193,21 +197,18 @@ def _progress(updates: dict[str, Any]) -> list[str]:
         if isinstance(message, AIMessage)
         for call in message.tool_calls
     ]
-    lines = [" ".join([call["name"], *(str(v)[:_LINE] for v in call["args"].values())]) for call in calls]
-    return [" ".join(line.split())[:_LINE] for line in lines]
+    lines = [
+        " ".join([call["name"], *(str(v)[:_LINE_CHARACTERS] for v in call["args"].values())])
+        for call in calls
+    ]
+    return [" ".join(line.split())[:_LINE_CHARACTERS] for line in lines]
 
 
-def _plain(outcome: dict[str, Any]) -> dict[str, Any]:
+def _as_json_data(outcome: dict[str, Any]) -> dict[str, Any]:
     plain: dict[str, Any] = to_jsonable_python(
         outcome, fallback=repr, bytes_mode="base64", inf_nan_mode="null"
     )
     return plain
-
-
-# What a worker does with a thread that Temporal hands it.
-
-
-logger = logging.getLogger("benthic.workers")
 
 
 def worker_name() -> str:
@@ -215,9 +216,12 @@ def worker_name() -> str:
 
 
 def _may_try_again(error: Exception) -> bool:
+    """Whether the error is transient, and came from outside a tool."""
     # LangGraph notes the tasks that an error came through, innermost first. A tool may already have acted.
     tasks = [note for note in getattr(error, "__notes__", []) if note.startswith("During task with name")]
-    return not (tasks and "'tools'" in tasks[0]) and (is_outage(error) or _is_passing(error))
+    if tasks and "'tools'" in tasks[0]:
+        return False
+    return is_outage(error) or _is_passing(error)
 
 
 @dataclass
@@ -260,7 +264,9 @@ class Runner:
             await asyncio.wait([work], timeout=5)
         lease.settled = state in ("done", "waiting")
         logger.info("Run %s is %s.", claim.id, state)
-        return "unfinished" if state == "queued" else "next" if more else "nothing"
+        if state == "queued":
+            return "unfinished"
+        return "next" if more else "nothing"
 
     async def _run(self, claim: Claim) -> tuple[str, dict[str, Any] | None]:
         if claim.fruitless >= self.max_attempts:

@@ -1,6 +1,6 @@
-"""A run as clients see it, and the queries that clients and workers share.
+"""A run as clients see it, the queries that clients and workers share, and checks on what a client sends.
 
-Whoever changes a run's state locks its thread's row first.
+Whoever changes a run's state locks its thread's row first. The checks are made before anything is stored.
 """
 
 import json
@@ -62,12 +62,15 @@ def select(db: Connection, condition: str, parameters: Sequence[Any]) -> list[Ru
 
 def find(db: Connection, name: str, *, is_thread: bool = False) -> Run:
     """The run with this id, or else the current run of the thread with this id, or else its last."""
-    for condition in (
-        *([] if is_thread else ["id = %s"]),
+    conditions = [
         f"thread_id = %s AND {UNFINISHED} ORDER BY position LIMIT 1",
         "thread_id = %s ORDER BY position DESC LIMIT 1",
-    ):
-        if found := select(db, condition, [name]):
+    ]
+    if not is_thread:
+        conditions.insert(0, "id = %s")
+    for condition in conditions:
+        found = select(db, condition, [name])
+        if found:
             return found[0]
     raise WorkersError(f"There is no {'thread' if is_thread else 'run or thread'} {name!r}.")
 
@@ -108,9 +111,6 @@ def overtaken(db: Connection, run: Run) -> bool:
     return later.rowcount > 0
 
 
-# Checks on what a client sends, made before anything is stored.
-
-
 _RESERVED = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", "run_id")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\ud800-\udfff]")
 
@@ -138,11 +138,12 @@ def encode_request(
     values = dict(configurable or {})
     if user_id is not None:
         values["user_id"] = check_name(user_id, "The user's id")
-    if reserved := [key for key in values if key in _RESERVED or str(key).startswith("__")]:
+    reserved = [key for key in values if key in _RESERVED or str(key).startswith("__")]
+    if reserved:
         raise ValueError(f"The worker sets {reserved[0]!r} itself: leave it out of `configurable`.")
-    given = {"messages": [{"role": "user", "content": task}]} if isinstance(task, str) else dict(task)
+    graph_input = {"messages": [{"role": "user", "content": task}]} if isinstance(task, str) else dict(task)
     context = None if context is None else dict(context)
-    return encode({"input": given, "configurable": values, "context": context})
+    return encode({"input": graph_input, "configurable": values, "context": context})
 
 
 def encode(value: Any) -> str:
@@ -166,7 +167,7 @@ def decide_all(run: Run, decision: dict[str, str]) -> dict[str, Any]:
 
 
 def check_answers(run: Run, answers: Mapping[str, Any]) -> None:
-    """Refuse answers that the agent would, while the run can still get better ones."""
+    """Raise ValueError for answers that the agent would refuse, while the run can still get better ones."""
     if (run.interrupts and not answers) or not set(answers) <= set(run.interrupts):
         raise ValueError(f"Answers go by interrupt id, and run {run.id} has {list(run.interrupts)}.")
     for key, answer in answers.items():

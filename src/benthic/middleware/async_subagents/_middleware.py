@@ -24,10 +24,10 @@ from benthic.middleware.async_subagents._tasks import (
     AsyncSubAgentState,
     AsyncTask,
     connect,
-    done,
     look_up,
     notice,
     now,
+    sdk_result,
     with_status,
 )
 
@@ -111,14 +111,19 @@ class AsyncSubAgentMiddleware(Middleware):
         self, io: IO, runtime: Context, name: str, thread_id: str, messages: Any, **options: Any
     ) -> str:
         spec = self._specs[name]
-        if webhook := spec.get("webhook"):
+        webhook = spec.get("webhook")
+        if webhook:
             options["webhook"] = webhook
-        if (parent := _thread_of(runtime)) and spec.get("notify_parent", True):
+        parent = _thread_of(runtime)
+        if parent and spec.get("notify_parent", True):
             options["config"] = {"configurable": {PARENT_KEY: {"thread_id": parent}}}
         create = self._client(io, name).runs.create
-        given = {"messages": messages}
-        run = await done(
-            io, create(thread_id=thread_id, assistant_id=spec["graph_id"], input=given, headers={}, **options)
+        run_input = {"messages": messages}
+        run = await sdk_result(
+            io,
+            create(
+                thread_id=thread_id, assistant_id=spec["graph_id"], input=run_input, headers={}, **options
+            ),
         )
         return str(run["run_id"])
 
@@ -130,9 +135,12 @@ class AsyncSubAgentMiddleware(Middleware):
         messages = [{"role": "user", "content": args.description}]
         if self._specs[name].get("mode") == "fork":
             messages = [message.model_dump() for message in fork_messages(runtime.state, args.description)]
-        metadata = {"subagent_name": name, **({"parent_thread_id": p} if (p := _thread_of(runtime)) else {})}
+        metadata = {"subagent_name": name}
+        parent = _thread_of(runtime)
+        if parent:
+            metadata["parent_thread_id"] = parent
         try:
-            thread_id = (await done(io, self._client(io, name).threads.create(metadata=metadata)))[
+            thread_id = (await sdk_result(io, self._client(io, name).threads.create(metadata=metadata)))[
                 "thread_id"
             ]
             run_id = await self._run(io, runtime, name, thread_id, messages)
@@ -151,7 +159,8 @@ class AsyncSubAgentMiddleware(Middleware):
         return _outcome(runtime, f"Launched async subagent. task_id: {thread_id}", task)
 
     async def _check(self, io: IO, runtime: Context, args: _OneTask) -> Outcome:
-        if isinstance(task := _tracked(runtime, args), str):
+        task = _tracked(runtime, args)
+        if isinstance(task, str):
             return task
         try:
             task, report = await look_up(io, self._client(io, task["agent_name"]), task)
@@ -160,7 +169,8 @@ class AsyncSubAgentMiddleware(Middleware):
         return _outcome(runtime, json.dumps(report, ensure_ascii=False, default=str), task)
 
     async def _update(self, io: IO, runtime: Context, args: UpdateAsyncTaskSchema) -> Outcome:
-        if isinstance(task := _tracked(runtime, args), str):
+        task = _tracked(runtime, args)
+        if isinstance(task, str):
             return task
         name, messages = task["agent_name"], [{"role": "user", "content": args.message}]
         try:
@@ -178,19 +188,20 @@ class AsyncSubAgentMiddleware(Middleware):
         return _outcome(runtime, f"Updated async subagent. task_id: {task['task_id']}{note}", updated)
 
     async def _cancel(self, io: IO, runtime: Context, args: _OneTask) -> Outcome:
-        if isinstance(task := _tracked(runtime, args), str):
+        task = _tracked(runtime, args)
+        if isinstance(task, str):
             return task
         thread_id = task["thread_id"]
         try:
             runs = self._client(io, task["agent_name"]).runs
             if task["status"] != "waiting":  # a paused run has ended, and the server refuses to cancel it
-                await done(io, runs.cancel(thread_id=thread_id, run_id=task["run_id"]))
+                await sdk_result(io, runs.cancel(thread_id=thread_id, run_id=task["run_id"]))
             for run_id in reversed(task.get("superseded_run_ids", ())):
-                if (await done(io, runs.get(thread_id=thread_id, run_id=run_id)))["status"] in (
+                if (await sdk_result(io, runs.get(thread_id=thread_id, run_id=run_id)))["status"] in (
                     "pending",
                     "running",
                 ):
-                    await done(io, runs.cancel(thread_id=thread_id, run_id=run_id))
+                    await sdk_result(io, runs.cancel(thread_id=thread_id, run_id=run_id))
         except Exception as error:
             return f"Failed to cancel run: {error}"
         return _outcome(
@@ -246,10 +257,12 @@ def _validate(specs: Sequence[Mapping[str, Any]]) -> None:
     if not specs:
         raise ValueError("At least one async subagent must be specified.")
     names = [spec.get("name") for spec in specs]
-    if repeated := {name for name in names if names.count(name) > 1}:
+    repeated = {name for name in names if names.count(name) > 1}
+    if repeated:
         raise ValueError(f"Duplicate async subagent names: {repeated}")
     for spec in specs:
-        if missing := {"name", "description", "graph_id"} - spec.keys():
+        missing = {"name", "description", "graph_id"} - spec.keys()
+        if missing:
             raise ValueError(f"AsyncSubAgent {spec.get('name')!r} must specify {sorted(missing)}.")
         for key, choices in (("mode", ("isolated", "fork")), ("update_strategy", ("interrupt", "enqueue"))):
             if spec.get(key, choices[0]) not in choices:

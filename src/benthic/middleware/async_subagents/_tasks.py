@@ -1,4 +1,4 @@
-"""Background tasks on an agent server: how they are declared, tracked and looked up."""
+"""Background tasks on an agent server: declaring them, looking them up, and telling their parent."""
 
 import json
 import logging
@@ -16,6 +16,8 @@ from typing_extensions import TypedDict
 from benthic._core.asking import SUBAGENTS
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, Update
+
+logger = logging.getLogger(__name__)
 
 FINISHED = frozenset({"success", "error", "timeout", "cancelled", "interrupted"})
 _WAITING = "It is waiting for a human, who answers on its own thread. You can't do that; check later."
@@ -84,24 +86,24 @@ def connect(io: IO, url: str | None, headers: Mapping[str, str]) -> Any:
     return (package.get_sync_client if io.sync else package.get_client)(url=url, headers=dict(headers))
 
 
-async def done(io: IO, result: Any) -> Any:
-    """The SDK's sync and async clients have the same methods."""
+async def sdk_result(io: IO, result: Any) -> Any:
+    """The result of an SDK call, awaited if the client is async. Both clients have the same methods."""
     return result if io.sync else await result
 
 
 async def look_up(io: IO, client: Any, task: AsyncTask) -> tuple[AsyncTask, dict[str, Any]]:
     """The task as it is now, and a report on it."""
     thread_id = task["thread_id"]
-    run = await done(io, client.runs.get(thread_id=thread_id, run_id=task["run_id"]))
+    run = await sdk_result(io, client.runs.get(thread_id=thread_id, run_id=task["run_id"]))
     thread: Mapping[str, Any] = {}
     if run["status"] == "success":  # also when it paused
-        thread = await done(io, client.threads.get(thread_id=thread_id))
+        thread = await sdk_result(io, client.threads.get(thread_id=thread_id))
     if run["status"] == "interrupted" or thread.get("status") in ("busy", "error"):
         # A person who answers or redirects the subagent starts another run on its thread.
-        run = next(iter(await done(io, client.runs.list(thread_id=thread_id, limit=1))), run)
+        run = next(iter(await sdk_result(io, client.runs.list(thread_id=thread_id, limit=1))), run)
         task = {**task, "run_id": run.get("run_id", task["run_id"])}
         if run["status"] == "success":
-            thread = await done(io, client.threads.get(thread_id=thread_id))
+            thread = await sdk_result(io, client.threads.get(thread_id=thread_id))
     report = {
         "status": "cancelled" if run["status"] == "interrupted" else run["status"],
         "thread_id": thread_id,
@@ -124,11 +126,6 @@ def _text(message: Any) -> Any:
     return message.get("content", "") if isinstance(message, Mapping) else str(message)
 
 
-# Telling an agent that one of its background tasks has ended or paused.
-
-
-logger = logging.getLogger(__name__)
-
 # The names on the wire are deepagents', so that either can be the other's subagent.
 EVENT_KEY = "deepagents_notification"
 PARENT_KEY = "deepagents_parent"
@@ -137,6 +134,7 @@ _MAX_REPORT = 2000 * NUM_CHARS_PER_TOKEN
 
 
 def notice(task: AsyncTask, report: Mapping[str, Any]) -> HumanMessage:
+    """The message that tells an agent that one of its tasks has ended or paused."""
     event = {key: task[key] for key in ("task_id", "agent_name", "run_id")} | {"status": report["status"]}
     text = json.dumps(report, ensure_ascii=False, default=str)
     if len(text) > _MAX_REPORT:
@@ -152,7 +150,8 @@ class ParentNotifier(Middleware):
 
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
         configurable = get_config().get("configurable", {})
-        if io.sync or SUBAGENTS.get() or not isinstance(parent := configurable.get(PARENT_KEY), Mapping):
+        parent = configurable.get(PARENT_KEY)
+        if io.sync or SUBAGENTS.get() or not isinstance(parent, Mapping):
             return None
         try:
             client = connect(io, None, {})

@@ -79,7 +79,8 @@ class LoopGuardMiddleware(Middleware):
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         for result in last_results(request.messages):
-            if (count := result.response_metadata.get("failures", 0)) >= self.stop_after:
+            count = result.response_metadata.get("failures", 0)
+            if count >= self.stop_after:
                 notice = AIMessage(_STUCK.format(name=result.name, count=count, result=result.text[:500]))
                 return with_update(ModelResponse([notice]), {"stop_reason": "repeated_failure"})
         asker = Asker(request, handler, self.max_reply_retries, self.max_continuations)
@@ -107,7 +108,9 @@ class LoopGuardMiddleware(Middleware):
             result = tool_error(request, "\n\n".join([text, *conflicts]))  # from a subagent that failed
 
         def count_failures(message: ToolMessage) -> ToolMessage:
-            count = 1 + _earlier_failures(request) if _failed(message) else 0
+            count = 0
+            if _failed(message):
+                count = 1 + _earlier_failures(request)
             if count < min(self.warn_after, self.stop_after):
                 return message
             message = with_note(message, _REPEATING.format(count=count))
@@ -135,11 +138,15 @@ def _earlier_failures(request: ToolCallRequest) -> int:
             break
         if isinstance(message, ToolMessage):
             failed[message.tool_call_id] = _failed(message)
-        for call in reversed(message.tool_calls) if isinstance(message, AIMessage) else ():
-            if (outcome := failed.pop(call["id"], None)) is None:
+        if not isinstance(message, AIMessage):
+            continue
+        for call in reversed(message.tool_calls):
+            if call["id"] not in failed:  # it has no result
                 continue
+            succeeded = not failed.pop(call["id"])
             same = (call["name"], call["args"]) == (this["name"], this["args"])
-            if not outcome and (same or call["name"] not in harmless):
+            if succeeded and (same or call["name"] not in harmless):
                 return count
-            count += same
+            if same:
+                count += 1
     return count

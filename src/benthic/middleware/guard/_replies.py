@@ -1,7 +1,6 @@
-"""Finds the tool calls of a streamed reply whose arguments were not whole.
+"""Repairs a model's reply, so that the graph runs only the calls that are whole.
 
-LangChain completes streamed JSON as best it can, so `{"content": "hal` would run as `{"content": "hal"}`.
-Only the chunks still show that it was broken.
+Each repair is for a slip whose meaning is plain. A reply that needs none comes back as it is.
 """
 
 import json
@@ -30,7 +29,11 @@ from benthic.text.replies import split_reasoning, whole_characters
 
 
 class StreamedCalls(BaseCallbackHandler):
-    """Keeps the tool-call chunks of the latest model call that had any."""
+    """Keeps the tool-call chunks of the latest model call that had any.
+
+    LangChain completes streamed JSON as best it can, so `{"content": "hal` would run as `{"content": "hal"}`.
+    Only the chunks still show that it was broken.
+    """
 
     run_inline = True
     ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = True
@@ -48,14 +51,15 @@ class StreamedCalls(BaseCallbackHandler):
             self._chunks.append(message)
 
     def broken(self, calls: list[ToolCall]) -> dict[int, str]:
-        """The arguments as they were sent, by the place in `calls` of each call that wasn't whole."""
+        """The arguments as they were sent, by the index in `calls` of each call that wasn't whole."""
         if not self._chunks:
             return {}
         found: dict[int, str] = {}
         for sent in (self._chunks[0] + self._chunks[1:]).tool_call_chunks:
-            if (text := sent["args"]) and not _is_json(text):
+            text = sent["args"]
+            if text and not _is_json(text):
                 completed = AIMessageChunk(content="", tool_call_chunks=[sent]).tool_calls
-                found |= {place: text for place, call in enumerate(calls) if call in completed}
+                found |= {index: text for index, call in enumerate(calls) if call in completed}
         return found
 
 
@@ -73,14 +77,13 @@ register_configure_hook(_current, inheritable=False)
 
 @contextmanager
 def watching_calls() -> Iterator[StreamedCalls]:
-    token = _current.set(streamed := StreamedCalls())
+    """Collect the tool-call chunks of the model calls that are made in this block."""
+    streamed = StreamedCalls()
+    token = _current.set(streamed)
     try:
         yield streamed
     finally:
         _current.reset(token)
-
-
-# Repairs of one reply, each for a slip whose meaning is plain. What needs none comes back as it is.
 
 
 _TEMPLATE_TOKEN = re.compile(r"<[^<>]*>|\[[A-Z_]+\]|\bfunctions?[.=]|[^\w-]")
@@ -103,18 +106,18 @@ def with_reasoning_apart(reply: AIMessage) -> AIMessage:
 
 
 def with_whole_characters(reply: AIMessage) -> AIMessage:
-    """Half a surrogate pair can't be stored, printed or sent back."""
+    """The reply without halves of surrogate pairs, which can't be stored, printed or sent back."""
     fields = {name: getattr(reply, name) for name in ("content", "tool_calls", "additional_kwargs")}
-    whole = _whole(fields)
+    whole = _with_whole_strings(fields)
     return reply if whole == fields else reply.model_copy(update=whole)
 
 
-def _whole(value: Any) -> Any:
+def _with_whole_strings(value: Any) -> Any:
     if isinstance(value, str):
         return whole_characters(value)
     if isinstance(value, dict):
-        return {_whole(key): _whole(each) for key, each in value.items()}
-    return list(map(_whole, value)) if isinstance(value, list) else value
+        return {_with_whole_strings(key): _with_whole_strings(each) for key, each in value.items()}
+    return list(map(_with_whole_strings, value)) if isinstance(value, list) else value
 
 
 def as_refused(reply: AIMessage, ending: str) -> AIMessage:
@@ -172,12 +175,13 @@ def _decoded(args: Mapping[str, Any], tool: Any) -> dict[str, Any]:
 def _takes_string(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return True
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         return any(map(_takes_string, choices))
     return "string" in schema.get("type", "string")
 
 
-def joined(first: AIMessage, second: AIMessage, *, text_only: bool) -> AIMessage:
+def join_replies(first: AIMessage, second: AIMessage, *, text_only: bool) -> AIMessage:
     """One reply from its two parts. It keeps the first's id, under which it has been streamed."""
     if text_only:
         content = _with_text(first, first.text + second.text).content
@@ -207,9 +211,6 @@ def _with_text(reply: AIMessage, text: str) -> AIMessage:
     return reply.model_copy(update={"content": content or ""})
 
 
-# Mending a model's reply, so that the graph runs only the calls that are whole.
-
-
 _NOT_JSON = "Error: not run, because its arguments were not a valid JSON object: {args}\nSend the call again."
 _CUT_OFF = "Error: not run, because the reply hit the output token limit. Send it again in smaller parts."
 
@@ -222,7 +223,7 @@ def refuse_broken_calls(
     request: Request, response: Response, streamed: StreamedCalls, retries: int
 ) -> Response:
     """Answer the calls that must not run. The graph then runs the rest, and asks the model again."""
-    before, reply, after = split(response)
+    before, reply, after = split_response(response)
     if reply is None or not (reply.tool_calls or reply.invalid_tool_calls):
         return response
     calls = list(reply.tool_calls)
@@ -230,7 +231,7 @@ def refuse_broken_calls(
     for call in reply.invalid_tool_calls:
         broken[len(calls)] = str(call.get("args"))
         calls.append(ToolCall(name=call["name"] or "unknown", args={}, id=call["id"], type="tool_call"))
-    refusals = {place: _NOT_JSON.format(args=whole_characters(sent[:200])) for place, sent in broken.items()}
+    refusals = {index: _NOT_JSON.format(args=whole_characters(sent[:200])) for index, sent in broken.items()}
     is_cut_off = ending_of(reply) == "output_limit"
     if is_cut_off:
         refusals[len(calls) - 1] = _CUT_OFF
@@ -240,19 +241,21 @@ def refuse_broken_calls(
         return response
 
     earlier = (result.response_metadata.get("bad_replies", 0) for result in last_results(request.messages))
-    count = 1 + max(earlier, default=0) if len(refusals) == len(calls) else 0
+    count = 0  # the replies in a row of which no call could run
+    if len(refusals) == len(calls):
+        count = 1 + max(earlier, default=0)
     if count > retries:
         cause = "cut off by the output token limit" if is_cut_off else "not valid JSON"
         raise BadReplyError(f"The model's tool call was {cause} {count} times in a row.")
     answers = {
-        calls[place]["id"]: ToolMessage(
+        calls[index]["id"]: ToolMessage(
             text,
-            name=calls[place]["name"],
-            tool_call_id=calls[place]["id"],
+            name=calls[index]["name"],
+            tool_call_id=calls[index]["id"],
             status="error",
             response_metadata={"bad_replies": count},
         )
-        for place, text in refusals.items()
+        for index, text in refusals.items()
     }
     # A call that gives the structured response has been answered already. If refused, it gives none.
     kept = [each for each in after if getattr(each, "tool_call_id", None) not in answers]
@@ -262,19 +265,22 @@ def refuse_broken_calls(
 
 
 def _with_distinct_ids(calls: list[ToolCall]) -> list[ToolCall]:
-    """Some local servers give no ids, or the same one twice."""
-    ids = [call["id"] for call in calls]
-    return [
-        call
-        if call["id"] and call["id"] not in ids[:place]
-        else {**call, "id": f"call_{uuid.uuid4().hex[:24]}"}
-        for place, call in enumerate(calls)
-    ]
+    """The calls, each with an id of its own. Some local servers give no ids, or the same one twice."""
+    distinct, seen = [], set()
+    for call in calls:
+        if not call["id"] or call["id"] in seen:
+            call = {**call, "id": f"call_{uuid.uuid4().hex[:24]}"}
+        seen.add(call["id"])
+        distinct.append(call)
+    return distinct
 
 
 def as_new_message(request: Request, response: Response) -> Response:
-    """Some servers give every reply one id. The state would take each for an edit of the first."""
-    before, reply, after = split(response)
+    """Give the reply a new id if an earlier message has its id.
+
+    Some servers give every reply one id, and the state would take each for an edit of the first.
+    """
+    before, reply, after = split_response(response)
     if reply is None or reply.id not in scan_new_messages(_Ids, request.messages, _Ids).seen:
         return response
     reply = reply.model_copy(update={"id": str(uuid.uuid4())})
@@ -291,6 +297,7 @@ class _Ids:
 
 
 def last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
+    """The tool results at the end of `messages`, the latest first."""
     results = []
     for message in reversed(messages):
         if not isinstance(message, ToolMessage):
@@ -299,7 +306,7 @@ def last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     return results
 
 
-def split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
+def split_response(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list[BaseMessage]]:
     """The reply, with the messages that inner middleware put before and after it."""
     for index, message in reversed(list(enumerate(response.result))):
         if isinstance(message, AIMessage):
@@ -309,14 +316,18 @@ def split(response: Response) -> tuple[list[BaseMessage], AIMessage | None, list
 
 def with_reply(response: Response, change: Callable[[AIMessage], AIMessage]) -> Response:
     """The response with `change` applied to its reply."""
-    before, reply, after = split(response)
-    if reply is None or (changed := change(reply)) is reply:
+    before, reply, after = split_response(response)
+    if reply is None:
+        return response
+    changed = change(reply)
+    if changed is reply:
         return response
     return ModelResponse([*before, changed, *after], response.structured_response)
 
 
 def is_empty(response: Response) -> bool:
-    _, reply, after = split(response)
+    """Whether the response has no words, calls, media or structured answer."""
+    _, reply, after = split_response(response)
     if reply is None or after or reply.tool_calls or reply.invalid_tool_calls:
         return False
     if response.structured_response is not None or reply.text.strip():

@@ -10,8 +10,18 @@ from benthic._core.messages import is_user_turn
 from benthic._core.metering import spent
 from benthic._core.middleware import ModelHandler, Request, Response
 from benthic._core.state import emit
-from benthic.middleware.guard import _replies as _repairs
-from benthic.middleware.guard._replies import BadReplyError, is_empty, split, with_reply
+from benthic.middleware.guard._replies import (
+    BadReplyError,
+    as_refused,
+    is_empty,
+    join_replies,
+    split_response,
+    tools_by_name,
+    with_reasoning_apart,
+    with_reply,
+    with_text_calls,
+    with_whole_characters,
+)
 from benthic.middleware.guard._text_calls import TextCalls, calls_within, find_calls
 
 _EMPTY = "Your last reply was empty. Call a tool, or answer in words."
@@ -37,32 +47,32 @@ class Asker:
     stop_reason: str | None = None
 
     async def ask(self) -> Response:
-        response = await self._not_empty()
+        response = await self._ask_until_not_empty()
         found = self._calls_in_text(response)
         if found is not None and not self._may_run(found):
             emit(self.request.runtime, {"type": "call_as_text"})
-            response = await self._not_empty(_last_reply(response), HumanMessage(_CALL_AS_TEXT))
+            response = await self._ask_until_not_empty(_last_reply(response), HumanMessage(_CALL_AS_TEXT))
             found = self._calls_in_text(response)
         if found is None or not self._may_run(found):
             return response
-        tools = _repairs.tools_by_name(self.request.tools)
-        return with_reply(response, lambda reply: _repairs.with_text_calls(reply, found, tools))
+        tools = tools_by_name(self.request.tools)
+        return with_reply(response, lambda reply: with_text_calls(reply, found, tools))
 
-    async def _not_empty(self, *added: AnyMessage) -> Response:
+    async def _ask_until_not_empty(self, *added: AnyMessage) -> Response:
         messages = list(added)
         for _ in range(self.max_retries + 1):
-            response = with_reply(await self._whole(messages), _repairs.with_reasoning_apart)
+            response = with_reply(await self._ask_until_complete(messages), with_reasoning_apart)
             ending = self.stop_reason
             if ending in ("refusal", "content_filter"):
-                refused = _repairs.as_refused(_last_reply(response), ending)
-                return ModelResponse([*split(response)[0], refused])
+                refused = as_refused(_last_reply(response), ending)
+                return ModelResponse([*split_response(response)[0], refused])
             if not is_empty(response):
                 return response
             messages = [*added, HumanMessage(_EMPTY)]
         cause = " It reached the output token limit first." if self.stop_reason == "output_limit" else ""
         raise BadReplyError(f"The model's reply was empty {self.max_retries + 1} times in a row.{cause}")
 
-    async def _whole(self, added: list[AnyMessage]) -> Response:
+    async def _ask_until_complete(self, added: list[AnyMessage]) -> Response:
         """One reply, continued for as long as it is paused or cut off."""
         response = await self._send(added)
         for _ in range(self.max_continuations):
@@ -70,24 +80,25 @@ class Asker:
                 break
             is_cut = self.stop_reason == "output_limit"
             part = _last_reply(response)
-            if is_cut and not _repairs.with_reasoning_apart(part).text.strip():
+            if is_cut and not with_reasoning_apart(part).text.strip():
                 break
-            if limit := spent():
+            limit = spent()
+            if limit:
                 self.stop_reason = limit
                 break
             go_on = []
             if is_cut:
                 go_on.append(HumanMessage(_CONTINUE, additional_kwargs={"lc_source": "continuation"}))
             response = await self._send([*added, part, *go_on])
-            before, rest, after = split(response)
+            before, rest, after = split_response(response)
             if rest is None:
                 break
-            rest = _repairs.with_reasoning_apart(rest)
+            rest = with_reasoning_apart(rest)
             if is_cut and (rest.tool_calls or rest.invalid_tool_calls):
                 # A call's reasoning is signed for the messages that it followed, so those are kept.
-                result = [*before, _repairs.with_reasoning_apart(part), *go_on, rest, *after]
+                result = [*before, with_reasoning_apart(part), *go_on, rest, *after]
             else:
-                result = [*before, _repairs.joined(part, rest, text_only=is_cut), *after]
+                result = [*before, join_replies(part, rest, text_only=is_cut), *after]
             response = ModelResponse(result, response.structured_response)
         return response
 
@@ -96,7 +107,7 @@ class Asker:
         if added:
             request = request.override(messages=[*request.messages, *added])
         response = await self.handler(request)
-        _, reply, _ = split(response)
+        _, reply, _ = split_response(response)
         self.stop_reason = None
         if reply is not None and response.structured_response is None:
             ending = ending_of(reply)
@@ -106,10 +117,10 @@ class Asker:
         return response
 
     def _calls_in_text(self, response: Response) -> TextCalls | None:
-        _, reply, after = split(response)
+        _, reply, after = split_response(response)
         if reply is None or after or reply.tool_calls or reply.invalid_tool_calls or self.stop_reason:
             return None
-        tools = _repairs.tools_by_name(self.request.tools)
+        tools = tools_by_name(self.request.tools)
         if not tools or response.structured_response is not None or self.request.tool_choice == "none":
             return None
         messages = self.request.messages
@@ -123,12 +134,15 @@ class Asker:
         return None if any(call in read for call in found.calls) else found
 
     def _may_run(self, found: TextCalls) -> bool:
-        """A model that can make real calls may have had a reason to write this one as text."""
+        """Whether calls that were written as text may run.
+
+        A model that can make real calls may have had a reason to write them as text.
+        """
         profile = getattr(self.request.model, "profile", None) or {}
         return bool(found.calls) and not profile.get("tool_calling")
 
 
 def _last_reply(response: Response) -> AIMessage:
-    _, reply, _ = split(response)
+    _, reply, _ = split_response(response)
     assert reply is not None
-    return _repairs.with_whole_characters(reply)
+    return with_whole_characters(reply)

@@ -100,7 +100,8 @@ def _scan(text: str) -> tuple[list[TextCall], list[str]]:
             break
         position = found.start() + 1
         for pattern, read in _FORMATS:
-            if opening := pattern.match(text, found.start()):
+            opening = pattern.match(text, found.start())
+            if opening:
                 try:
                     more, position = read(text, opening)
                 except (ValueError, SyntaxError, TypeError, RecursionError):
@@ -129,10 +130,10 @@ def _as_call(data: Any) -> TextCall | None:
         return _as_call(data["function"])
     fields = {key: value for key, value in data.items() if key not in ("id", "type", "tool_call_id")}
     names = [fields.pop(key) for key in ("name", "tool", "tool_name", "function") if key in fields]
-    given = [fields.pop(key) for key in ("arguments", "parameters", "args", "input") if key in fields]
-    if fields or len(names) != 1 or len(given) != 1 or not isinstance(names[0], str):
+    arguments = [fields.pop(key) for key in ("arguments", "parameters", "args", "input") if key in fields]
+    if fields or len(names) != 1 or len(arguments) != 1 or not isinstance(names[0], str):
         return None
-    args = _JSON.decode(given[0]) if isinstance(given[0], str) else given[0]
+    args = _JSON.decode(arguments[0]) if isinstance(arguments[0], str) else arguments[0]
     return TextCall(names[0], args) if isinstance(args, dict) else None
 
 

@@ -1,4 +1,4 @@
-"""Tools that the model is offered only while it has a skill's instructions in view."""
+"""The skills middleware, and the tools that the model is offered only once it has read their skill."""
 
 import inspect
 import logging
@@ -33,9 +33,21 @@ from benthic._core.sources import check_template, fill, mount_points, source_lis
 from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
 from benthic.middleware.filesystem._seen import path_seen
-from benthic.middleware.skills import _loading as _prompt
-from benthic.middleware.skills._loading import SkillMetadata, load_source, tool_names
+from benthic.middleware.skills._loading import (
+    SKILLS_SYSTEM_PROMPT,
+    SkillMetadata,
+    format_listing,
+    format_load_warnings,
+    format_locations,
+    load_source,
+    pinned_message,
+    shorten_warning,
+    source_label,
+    tool_names,
+)
 from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
+
+logger = logging.getLogger(__package__)
 
 ContextT = TypeVar("ContextT", default=Any)
 SkillToolResolver = Callable[[str, Runtime[ContextT]], Sequence[BaseTool] | Awaitable[Sequence[BaseTool]]]
@@ -53,26 +65,35 @@ def disclosed_skill_tool_names(state: Mapping[str, object]) -> frozenset[str]:
 
 
 def as_resolver(tools: SkillTools) -> SkillToolResolver:
-    if isinstance(tools, BaseTool | str) or not (
-        tools is None or callable(tools) or isinstance(tools, Iterable)
-    ):
+    """The `tools` argument as a function from a name to its tools."""
+    if tools is None:
+        tools = []
+    if isinstance(tools, BaseTool | str) or not (callable(tools) or isinstance(tools, Iterable)):
         raise TypeError(f"tools must be a list of tools or a resolver, got a single {type(tools).__name__}")
     if callable(tools):
         return tools
-    if not all(isinstance(each, BaseTool) or callable(each) for each in tools or ()):
-        raise TypeError(
-            "tools entries must be BaseTool instances or callables; "
-            "provider-native tool dicts are not supported"
-        )
-    built = [each if isinstance(each, BaseTool) else as_tool(each) for each in tools or ()]
-    if twice := sorted(name for name, count in Counter(each.name for each in built).items() if count > 1):
-        raise ValueError(f"tools contains duplicate tool name(s): {', '.join(twice)}")
+    built = []
+    for each in tools:
+        if isinstance(each, BaseTool):
+            built.append(each)
+        elif callable(each):
+            built.append(as_tool(each))
+        else:
+            raise TypeError(
+                f"A skill's tool can't be a {type(each).__name__}. Give a BaseTool or a function; a tool "
+                "that the provider runs goes in the agent's own `tools`."
+            )
+    counts = Counter(each.name for each in built)
+    repeated = sorted(name for name, count in counts.items() if count > 1)
+    if repeated:
+        raise ValueError(f"tools contains duplicate tool name(s): {', '.join(repeated)}")
     return lambda name, _runtime: [each for each in built if each.name == name]
 
 
 async def resolve(
     io: IO, resolver: SkillToolResolver, name: str, runtime: Runtime[Any]
 ) -> Sequence[BaseTool]:
+    """Call a resolver, which may be async, and check that it returned tools."""
     tools = await io.run(resolver, name, runtime)
     if inspect.isawaitable(tools):
         if io.sync:
@@ -94,7 +115,7 @@ async def resolve(
     return tools
 
 
-class InView:
+class _PathsRead:
     """A reader for `scan_new_messages`: the paths that a conversation has read or pinned, in order."""
 
     def __init__(self) -> None:
@@ -117,12 +138,14 @@ class InView:
 
 def included_names(skills: Sequence[SkillMetadata], messages: Sequence[AnyMessage]) -> list[str]:
     """What `include_tools` names in the skills that `messages` read or pin, in the order of reading."""
-    includes = {
-        _absolute(skill["path"]): tool_names(names)
-        for skill in skills
-        if (names := (skill.get("metadata") or {}).get("include_tools"))
-    }
-    paths = scan_new_messages(InView, messages, InView).paths if includes else {}
+    includes = {}
+    for skill in skills:
+        names = (skill.get("metadata") or {}).get("include_tools")
+        if names:
+            includes[_absolute(skill["path"])] = tool_names(names)
+    if not includes:
+        return []
+    paths = scan_new_messages(_PathsRead, messages, _PathsRead).paths
     return list(dict.fromkeys(name for path in paths for name in includes.get(path, ())))
 
 
@@ -137,8 +160,6 @@ def _absolute(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
-logger = logging.getLogger(__package__)
-
 SkillSource = str | tuple[str, str]
 """A folder's path, or its path and a label."""
 
@@ -146,7 +167,9 @@ _SLOTS = ("{skills_locations}", "{skills_load_warnings}", "{skills_list}")
 
 
 def _add_names(names: list[str] | None, more: list[str] | None) -> list[str]:
-    return [*(names or ()), *([more] if isinstance(more, str) else more or ())]
+    if isinstance(more, str):
+        more = [more]
+    return [*(names or ()), *(more or ())]
 
 
 class SkillsState(AgentState[Any]):
@@ -180,15 +203,17 @@ class SkillsMiddleware(Middleware):
         *,
         backend: BackendProtocol,
         sources: Sequence[SkillSource],
-        system_prompt: str | None = _prompt.SKILLS_SYSTEM_PROMPT,
+        system_prompt: str | None = SKILLS_SYSTEM_PROMPT,
         tools: SkillTools = None,
         max_front_matter_chars: int = MAX_FRONT_MATTER,
     ) -> None:
         if max_front_matter_chars <= 0:
             raise ValueError(f"max_front_matter_chars must be positive, got {max_front_matter_chars}")
         check_template(system_prompt)
-        if system_prompt is not None and (missing := [slot for slot in _SLOTS if slot not in system_prompt]):
-            raise ValueError(f"system_prompt missing required format slot(s): {', '.join(missing)}")
+        if system_prompt is not None:
+            missing = [slot for slot in _SLOTS if slot not in system_prompt]
+            if missing:
+                raise ValueError(f"system_prompt missing required format slot(s): {', '.join(missing)}")
         labelled = [_labelled(source) for source in source_list(sources)]
         self.sources = [path for path, _ in labelled]
         self.source_labels = [label for _, label in labelled]
@@ -206,9 +231,9 @@ class SkillsMiddleware(Middleware):
         state: Mapping[str, Any] = request.state
         text = fill(
             self.system_prompt_template,
-            skills_locations=_prompt.locations(self.sources, self.source_labels),
-            skills_load_warnings=_prompt.load_warnings(state.get("skills_load_errors") or ()),
-            skills_list=_prompt.listing(state.get("skills_metadata") or (), self.sources),
+            skills_locations=format_locations(self.sources, self.source_labels),
+            skills_load_warnings=format_load_warnings(state.get("skills_load_errors") or ()),
+            skills_list=format_listing(state.get("skills_metadata") or (), self.sources),
         )
         return with_system(request, text)
 
@@ -241,10 +266,10 @@ class SkillsMiddleware(Middleware):
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         name = request.tool_call["name"]
-        if request.tool is None and (included := (request.state.get(DISCLOSED) or {}).get(name)):
-            tools = await resolve(io, self._resolver, included, get_runtime())
-            if tool := next((each for each in tools if each.name == name), None):
-                request = request.override(tool=tool)
+        if request.tool is None and name in (request.state.get(DISCLOSED) or {}):
+            for tool in await resolve(io, self._resolver, request.state[DISCLOSED][name], get_runtime()):
+                if tool.name == name:
+                    return await handler(request.override(tool=tool))
         return await handler(request)
 
     def _mounts(self) -> Mapping[str, BackendProtocol]:
@@ -259,7 +284,7 @@ class SkillsMiddleware(Middleware):
                 found = await load_source(io, self._workspace, source, self._warn, self._max_header)
                 skills.update((skill["name"], skill) for skill in found)
             except OSError as error:
-                errors.append(_prompt.shortened(f"Cannot load skills from '{source}': {error}"))
+                errors.append(shorten_warning(f"Cannot load skills from '{source}': {error}"))
                 self._warn(errors[-1])
         return {"skills_metadata": list(skills.values()), "skills_load_errors": errors}
 
@@ -273,7 +298,7 @@ class SkillsMiddleware(Middleware):
                 if text is None:
                     raise FileNotFoundError("there is no such skill")
                 _, body = split_front_matter(text, self._max_header)
-                messages.append(_prompt.pinned_message(skills[name], body))
+                messages.append(pinned_message(skills[name], body))
             except (OSError, ValueError) as error:
                 logger.warning("Cannot pin the skill %r: %s", name, error)
         return messages
@@ -307,7 +332,7 @@ class SkillsMiddleware(Middleware):
 def _labelled(source: SkillSource) -> tuple[str, str]:
     match source:
         case str():
-            return source, _prompt.source_label(source)
+            return source, source_label(source)
         case (str(path), str(label)):
             return path, label
     raise TypeError(f"Invalid skill source: expected str or (str, str) tuple, got {source!r}")

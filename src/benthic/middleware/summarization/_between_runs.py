@@ -62,20 +62,20 @@ async def acompact(agent: Any, config: RunnableConfig, *, context: Any = None) -
 async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> ContextUsage:
     state = (await io.call(agent, "get_state", config)).values
     middleware, request = await _next_request(io, agent, config, run_context, state)
-    context = middleware._context(io, request)
+    conversation = middleware._conversation(io, request)
 
     async def look() -> None:
-        context.refresh()
+        conversation.refresh()
 
     await _in_graph(io, agent, config, run_context, state, look)
-    view, tokens = context.view, middleware._prepare(context, request)[1]
+    view, tokens = conversation.view, middleware._prepare(conversation, request)[1]
     kinds = Counter({"summary": sum(view.sizes[: view.first])})
     for message, size in zip(view.shown[view.first :], view.sizes[view.first :], strict=True):
         kinds[_KINDS.get(message.type, "user")] += size
     by_kind = {"prompt and tools": max(tokens - view.tokens, 0)}
     by_kind |= {kind: kinds[kind] for kind in ("summary", *_KINDS.values())}
-    threshold = context.limits.threshold(context.window)
-    return ContextUsage(tokens, context.window, threshold, len(view.shown), context.start, by_kind)
+    threshold = conversation.limits.threshold(conversation.window)
+    return ContextUsage(tokens, conversation.window, threshold, len(view.shown), conversation.start, by_kind)
 
 
 async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> Compaction | None:
@@ -85,20 +85,22 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
             "The thread is in the middle of a turn: resume it, or start a new turn, then compact."
         )
     middleware, request = await _next_request(io, agent, config, run_context, snapshot.values)
-    context: Conversation = middleware._context(io, request)
+    conversation: Conversation = middleware._conversation(io, request)
     done: list[Compaction] = []
 
     async def work() -> None:
-        context.refresh()
-        before, room = middleware._prepare(context, request)[1], middleware._room(request)
-        if count := await context.compact(room, min(room // 2, context.view.tokens // 4), optional=True):
-            path = context.event["file_path"] if context.event else None
-            done.append(Compaction(count, before, middleware._prepare(context, request)[1], path))
+        conversation.refresh()
+        before, room = middleware._prepare(conversation, request)[1], middleware._room(request)
+        if count := await conversation.compact(
+            room, min(room // 2, conversation.view.tokens // 4), optional=True
+        ):
+            path = conversation.event["file_path"] if conversation.event else None
+            done.append(Compaction(count, before, middleware._prepare(conversation, request)[1], path))
 
     files = await _in_graph(io, agent, config, run_context, snapshot.values, work)
     if not done:
         return None
-    update = {**context.update, **({"files": files} if files else {})}
+    update = {**conversation.update, **({"files": files} if files else {})}
     await io.call(agent, "update_state", as_own_update(config), update)
     return done[0]
 

@@ -1,4 +1,4 @@
-"""The files that keep what leaves the model's view within its reach."""
+"""One conversation at one step, the three ways to make it smaller, and the files that keep what is cut."""
 
 import base64
 import logging
@@ -39,10 +39,16 @@ logger = logging.getLogger(__name__)
 
 # An append stores the whole file again on most backends, so a long history goes on in a new one.
 _HISTORY_CHARACTERS = 200_000
+MIN_ROOM = 1000  # tokens
+_PREVIEW_TOKENS = 2000
+_STASH_CHANNEL = f"benthic:summary:v{VERSION}"
 
 
 class Archive:
-    """A failure to save is logged and never raised: the thread still stores every message."""
+    """Saves what leaves the model's view to files that the model can read.
+
+    A failure to save is logged and never raised: the thread still stores every message.
+    """
 
     def __init__(self, workspace: Files) -> None:
         self._workspace = workspace
@@ -51,8 +57,10 @@ class Archive:
         return self._workspace.artifact("large_tool_results", digest(text)[:12])
 
     async def save_result(self, io: IO, text: str) -> str | None:
+        """Save one message's text, and return its path, or None if it couldn't be saved."""
         try:
-            await self._write(io, path := self.result_path(text), text)
+            path = self.result_path(text)
+            await self._write(io, path, text)
         except Exception as error:
             logger.warning("Could not move a message to a file: %s", error)
             return None
@@ -71,10 +79,14 @@ class Archive:
             if session and not previous:
                 previous = path = self._workspace.artifact("conversation_history", f"{session}.md")
             earlier = await self._workspace.read_text(io, previous) if previous else None
-            if previous and earlier and (mark in earlier or len(earlier) < _HISTORY_CHARACTERS):
-                path, text = previous, earlier if mark in earlier else earlier + section
+            if not previous or not earlier:
+                text = section
+            elif mark in earlier:  # an earlier attempt at this step has saved them
+                path, text = previous, earlier
+            elif len(earlier) < _HISTORY_CHARACTERS:
+                path, text = previous, earlier + section
             else:
-                text = f"Earlier messages are in {previous}\n\n{section}" if earlier else section
+                text = f"Earlier messages are in {previous}\n\n{section}"
             await self._write(io, path, text)
         except Exception as error:
             logger.warning("Could not save the conversation history: %s", error)
@@ -92,8 +104,10 @@ class Archive:
         return path
 
     async def _save_media(self, io: IO, media: dict[str, bytes]) -> None:
+        if not media:
+            return
         try:
-            for response in await self._workspace.upload(io, list(media.items())) if media else ():
+            for response in await self._workspace.upload(io, list(media.items())):
                 if response.error:
                     raise OSError(f"{response.path}: {response.error}")
         except Exception as error:
@@ -101,23 +115,17 @@ class Archive:
 
     async def _write(self, io: IO, path: str, text: str) -> None:
         storable = text.encode("utf-8", "backslashreplace").decode()
-        if error := (await self._workspace.write(io, path, storable, overwrite=True)).error:
-            raise OSError(error)
-
-
-# One conversation at one step, and the three ways to make it smaller: shelve, clip and compact.
-
-
-logger = logging.getLogger(__name__)
-
-MIN_ROOM = 1000
-_PREVIEW_TOKENS = 2000
-_PAID = f"benthic:summary:v{VERSION}"
+        result = await self._workspace.write(io, path, storable, overwrite=True)
+        if result.error:
+            raise OSError(result.error)
 
 
 @dataclass
 class Conversation:
-    """`update` collects the changes to the thread's state."""
+    """A thread's messages at one step. `shelve`, `clip` and `compact` make its `view` smaller.
+
+    `update` collects the changes that they make to the thread's state. A `room` is a number of tokens.
+    """
 
     io: IO
     state: Mapping[str, Any]
@@ -176,7 +184,10 @@ class Conversation:
             self._trim({"shelved": [*self.trims.get("shelved", [])[-1:], key_of(batch[-1])]})
 
     async def clip(self, room: int, *, only_huge: bool) -> None:
-        """Cut the largest messages to a preview until the view fits; or `only_huge` ones, past `room`."""
+        """Cut the largest messages to a preview until the view fits `room`.
+
+        With `only_huge`, only a message that is larger than `room` by itself is cut.
+        """
         view, tokens = self.view, min(_PREVIEW_TOKENS, room // 4)
         excess, clips = view.tokens - room, {}
         for index in sorted(range(view.first, len(view.sizes)), key=lambda index: -view.sizes[index]):
@@ -223,7 +234,7 @@ class Conversation:
         )
         message.id = f"summary-{digest(key_of(leaving[-1]))}"
         self.start += len(leaving)
-        anchored: SummarizationEvent = {
+        event: SummarizationEvent = {
             "cutoff_index": self.start,
             "summary_message": message,
             "file_path": path or previous,
@@ -232,8 +243,8 @@ class Conversation:
             "version": VERSION,
         }
         # The request's messages may not be the state's, whose index is the one to store.
-        anchored["cutoff_index"] = resume_at(self.state.get("messages", ()), anchored) or self.start
-        self.event = self.update[EVENT] = anchored
+        event["cutoff_index"] = resume_at(self.state.get("messages", ()), event) or self.start
+        self.event = self.update[EVENT] = event
         self.refresh()
         done = {"tokens": self.view.tokens, "messages": len(leaving), "file_path": path}
         emit(self.runtime, {"type": "compaction", "status": "finished", **done})
@@ -242,16 +253,16 @@ class Conversation:
     async def _summary(self, cut: int, room: int, optional: bool) -> tuple[int, str | None]:
         """A cut and its summary: one that an unfinished step has paid for, or else a new one at `cut`."""
         sources = self.view.sources
-        covers = [""]
+        prefix_digests = [""]
         for message in sources:
-            covers.append(digest(f"{covers[-1]}{message.id}{transcript(message)}"))
+            prefix_digests.append(digest(f"{prefix_digests[-1]}{message.id}{transcript(message)}"))
         # Summaries by a digest of what they cover. A middleware further out may call again within a step.
-        paid: dict[str, str] = current_step().shared.setdefault(_PAID, {})
-        for record in await stashed(self.io, _PAID):
+        paid: dict[str, str] = current_step().shared.setdefault(_STASH_CHANNEL, {})
+        for record in await stashed(self.io, _STASH_CHANNEL):
             paid.update(record)
         for place in reversed(range(self.view.first + 1, len(sources))):
-            if covers[place] in paid and safe_cut(sources, place) == place:
-                return place, paid[covers[place]]
+            if prefix_digests[place] in paid and safe_cut(sources, place) == place:
+                return place, paid[prefix_digests[place]]
         try:
             summary = await self.writer.write(self.io, self.view.shown[:cut], room)
         except (GraphBubbleUp, BudgetSpentError):
@@ -261,6 +272,6 @@ class Conversation:
                 raise
             logger.warning("Compacting without a summary: %s", error)
             return cut, None
-        paid[covers[cut]] = summary
-        await stash(self.io, _PAID, {covers[cut]: summary})
+        paid[prefix_digests[cut]] = summary
+        await stash(self.io, _STASH_CHANNEL, {prefix_digests[cut]: summary})
         return cut, summary

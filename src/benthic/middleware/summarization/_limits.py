@@ -1,9 +1,9 @@
-"""When to compact, and how much to keep."""
+"""How large a request is, when to compact it, and how much to keep."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage
@@ -45,7 +45,7 @@ class SummarizationDefaults(TypedDict):
     truncate_args_settings: TruncateArgsSettings
 
 
-FULL = 0.85
+FULL = 0.85  # the share of the window at which it counts as full
 TRIGGER: ContextSize = ("fraction", FULL)
 KEEP: ContextSize = ("fraction", 0.1)
 KEEP_MESSAGES: ContextSize = ("messages", 20)
@@ -55,6 +55,7 @@ KEEP_WITHOUT_WINDOW: ContextSize = ("messages", 6)
 
 
 def window_of(model: object) -> int | None:
+    """The most input tokens that the model takes, if that is known."""
     profile = getattr(model, "profile", None)
     window = profile.get("max_input_tokens") if isinstance(profile, Mapping) else None
     window = getattr(model, "num_ctx", None) or window  # Ollama's server reads no more than this
@@ -77,16 +78,21 @@ def compute_summarization_defaults(model: BaseChatModel) -> SummarizationDefault
 
 
 class Limits:
-    """A trigger and a size to keep, checked."""
+    """A trigger and a size to keep. Raises TypeError or ValueError if either is malformed."""
 
     def __init__(self, trigger: Trigger, keep: ContextSize) -> None:
-        given = [] if trigger is None else trigger if isinstance(trigger, list) else [trigger]
-        self._clauses = [_clause(each) for each in given]
+        if trigger is None:
+            self._clauses = []
+        elif isinstance(trigger, list):
+            self._clauses = [_clause(each) for each in trigger]
+        else:
+            self._clauses = [_clause(trigger)]
         self._keep = keep
         _check(keep[0], keep[1], "keep")
         self.uses_fractions = keep[0] == "fraction" or any("fraction" in each for each in self._clauses)
 
     def reached(self, tokens: float, messages: float, window: int | None) -> bool:
+        """Whether a conversation of this size meets any clause of the trigger."""
         return any(
             tokens >= _token_threshold(clause, window) and messages >= clause.get("messages", 0)
             for clause in self._clauses
@@ -98,10 +104,14 @@ class Limits:
 
     def first_kept(self, sizes: list[int], window: int | None) -> int:
         """The index from which messages of these sizes are kept."""
-        kind, value = KEEP_WITHOUT_WINDOW if self._keep[0] == "fraction" and not window else self._keep
+        kind, value = self._keep
+        if kind == "fraction":
+            if window:
+                return first_within(sizes, value * window)
+            kind, value = KEEP_WITHOUT_WINDOW
         if kind == "messages":
             return max(len(sizes) - int(value), 0)
-        return first_within(sizes, value * window if kind == "fraction" and window else value)
+        return first_within(sizes, value)
 
 
 def first_within(sizes: list[int], tokens: float) -> int:
@@ -120,10 +130,10 @@ def _token_threshold(clause: Mapping[str, float], window: int | None) -> int:
     return max(share, int(clause.get("tokens", 0)))
 
 
-def _clause(given: Any) -> dict[str, float]:
-    if not isinstance(given, tuple | Mapping):
-        raise TypeError(f"Unsupported trigger type {type(given).__name__}: give a tuple such as {TRIGGER}.")
-    clause = dict([given] if isinstance(given, tuple) else given)
+def _clause(trigger: Any) -> dict[str, float]:
+    if not isinstance(trigger, tuple | Mapping):
+        raise TypeError(f"Unsupported trigger type {type(trigger).__name__}: give a tuple such as {TRIGGER}.")
+    clause = dict([trigger] if isinstance(trigger, tuple) else trigger)
     if not clause:
         raise ValueError("A trigger clause needs at least one of 'tokens', 'messages' and 'fraction'.")
     for kind, value in clause.items():
@@ -142,46 +152,59 @@ def _check(kind: str, value: object, name: str) -> None:
         raise ValueError(f"The {name}'s {kind} must be greater than 0, not {value}.")
 
 
-# The size of a request.
-
-
 TokenCounter = Callable[..., int]
 
 _prompt_tokens = lru_cache(maxsize=64)(count_tokens)  # a system prompt comes again at every step
 
 
-class Gauge:
+class _ToolFacts(NamedTuple):
+    tools: list[Any]
+    tokens: int
+    can_read_files: bool
+
+
+class RequestCounter:
+    """Counts the tokens of messages and requests, by our own estimate or with the user's `token_counter`."""
+
     def __init__(self, counter: TokenCounter) -> None:
-        self._counter = None if counter is count_messages else counter
-        self._offered: tuple[list[Any], int, bool] = [], 0, False
+        self._custom = None if counter is count_messages else counter
+        self._last_tools = _ToolFacts([], 0, False)
 
     def message(self, message: AnyMessage) -> int:
-        return self._counter([message]) if self._counter else message_tokens(message)
+        if self._custom is None:
+            return message_tokens(message)
+        return self._custom([message])
 
     def total(
         self, request: Request, messages: Sequence[AnyMessage], estimate: int, reported: int = 0
     ) -> int:
-        """`request` with `messages`, whose own sizes add up to `estimate`."""
-        if self._counter is None:
+        """The size of `request` with `messages`, whose own sizes add up to `estimate`.
+
+        Our estimate is never below `reported`, the provider's own count.
+        """
+        if self._custom is None:
             return max(estimate + self.overhead(request), reported)
         system = [request.system_message] if request.system_message else []
-        options = {"tools": request.tools} if _takes_tools(self._counter) else {}
-        return self._counter([*system, *messages], **options)
+        options = {"tools": request.tools} if _takes_tools(self._custom) else {}
+        return self._custom([*system, *messages], **options)
 
     def overhead(self, request: Request) -> int:
-        """The system prompt and the tools."""
-        system = request.system_message
-        return (_prompt_tokens(str(system.text)) if system else 0) + self._tools(request)[1]
+        """The tokens of the system prompt and the tools."""
+        tokens = self._tool_facts(request).tokens
+        if request.system_message:
+            tokens += _prompt_tokens(str(request.system_message.text))
+        return tokens
 
     def can_read_files(self, request: Request) -> bool:
-        return self._tools(request)[2]
+        return self._tool_facts(request).can_read_files
 
-    def _tools(self, request: Request) -> tuple[list[Any], int, bool]:
-        offered, tools = self._offered, list(request.tools or ())
-        if tools != offered[0]:
-            reads = any(getattr(tool, "name", None) == "read_file" for tool in tools)
-            offered = self._offered = tools, sum(map(_tool_tokens, tools)), reads
-        return offered
+    def _tool_facts(self, request: Request) -> _ToolFacts:
+        """Worked out again only when the tools change."""
+        facts, tools = self._last_tools, list(request.tools or ())
+        if tools != facts.tools:
+            can_read_files = any(getattr(tool, "name", None) == "read_file" for tool in tools)
+            facts = self._last_tools = _ToolFacts(tools, sum(map(_tool_tokens, tools)), can_read_files)
+        return facts
 
 
 def _tool_tokens(tool: Any) -> int:

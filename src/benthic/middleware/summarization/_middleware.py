@@ -1,4 +1,4 @@
-"""The middleware: decides at each step whether the conversation must get smaller."""
+"""The middleware that decides at each step whether to compact, and the tool with which the model can."""
 
 import copy
 import warnings
@@ -29,8 +29,8 @@ from benthic.middleware.summarization._limits import (
     TOKENS_WITHOUT_WINDOW,
     TRIGGER,
     ContextSize,
-    Gauge,
     Limits,
+    RequestCounter,
     TokenCounter,
     Trigger,
     TruncateArgsSettings,
@@ -41,7 +41,8 @@ from benthic.middleware.summarization._summary import Summarizer, Writer, author
 from benthic.middleware.summarization._text import count_messages
 from benthic.middleware.summarization._view import EVENT, SummarizationState, Truncation, resume_at, stored
 
-_OVERFLOWS = 8  # each halves the request
+_MAX_OVERFLOWS = 8  # each halves the request
+_TOOL_NAME = "compact_conversation"
 
 
 # While set, a model call ends at the middleware, which hands over its request. See `_between_runs`.
@@ -108,7 +109,7 @@ class SummarizationMiddleware(Middleware):
             )
         author = self.model if summarizer is None else author_of(summarizer)
         self._writer = Writer(author, summary_prompt, trim_tokens_to_summarize)
-        self._gauge = Gauge(token_counter)
+        self._counter = RequestCounter(token_counter)
         self._truncation = Truncation(truncate_args_settings or {})
         self._save_tokens = save_tokens
         self._backend = backend
@@ -128,44 +129,44 @@ class SummarizationMiddleware(Middleware):
             return await self._fit_and_call(io, request, handler)
 
     async def _fit_and_call(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        context = self._context(io, request)
-        key = context.event, context.trims, context.saves_tokens
-        context.view = scan_new_messages(self, context.unsummarized, context.new_view, key)
-        await context.shelve()
-        messages, tokens = self._prepare(context, request)
+        conversation = self._conversation(io, request)
+        key = conversation.event, conversation.trims, conversation.saves_tokens
+        conversation.view = scan_new_messages(self, conversation.unsummarized, conversation.new_view, key)
+        await conversation.shelve()
+        messages, tokens = self._prepare(conversation, request)
         window = window_of(request.model)
-        if (window and tokens >= window) or self._limits.reached(tokens, len(messages), context.window):
-            await self._shrink(context, self._room(request))
-            messages, _ = self._prepare(context, request)
+        if (window and tokens >= window) or self._limits.reached(tokens, len(messages), conversation.window):
+            await self._shrink(conversation, self._room(request))
+            messages, _ = self._prepare(conversation, request)
         overflows = 0
         while True:
-            state = {**request.state, **context.update} if context.update else request.state
+            state = {**request.state, **conversation.update} if conversation.update else request.state
             try:
                 response = await handler(request.override(messages=messages, state=cast(Any, state)))
-                return with_update(response, context.update)
+                return with_update(response, conversation.update)
             except Exception as error:
                 overflows += 1
-                if not is_overflow(error) or overflows > _OVERFLOWS:
+                if not is_overflow(error) or overflows > _MAX_OVERFLOWS:
                     raise
-                before = context.view.tokens
-                summarized = await self._shrink(context, max(before // 2, MIN_ROOM))
+                before = conversation.view.tokens
+                summarized = await self._shrink(conversation, max(before // 2, MIN_ROOM))
                 # A first summary gets its try even if, by our estimate, it is no smaller.
-                if context.view.tokens >= before and not (summarized and overflows == 1):
+                if conversation.view.tokens >= before and not (summarized and overflows == 1):
                     raise
-                messages, _ = self._prepare(context, request)
+                messages, _ = self._prepare(conversation, request)
 
-    async def _shrink(self, context: Conversation, room: int) -> int:
+    async def _shrink(self, conversation: Conversation, room: int) -> int:
         """Fit the conversation into `room` tokens, and return how many messages were summarized."""
-        before = context.view.tokens
-        await context.clip(room, only_huge=True)
+        before = conversation.view.tokens
+        await conversation.clip(room, only_huge=True)
         summarized = 0
         # If one huge message was the whole trouble, the rest needs no summary.
-        if context.view.tokens == before or context.view.tokens > room // 2:
-            summarized = await context.compact(room, max(room // 2, MIN_ROOM))
-        await context.clip(room, only_huge=False)
+        if conversation.view.tokens == before or conversation.view.tokens > room // 2:
+            summarized = await conversation.compact(room, max(room // 2, MIN_ROOM))
+        await conversation.clip(room, only_huge=False)
         return summarized
 
-    def _context(self, io: IO, request: Request) -> Conversation:
+    def _conversation(self, io: IO, request: Request) -> Conversation:
         return Conversation(
             io=io,
             state=request.state or {},
@@ -174,25 +175,26 @@ class SummarizationMiddleware(Middleware):
             archive=self._archive,
             writer=self._writer,
             limits=self._limits,
-            size=self._gauge.message,
-            saves_tokens=self._save_tokens and self._gauge.can_read_files(request),
+            size=self._counter.message,
+            saves_tokens=self._save_tokens and self._counter.can_read_files(request),
             window=window_of(request.model) or window_of(self.model),
         )
 
     def _room(self, request: Request) -> int:
-        """The tokens that messages can be trusted to have."""
+        """How many tokens the messages may take, once the system prompt and the tools have theirs."""
         window = window_of(request.model)
         threshold = max(TOKENS_WITHOUT_WINDOW, self._limits.threshold(None) or 0)
         usable = int(window * FULL) if window else threshold
-        return max(usable - self._gauge.overhead(request), MIN_ROOM)
+        return max(usable - self._counter.overhead(request), MIN_ROOM)
 
-    def _prepare(self, context: Conversation, request: Request) -> tuple[list[AnyMessage], int]:
+    def _prepare(self, conversation: Conversation, request: Request) -> tuple[list[AnyMessage], int]:
         """The messages to send, and the size of the request with them."""
-        view = context.view
-        tokens = self._gauge.total(request, view.shown, view.tokens, view.reported_tokens())
-        if (truncated := self._truncation.apply(view, tokens, context.window)) is None:
+        view = conversation.view
+        tokens = self._counter.total(request, view.shown, view.tokens, view.reported_tokens())
+        truncated = self._truncation.apply(view, tokens, conversation.window)
+        if truncated is None:
             return view.shown.copy(), tokens
-        return truncated, self._gauge.total(request, truncated, count_messages(truncated))
+        return truncated, self._counter.total(request, truncated, count_messages(truncated))
 
 
 def create_summarization_middleware(
@@ -222,12 +224,6 @@ def create_summarization_middleware(
     return middleware
 
 
-# Lets the model compact its own conversation.
-
-
-_NAME = "compact_conversation"
-
-
 class CompactConversationSchema(Arguments):
     pass
 
@@ -242,7 +238,11 @@ class SummarizationToolMiddleware(Middleware):
         self._summarization = summarization
         self.tools = [
             make_tool(
-                _NAME, prompts.TOOL_DESCRIPTION, CompactConversationSchema, self._compact, idempotent=True
+                _TOOL_NAME,
+                prompts.TOOL_DESCRIPTION,
+                CompactConversationSchema,
+                self._compact,
+                idempotent=True,
             )
         ]
 
@@ -255,7 +255,8 @@ class SummarizationToolMiddleware(Middleware):
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         # The summary must take effect in an agent that has no SummarizationMiddleware, too.
         event, messages = stored(request.state or {}, EVENT), request.messages
-        if event and (start := resume_at(messages, event)) is not None:
+        start = resume_at(messages, event)
+        if start is not None:
             request = request.override(messages=[event["summary_message"], *messages[start:]])
         return await handler(with_system(request, self.system_prompt))
 
@@ -268,13 +269,14 @@ class SummarizationToolMiddleware(Middleware):
             raise
         except Exception as error:
             text = prompts.COMPACTION_FAILED.format(error=f"{type(error).__name__}: {error}")
-        result = ToolMessage(text, name=_NAME, tool_call_id=runtime.tool_call_id)
+        result = ToolMessage(text, name=_TOOL_NAME, tool_call_id=runtime.tool_call_id)
         return Command(update={**update, "messages": [result]})
 
     async def _run(self, io: IO, runtime: Context, update: dict[str, Any]) -> int:
+        """Compact if the conversation is halfway to the trigger. Return how many messages were summarized."""
         summarization, messages = self._summarization, runtime.state["messages"]
         calls = next((each.tool_calls for each in reversed(messages) if isinstance(each, AIMessage)), [])
-        if runtime.tool_call_id in [call["id"] for call in calls if call["name"] == _NAME][1:]:
+        if runtime.tool_call_id in [call["id"] for call in calls if call["name"] == _TOOL_NAME][1:]:
             return 0  # one step can store only one event
         request: Request = ModelRequest(
             model=summarization.model,
@@ -283,13 +285,13 @@ class SummarizationToolMiddleware(Middleware):
             state=runtime.state,
             runtime=runtime,  # type: ignore[arg-type]
         )
-        context = summarization._context(io, request)
-        context.refresh()
-        tokens, room = summarization._prepare(context, request)[1], summarization._room(request)
-        if not context.limits.reached(tokens * 2, len(context.view.shown) * 2, context.window):
+        conversation = summarization._conversation(io, request)
+        conversation.refresh()
+        tokens, room = summarization._prepare(conversation, request)[1], summarization._room(request)
+        if not conversation.limits.reached(tokens * 2, len(conversation.view.shown) * 2, conversation.window):
             return 0
-        count = await context.compact(room, room // 2, optional=True)
-        update.update(context.update)
+        count = await conversation.compact(room, room // 2, optional=True)
+        update.update(conversation.update)
         return count
 
 

@@ -62,7 +62,8 @@ class Writer:
                 tokens = count_tokens(text) // 2
                 continue
             # What a partial summary leaves out may be the user's instruction.
-            if ending := ending_of(reply):
+            ending = ending_of(reply)
+            if ending:
                 raise ValueError(f"The summary is incomplete: {EXPLANATIONS[ending]}.")
             return str(reply.text)
         raise AssertionError("unreachable")
@@ -77,7 +78,7 @@ class Writer:
 
 
 def author_of(summarizer: Summarizer) -> Any:
-    """A model or a runnable."""
+    """The model or runnable that a `summarizer` argument stands for."""
     if isinstance(summarizer, str):
         from benthic._core.models import resolve_model
 
@@ -106,7 +107,10 @@ def summary_message(
     todos: object,
     room: int,
 ) -> HumanMessage:
-    """What stands in for `leaving`. With no summary, the one before it and the user's own words must do."""
+    """The message that the model sees in place of `leaving`.
+
+    If `summary` is None, it holds the previous summary and quotes the user's first and latest messages.
+    """
     quote = partial(shorten, tokens=min(_QUOTE_TOKENS, room // 8))
     said = [str(each.text) for each in leaving if is_user_turn(each)]
     earlier = previous.text if previous else ""
@@ -127,4 +131,5 @@ def summary_message(
 
 
 def _section(text: str, tag: str) -> str:
+    """The text between `<tag>` and `</tag>` in an earlier summary's message."""
     return text.partition(f"<{tag}>\n")[2].rpartition(f"\n</{tag}>")[0]

@@ -58,15 +58,15 @@ def transcript(message: AnyMessage, locate: Callable[[dict[str, Any]], str | Non
             lines.append(f"[{part['type']}: {place}]" if place else f"[{part['type']}]")
         elif part["type"] not in ("tool_call", "reasoning"):
             lines.append(as_json(part))
-    text = _inert("\n".join(lines))
+    text = _escape_tags("\n".join(lines))
     for call in message.tool_calls if isinstance(message, AIMessage) else ():
-        text += f'\n<tool_call name="{call["name"]}">{_inert(as_json(call["args"]))}</tool_call>'
+        text += f'\n<tool_call name="{call["name"]}">{_escape_tags(as_json(call["args"]))}</tool_call>'
     name = f' name="{message.name}"' if isinstance(message, ToolMessage) and message.name else ""
     return f'<message type="{message.type}"{name}>{text}</message>'
 
 
-def _inert(text: str) -> str:
-    """So that no tool's output can pass for another speaker's message."""
+def _escape_tags(text: str) -> str:
+    """Escape the transcript's own tags, so that no tool's output can pass for another speaker's message."""
     return _OUR_TAGS.sub("&lt;", text)
 
 
@@ -94,7 +94,10 @@ def map_arguments(message: AIMessage, change: Callable[[str, str], str]) -> AIMe
 
 
 def without_thinking(message: AnyMessage) -> AnyMessage:
-    """Anthropic signs a thinking block for the messages before it, and refuses it once those have changed."""
+    """The message without its signed thinking blocks.
+
+    Anthropic signs such a block for the messages before it, and refuses it once those have changed.
+    """
     if not isinstance(message, AIMessage) or isinstance(message.content, str):
         return message
     signed = {"thinking", "redacted_thinking"}

@@ -1,4 +1,9 @@
-"""What a thread stores about the part of its history that the model sees."""
+"""What the model sees of a conversation, and what a thread stores to decide that.
+
+A view follows from the stored messages, event and trims alone, so any process builds the same one. While
+the event and the trims stay as they are, it only grows at its end. To "shelve" an old tool result is to
+move it to a file and show a pointer; to "clip" a message is to show only its start and end.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -56,6 +61,7 @@ class SummarizationState(FilesState):
 
 
 def stored(state: Mapping[str, Any], key: str) -> Any:
+    """The record under `key`, or None. Raises ValueError if a newer Benthic wrote it."""
     record = state.get(key)
     if record and record.get("version", VERSION) > VERSION:
         raise ValueError(f"This thread's {key} was written by a newer Benthic: upgrade to open it.")
@@ -73,33 +79,31 @@ def resume_at(messages: Sequence[AnyMessage], event: SummarizationEvent | None) 
         return index if 0 <= index <= len(messages) else None
     if 0 < index <= len(messages) and messages[index - 1].id == anchor:
         return index
-    return next((place + 1 for place, message in enumerate(messages) if message.id == anchor), None)
+    for position, message in enumerate(messages):
+        if message.id == anchor:
+            return position + 1
+    return None
 
 
-# What the model sees of a conversation.
-#
-# A view follows from the stored messages, event and trims alone, so any process builds the same one. While
-# the event and the trims stay as they are, it only grows at its end.
-
-
-BULKY = 150  # tokens; a smaller result isn't worth a pointer
+BULKY_TOKENS = 150  # tokens; a smaller result isn't worth a pointer
 # A result is old once this many tokens and this many replies have come after it.
 RECENT_TOKENS = 12_000
 RECENT_REPLIES = 10
 BATCH_TOKENS = 20_000
 # Text that the agent has fetched this many times is its working set, and stays.
-NEEDED = 3
+WORKING_SET_FETCHES = 3
 
 _INSTRUCTIONS = ("SKILL.md", "AGENTS.md")
 
 
-class _Result(NamedTuple):
-    place: int
+class _RecentResult(NamedTuple):
+    index: int
     tokens_to_end: int  # the view's size with it
     replies: int
 
 
 def key_of(message: AnyMessage) -> str:
+    """What names a message in the trims: its id or, without one, a digest of its text."""
     return message.id or digest(message.text)
 
 
@@ -133,7 +137,7 @@ class View:
         self._last_shown: dict[str, str | None] = {}  # for each distinct call, its last result if in view
         self._fetches: Counter[str] = Counter()
         self._replies = 0
-        self._recent: deque[_Result] = deque()
+        self._recent: deque[_RecentResult] = deque()
         self._old: list[int] = []
         self._old_tokens = 0
         self._settled_tokens = 0
@@ -142,11 +146,13 @@ class View:
 
     def add(self, message: AnyMessage) -> None:
         shown, size = message, self._size(message)
-        if self._clipped and (cut := self._clipped.get(key_of(message))):
+        cut = self._clipped.get(key_of(message)) if self._clipped else None
+        if cut:
             where = prompts.CLIPPED_TO.format(path=cut["path"]) if cut["path"] else prompts.CLIPPED_UNSAVED
             shown = clip(message, cut["tokens"], prompts.CLIPPED.format(where=where))
         if isinstance(message, AIMessage):
-            shown = without_thinking(shown) if len(self.sources) < self.changed_at else shown
+            if len(self.sources) < self.changed_at:
+                shown = without_thinking(shown)
             self._replies += 1
             self._calls = {call["id"]: call for call in message.tool_calls}
         elif isinstance(message, ToolMessage) and self._shelf is not None:
@@ -163,33 +169,41 @@ class View:
     def _result(
         self, result: ToolMessage, shown: AnyMessage, size: int, shelf: Callable[[str], str]
     ) -> AnyMessage:
-        """A pointer in place of a result that is old or a repeat."""
+        """What to show for a tool's result: a pointer if it is old or a repeat, and otherwise `shown`."""
         call, text = self._calls.get(result.tool_call_id), result.content
         if call is None:
             return shown
-        asked = digest(as_json([call["name"], sorted(call["args"].items())]))
-        previous, self._last_shown[asked] = self._last_shown.get(asked), None
-        if size < BULKY or not isinstance(text, str):
+        call_digest = digest(as_json([call["name"], sorted(call["args"].items())]))
+        previous, self._last_shown[call_digest] = self._last_shown.get(call_digest), None
+        if size < BULKY_TOKENS or not isinstance(text, str):
             return shown
         repeated = text == previous and result.status != "error"
         self._fetches[text] += 1
-        movable = shown is result and result.id and self._fetches[text] < NEEDED and not _always_needed(call)
+        movable = (
+            shown is result
+            and result.id
+            and self._fetches[text] < WORKING_SET_FETCHES
+            and not _always_needed(call)
+        )
         if movable and self._shelving:
-            facts = result.response_metadata | ({CACHE_POINT: True} if result.id in self._batch_ends else {})
+            metadata = dict(result.response_metadata)
+            if result.id in self._batch_ends:
+                metadata[CACHE_POINT] = True
             pointer = prompts.SHELVED.format(lines=text.count("\n") + 1, path=shelf(text))
-            return result.model_copy(update={"content": pointer, "response_metadata": facts})
+            return result.model_copy(update={"content": pointer, "response_metadata": metadata})
         if shown is result:
-            self._last_shown[asked] = text
+            self._last_shown[call_digest] = text
         if repeated:
             return result.model_copy(update={"content": prompts.REPEAT})
         if movable:
-            self._recent.append(_Result(len(self.sources), self.tokens + size, self._replies))
+            self._recent.append(_RecentResult(len(self.sources), self.tokens + size, self._replies))
         return shown
 
     def reported_tokens(self) -> int:
         """The provider's count at the last reply, with what came after; 0 if the view has changed since."""
         for index in reversed(range(self.changed_at, len(self.sources))):
-            if isinstance(reply := self.sources[index], AIMessage):
+            reply = self.sources[index]
+            if isinstance(reply, AIMessage):
                 if not reply.usage_metadata or "model_provider" not in reply.response_metadata:
                     return 0
                 return reply.usage_metadata["input_tokens"] + sum(self.sizes[index:])
@@ -208,15 +222,15 @@ class View:
                 or self._replies - result.replies < RECENT_REPLIES
             ):
                 break
-            self._old.append(self._recent.popleft().place)
-            self._old_tokens += self.sizes[result.place]
+            self._old.append(self._recent.popleft().index)
+            self._old_tokens += self.sizes[result.index]
         rest = self.tokens - self._settled_tokens - self._old_tokens
         if self._old_tokens < max(BATCH_TOKENS, rest):
             return []
-        return [self.sources[place] for place in self._old]
+        return [self.sources[index] for index in self._old]
 
     def postpone_batch(self) -> None:
-        """Count again from nothing; the results stay in the next batch."""
+        """Wait for another batch's worth of tokens before trying again. The results stay in that batch."""
         self._old_tokens = 0
 
 
@@ -242,10 +256,9 @@ def safe_cut(messages: Sequence[AnyMessage], cut: int) -> int:
     return cut
 
 
-# Shortening the arguments of old file writes, for those who ask.
-
-
 class Truncation:
+    """Shortens the arguments of old file writes, as `truncate_args_settings` asks."""
+
     def __init__(self, settings: TruncateArgsSettings) -> None:
         self._limits = Limits(settings.get("trigger"), settings.get("keep", KEEP_MESSAGES))
         self._longest = settings.get("max_length", 2000)

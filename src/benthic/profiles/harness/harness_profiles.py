@@ -91,8 +91,8 @@ class HarnessProfileConfig:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         _check_keys(cls, data)
-        given = {key: value for key, value in data.items() if value is not None}
-        for key, value in given.items():
+        arguments = {key: value for key, value in data.items() if value is not None}
+        for key, value in arguments.items():
             if key.startswith("excluded_"):
                 if not isinstance(value, list | tuple | set | frozenset):
                     raise TypeError(f"`{key}` must be a list/set of strings, got {type(value).__name__}")
@@ -102,10 +102,10 @@ class HarnessProfileConfig:
             elif not isinstance(value, Mapping):
                 raise TypeError(f"`{key}` must be a mapping, got {type(value).__name__}")
             elif key == "general_purpose_subagent":
-                given[key] = GeneralPurposeSubagentProfile.from_dict(value)
+                arguments[key] = GeneralPurposeSubagentProfile.from_dict(value)
             elif not all(isinstance(each, str) for each in (*value, *value.values())):
                 raise TypeError(f"`{key}` keys and values must be strings")
-        return cls(**given)
+        return cls(**arguments)
 
     def to_harness_profile(self) -> HarnessProfile:
         return HarnessProfile(**vars(self))
@@ -117,7 +117,8 @@ class HarnessProfileConfig:
             raise ValueError("A config holds no code, so it cannot export `extra_middleware`.")
         names = set()
         for entry in profile.excluded_middleware:
-            if not (name := entry if isinstance(entry, str) else getattr(entry, "serialized_name", None)):
+            name = entry if isinstance(entry, str) else getattr(entry, "serialized_name", None)
+            if not name:
                 raise ValueError(
                     f"A config cannot serialize `excluded_middleware` class {entry!r}: it has no "
                     "`serialized_name`. Exclude it by name."
@@ -147,7 +148,8 @@ def _settle(profile: HarnessProfile | HarnessProfileConfig) -> None:
 
 
 def _check_keys(cls: Any, data: Mapping[str, Any]) -> None:
-    if unknown := data.keys() - {each.name for each in fields(cls)}:
+    unknown = data.keys() - {each.name for each in fields(cls)}
+    if unknown:
         raise TypeError(f"Unknown keys in {cls.__name__} dict: {sorted(unknown)}")
 
 

@@ -18,6 +18,7 @@ from langgraph.types import Checkpointer
 
 from benthic._agent.assembly import assemble, tool_names
 from benthic._agent.compile import compile_agent
+from benthic._agent.model_size import uses_small_profile
 from benthic._agent.older_forms import UnchosenModel, default_model
 from benthic._agent.plan import Plan, Stack
 from benthic._agent.profiles import join_prompts, profile_for, tool_name
@@ -33,7 +34,6 @@ from benthic.journal import Journal
 from benthic.middleware.budget import Budget
 from benthic.middleware.filesystem import FilesystemPermission
 from benthic.middleware.subagents import CompiledSubAgent, SubAgent
-from benthic.profiles.harness._size import uses_small_profile
 
 if TYPE_CHECKING:
     from benthic.memory import Learning

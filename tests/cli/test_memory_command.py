@@ -128,3 +128,19 @@ def test_reviews_finish_after_the_command_has_left(learning, monkeypatch):
         finish(learning, "openai:any", server.url + "/v1")
         wait_for(lambda: started[0].poll() is not None, "the review's process")
     assert (started[0].returncode, texts(learning, user="default")) == (0, ["Likes tea"])
+
+
+def test_the_background_review_uses_the_chosen_openai_api(learning, monkeypatch):
+    commands = []
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **_: commands.append(command))
+    talk(learning, "I like tea.")
+    with ModelServer([]) as server:
+        finish(learning, "openai:any", server.url + "/v1", "responses")
+        [command] = commands
+        made = []
+        monkeypatch.setattr(
+            "benthic._core.models.resolve_model", lambda _, **arguments: made.append(arguments)
+        )
+        monkeypatch.setattr("benthic.memory.Learning.flush", lambda *_: True)
+        memory(*command[command.index("review") :], "--base-url", server.url + "/v1")
+    assert made[0]["use_responses_api"] is True

@@ -4,10 +4,10 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import create_deep_agent
+from benthic._core.shell_commands import ShellCommand
 from benthic.backends import LocalShellBackend
 from benthic.middleware import VerificationMiddleware
 from benthic.middleware.verification import verification_of
-from benthic.middleware.verification._commands import ShellCommand
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import decide, task
 

@@ -27,7 +27,7 @@ _OVERFLOW = re.compile(
 )
 # Bedrock's throttling also speaks of too many tokens, and inside a stream it has no status.
 _THROTTLED = re.compile(r"ThrottlingException|ServiceUnavailableException|tokens per min", re.IGNORECASE)
-_PASSING = re.compile(r"overloaded_error|rate_limit_error|api_error|server_error")
+_TRANSIENT = re.compile(r"overloaded_error|rate_limit_error|api_error|server_error")
 # Gemini asks for a wait in the body of its error, and not in a header.
 _RETRY_DELAY = re.compile(r"""retryDelay['"]: ?['"](\d+(?:\.\d+)?)s""")
 _NETWORK = {
@@ -63,7 +63,7 @@ class Retries:
                 # No client repeats a request once its stream has begun.
                 cost = 1 if _during_stream(error) else 1 + _own_retries(model)
                 sent += cost
-                if not _is_passing(error) or sent + cost > self.max_attempts:
+                if not is_transient(error) or sent + cost > self.max_attempts:
                     raise
                 backoff = min(self.initial_delay * 2 ** (sent - 1), self.max_delay) * random.uniform(0.75, 1)
                 asked = _retry_after(error)
@@ -85,7 +85,7 @@ def is_overflow(error: BaseException) -> bool:
     return status in (200, 400, 422, 424, 500) and bool(_OVERFLOW.search(str(error)))
 
 
-def _is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     if is_overflow(error) or "insufficient_quota" in str(error):
         return False
     if _headers(error).get("x-should-retry") == "false":
@@ -95,7 +95,7 @@ def _is_passing(error: Exception) -> bool:
         return status in (408, 429) or (status >= 500 and status != 501)
     if _THROTTLED.search(str(error)):
         return True
-    if getattr(error, "is_retryable", False) or _PASSING.search(str(getattr(error, "body", ""))):
+    if getattr(error, "is_retryable", False) or _TRANSIENT.search(str(getattr(error, "body", ""))):
         return True
     # By name, since each provider's client brings its own HTTP library.
     return any(kind.__name__ in _NETWORK for kind in type(error).__mro__)

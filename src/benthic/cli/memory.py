@@ -186,11 +186,16 @@ def review(
     base_url: Annotated[
         str | None, typer.Option(envvar="BENTHIC_BASE_URL", help="A chat-completions server.")
     ] = None,
+    openai_api: Annotated[
+        str, typer.Option(envvar="BENTHIC_OPENAI_API", help="auto, responses or chat-completions.")
+    ] = "auto",
 ) -> None:
     """Review the conversations that are waiting for it."""
-    from benthic.cli.session.models import make_model
+    from benthic.cli.session.models import ModelOptions, make_model
+    from benthic.cli.settings import checked
 
-    reviewer = make_model(model, base_url)
+    options = checked({"openai_api": openai_api}, {"openai_api": "--openai-api"})
+    reviewer = make_model(model, base_url, ModelOptions(**options))
     with _learning(context, review_model=reviewer, on_change=lambda c: _say(views.done(c))) as learning:
         if not learning.flush(_REVIEW_SECONDS):
             fail("Not every review finished. Those left stay queued.")
@@ -210,13 +215,14 @@ def slash(learning: "Learning", command: str, argument: str) -> str:
         return safe(str(refusal))
 
 
-def finish(learning: "Learning", model: str, base_url: str | None = None) -> None:
+def finish(learning: "Learning", model: str, base_url: str | None = None, openai_api: str = "auto") -> None:
     """Close `learning`, leaving its reviews to a process of their own so that nobody waits for them."""
     waiting = learning.unfinished
     learning.close()
     if waiting:
         # -P keeps the project's own modules out of the import path.
         command = [sys.executable, "-P", "-m", "benthic", "memory", "review", f"--model={model}"]
+        command.append(f"--openai-api={openai_api}")
         # A URL can hold a password, and anyone can read a command line.
         environment = {**os.environ, "BENTHIC_HOME": str(home()), "BENTHIC_BASE_URL": base_url or ""}
         nowhere = subprocess.DEVNULL

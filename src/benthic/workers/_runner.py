@@ -18,7 +18,7 @@ from psycopg.types.json import Json
 from pydantic_core import to_jsonable_python
 from temporalio.exceptions import ApplicationError
 
-from benthic._core.retrying import _is_passing
+from benthic._core.retrying import is_transient
 from benthic.workers import _runs
 from benthic.workers._fence import LEASE, Connection, FencedPool, Lease, LeaseLost, is_outage, mark
 from benthic.workers._storage import FencedSaver
@@ -221,7 +221,7 @@ def _may_try_again(error: Exception) -> bool:
     tasks = [note for note in getattr(error, "__notes__", []) if note.startswith("During task with name")]
     if tasks and "'tools'" in tasks[0]:
         return False
-    return is_outage(error) or _is_passing(error)
+    return is_outage(error) or is_transient(error)
 
 
 @dataclass

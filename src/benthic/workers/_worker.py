@@ -30,7 +30,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class BuildError(WorkersError):
-    """The agent's function raised its `__cause__`."""
+    """The function that builds the agent raised an exception, which is this one's `__cause__`."""
 
 
 def run_worker(

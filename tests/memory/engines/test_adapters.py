@@ -30,7 +30,7 @@ def test_a_wrong_address_does_not_pass_for_success(adapter):
 
 def test_a_missing_client_names_its_extra(monkeypatch):
     monkeypatch.setattr(_shared, "find_spec", lambda _: None)
-    with pytest.raises(ImportError, match=r"benthic\[mem0\]"):
+    with pytest.raises(ImportError, match=r"\.\[mem0\]"):
         Mem0Engine({})
 
 

@@ -14,7 +14,7 @@ from benthic._core.usage import add_usage
 from benthic._langgraph.checkpoints import for_reading
 from benthic._version import __version__
 from benthic.cli.session.events import is_typed, turns
-from benthic.middleware.summarization._view import EVENT
+from benthic.middleware.summarization import SUMMARIZATION_EVENT_KEY
 
 Json = dict[str, Any]
 
@@ -123,7 +123,7 @@ def _compactions(history: Sequence[CheckpointTuple]) -> dict[int, Json]:
     """Each compaction, by how many messages the thread had then."""
     found: dict[int, Json] = {}
     for saved in history:
-        event = saved.checkpoint["channel_values"].get(EVENT)
+        event = saved.checkpoint["channel_values"].get(SUMMARIZATION_EVENT_KEY)
         if not event:
             found = {}
             continue

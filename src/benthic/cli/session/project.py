@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 from langgraph.runtime import Runtime
 
 from benthic import SubAgent
+from benthic._core.shell_commands import ShellCommand
 from benthic._files.paths import ProjectPaths
 from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend
 from benthic.backends.protocol import SandboxBackendProtocol
@@ -27,7 +28,6 @@ from benthic.middleware import (
     VerificationMiddleware,
 )
 from benthic.middleware.skills import SkillMetadata
-from benthic.middleware.verification._commands import ShellCommand
 from benthic.subagent_files import load_subagents
 
 # Where two have the same name, the later one counts.

@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
+from benthic._agent.model_size import uses_small_profile
 from benthic._agent.profiles import profile_for
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
@@ -28,7 +29,6 @@ from benthic.cli.session.project import Project, checks_of_work, coding_file_too
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.memory import Learning
 from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
-from benthic.profiles.harness._size import uses_small_profile
 
 Action = Mapping[str, Any]
 Decision = dict[str, Any]
@@ -296,6 +296,8 @@ def _start_learning(session: Session, stack: AsyncExitStack) -> None:
     @stack.callback
     def close() -> None:
         if session.ends:
-            finish(learning, spec or session.settings.model or "", session.settings.base_url)
+            finish(
+                learning, spec or session.settings.model or "", session.settings.base_url, options.openai_api
+            )
         else:
             learning.close()

@@ -119,7 +119,9 @@ class PostgresConnections:
             import psycopg
             from psycopg_pool import ConnectionPool
         except ImportError as error:
-            raise ImportError("A Postgres URL needs: pip install 'benthic[postgres]'") from error
+            raise ImportError(
+                'A Postgres URL needs an extra. In the clone: pip install ".[postgres]"'
+            ) from error
 
         with self._opening:
             if os.getpid() not in self._pools:

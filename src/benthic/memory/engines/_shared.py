@@ -15,7 +15,7 @@ _MAX_QUERY = 480  # bytes: Hindsight refuses a query of over 500 tokens
 
 def require(module: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise ImportError(f"This engine needs: pip install 'benthic[{extra}]'")
+        raise ImportError(f'This engine needs an extra. In the clone: pip install ".[{extra}]"')
 
 
 def address(url: str) -> str:

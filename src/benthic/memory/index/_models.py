@@ -25,7 +25,7 @@ class LocalModels:
         candidates: int = 20,
     ) -> None:
         if not all(map(find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
-            raise ImportError("LocalModels needs: pip install 'benthic[embeddings]'")
+            raise ImportError('LocalModels needs an extra. In the clone: pip install ".[embeddings]"')
         if candidates < 1:
             raise ValueError(f"`candidates` must be at least 1, not {candidates}.")
         for model in (embedder, reranker):

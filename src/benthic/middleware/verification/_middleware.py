@@ -13,12 +13,11 @@ from langgraph.runtime import Runtime
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, map_result
+from benthic._core.shell_commands import MARK_TIME, ShellCommand, is_code, list_changed_code
 from benthic._core.state import emit
 from benthic._files.files import Files
 from benthic._langgraph.channels import NoneUntilSet
 from benthic.backends.protocol import BackendProtocol
-
-from ._commands import MARK_TIME, ShellCommand, is_code, list_changed_code
 
 logger = logging.getLogger(__name__)
 

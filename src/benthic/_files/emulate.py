@@ -1,48 +1,60 @@
-"""What someone else's backend lacks, built from the methods that it has.
-
-A change always goes through its own `write` or `edit`, so its policy holds. A check and the change that
-follows it are two calls, so another writer can come between them.
-"""
+"""What someone else's backend lacks, built from the methods that it has. Only `foreign` uses this."""
 
 import base64
 import os
 import re
 from collections.abc import Mapping
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from benthic._core.io import IO
 from benthic._files import results
-from benthic.backends import _storage
-from benthic.backends._storage import Saved, digest
+from benthic._files.native import Saved
+from benthic._files.results import digest
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
+    DeleteResult,
     EditResult,
     FileDownloadResponse,
     FileUploadResponse,
     GrepMatch,
     GrepResult,
+    LsResult,
     ReadResult,
     WriteResult,
 )
 from benthic.text import encodings, lines, paths
 from benthic.text.grep import PatternError, Query
 
-if TYPE_CHECKING:
-    from benthic._files.foreign import Adapter
-
 _EXISTS = re.compile(r"exist|already|已存在|已经存在", re.IGNORECASE)
 _MISSING = re.compile(r"not.?found|no such|not exist|n't exist|missing|不存在|找不到", re.IGNORECASE)
 _PAGE = 1_000_000
 
 
-async def download(files: "Adapter", io: IO, path: str) -> FileDownloadResponse:
+class Calls(Protocol):
+    """The backend's operations, as `foreign` makes them. A `plain_` one is one call of its own method."""
+
+    def implements(self, name: str) -> bool: ...
+    def can(self, name: str) -> bool: ...
+    async def ls(self, io: IO, path: str) -> LsResult: ...
+    async def plain_read(self, io: IO, path: str, offset: int, limit: int) -> ReadResult: ...
+    async def plain_write(self, io: IO, path: str, content: str, **options: Any) -> WriteResult: ...
+    async def plain_edit(self, io: IO, path: str, old: str, new: str) -> EditResult: ...
+    async def write(self, io: IO, path: str, content: str, *, overwrite: bool = False) -> WriteResult: ...
+    async def delete(self, io: IO, path: str) -> DeleteResult: ...
+    async def grep(self, io: IO, pattern: str, path: str | None, glob: str | None) -> GrepResult: ...
+    async def upload_files(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]: ...
+    async def download_files(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]: ...
+    async def version(self, io: IO, path: str) -> str | None: ...
+
+
+async def download(files: Calls, io: IO, path: str) -> FileDownloadResponse:
     """The whole file, page by page through `read`."""
     pages: list[str] = []
     offset: int | None = 0
     while offset is not None:
         try:
-            page = await files._call(io, ReadResult, "read", path, offset=offset, limit=_PAGE)
+            page = await files.plain_read(io, path, offset, _PAGE)
         except (FileNotFoundError, KeyError) as error:
             page = ReadResult(error=repr(error))
         if page.error or page.file_data is None:
@@ -57,7 +69,7 @@ async def download(files: "Adapter", io: IO, path: str) -> FileDownloadResponse:
     return FileDownloadResponse(path, "".join(pages).encode("utf-8", "replace"))
 
 
-async def upload(files: "Adapter", io: IO, path: str, data: bytes) -> FileUploadResponse:
+async def upload(files: Calls, io: IO, path: str, data: bytes) -> FileUploadResponse:
     try:
         text = data.decode()
     except UnicodeError:
@@ -65,13 +77,13 @@ async def upload(files: "Adapter", io: IO, path: str, data: bytes) -> FileUpload
     return FileUploadResponse(path, (await files.write(io, path, text, overwrite=True)).error)
 
 
-async def version(files: "Adapter", io: IO, path: str) -> str | None:
+async def version(files: Calls, io: IO, path: str) -> str | None:
     data = await _content(files, io, path)
     return None if data is None else digest(data)
 
 
 async def write(
-    files: "Adapter", io: IO, path: str, content: str, overwrite: bool, if_version: str | None
+    files: Calls, io: IO, path: str, content: str, overwrite: bool, if_version: str | None
 ) -> WriteResult:
     """Some backends' `write` replaces a file and some refuse to; here the caller decides."""
     try:
@@ -82,7 +94,10 @@ async def write(
         return WriteResult(error=results.changed_since_read(path))
     if current is not None and not overwrite and if_version is None:
         return WriteResult(error=results.already_exists(path))
-    result = await files.plain_write(io, path, content, **({} if current is None else {"overwrite": True}))
+    if current is None:
+        result = await files.plain_write(io, path, content)
+    else:
+        result = await files.plain_write(io, path, content, overwrite=True)
     if current is not None and result.error and _EXISTS.search(result.error):
         edited = await _edit_whole(files, io, path, content, keep=False)
         result = WriteResult(edited.error, None if edited.error else path)
@@ -90,11 +105,11 @@ async def write(
     return result
 
 
-async def append(files: "Adapter", io: IO, path: str, text: str) -> EditResult:
+async def append(files: Calls, io: IO, path: str, text: str) -> EditResult:
     return await _edit_whole(files, io, path, text, keep=True)
 
 
-async def _edit_whole(files: "Adapter", io: IO, path: str, text: str, keep: bool) -> EditResult:
+async def _edit_whole(files: Calls, io: IO, path: str, text: str, keep: bool) -> EditResult:
     """One `edit` whose old string is the whole file."""
     try:
         data = await _content(files, io, path)
@@ -120,7 +135,7 @@ async def _edit_whole(files: "Adapter", io: IO, path: str, text: str, keep: bool
     return EditResult(error=errors[0])
 
 
-async def _fill_empty(files: "Adapter", io: IO, path: str, text: str) -> EditResult:
+async def _fill_empty(files: Calls, io: IO, path: str, text: str) -> EditResult:
     error = (await files.plain_write(io, path, text, overwrite=True)).error
     if error and _EXISTS.search(error):
         error = (await files.plain_edit(io, path, "", text)).error
@@ -132,7 +147,7 @@ async def _fill_empty(files: "Adapter", io: IO, path: str, text: str) -> EditRes
 
 
 async def grep(
-    files: "Adapter", io: IO, pattern: str, path: str | None, glob: str | None, options: Mapping[str, Any]
+    files: Calls, io: IO, pattern: str, path: str | None, glob: str | None, options: Mapping[str, Any]
 ) -> GrepResult:
     """Its literal grep finds the lines that could match; the rest of the options are applied here."""
     try:
@@ -162,15 +177,15 @@ async def grep(
                 break
             if query.context_lines and (data := (await download(files, io, file)).content):
                 hits = await io.run(list, query.search([lines.unify(encodings.decode(data).text)]))
-                matches += [_storage.as_match(file, hit, query) for hit in hits]
+                matches += [results.as_match(file, hit, query) for hit in hits]
             else:
                 matches += group
     except TimeoutError:
-        return _storage.timed_out(matches, query, DEFAULT_GREP_TIMEOUT)
-    return _storage.grep_result(matches, query, truncated=truncated)
+        return results.timed_out(matches, query, DEFAULT_GREP_TIMEOUT)
+    return results.grep_result(matches, query, truncated=truncated)
 
 
-async def capture(files: "Adapter", io: IO, path: str, follow: bool) -> dict[str, Saved]:
+async def capture(files: Calls, io: IO, path: str, follow: bool) -> dict[str, Saved]:
     if (data := await _content(files, io, path)) is not None:
         return {path: Saved(data)}
     saved: dict[str, Saved] = {}
@@ -182,10 +197,13 @@ async def capture(files: "Adapter", io: IO, path: str, follow: bool) -> dict[str
     return saved
 
 
-async def restore(files: "Adapter", io: IO, path: str, saved: Saved | None) -> str | None:
-    if saved is None:
-        return (await files.delete(io, path)).error if await files.version(io, path) else None
-    return None if saved.is_dir else (await files.upload_files(io, [(path, saved.content)]))[0].error
+async def restore(files: Calls, io: IO, path: str, saved: Saved | None) -> str | None:
+    if saved is None and await files.version(io, path):
+        return (await files.delete(io, path)).error
+    if saved is None or saved.is_dir:
+        return None
+    (response,) = await files.upload_files(io, [(path, saved.content)])
+    return response.error
 
 
 def links(backend: Any, path: str) -> list[str]:
@@ -195,7 +213,7 @@ def links(backend: Any, path: str) -> list[str]:
     return [real[len(root) :] or "/"] if paths.within(real, root) else []
 
 
-async def _content(files: "Adapter", io: IO, path: str) -> bytes | None:
+async def _content(files: Calls, io: IO, path: str) -> bytes | None:
     """None if there is no such file. One that can't be read raises OSError: it must not pass for new."""
     try:
         (found,) = await files.download_files(io, [path]) or [FileDownloadResponse(path)]
@@ -206,7 +224,7 @@ async def _content(files: "Adapter", io: IO, path: str) -> bytes | None:
     return found.content
 
 
-async def _exists(files: "Adapter", io: IO, path: str) -> bool | None:
+async def _exists(files: Calls, io: IO, path: str) -> bool | None:
     """What `ls` says, for when an error's words don't tell if the file is there. None if it fails too."""
     listing = await files.ls(io, paths.parent(path))
     if listing.error and not _MISSING.search(listing.error):

@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from benthic._core.io import IO
-from benthic._files.foreign import Adapter
+from benthic._files.foreign import as_native
+from benthic._files.native import NativeBackend
+from benthic._files.native import Saved as Saved
 from benthic._files.paths import HOST, PathMap, ProjectPaths, path_map
-from benthic._files.router import Route, Router
-from benthic._files.runtime import RuntimeUnavailable, is_factory
+from benthic._files.router import Route, Router, execute, renamed
+from benthic._files.runtime import RuntimeUnavailable, is_factory, resolve
 from benthic._langgraph.step import current_step
-from benthic.backends._storage import Saved as Saved
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import (
     DeleteResult,
@@ -38,7 +39,7 @@ class Files:
     def __init__(self, backend: Any = None, mounts: Mapping[str, Any] | None = None) -> None:
         self.backend = StateBackend() if backend is None else backend
         self.mounts = dict(mounts or {})
-        self._fixed = None if is_factory(self.backend) else Adapter(self.backend)
+        self._fixed = None if is_factory(self.backend) else as_native(self.backend)
         self._issued: deque[str] = deque(maxlen=256)
 
     def artifact(self, folder: str, name: str) -> str:
@@ -50,21 +51,21 @@ class Files:
     def can(self, name: str) -> bool:
         """Whether there is `execute` or `delete`. A factory may be able to tell only during a run."""
         try:
-            return self._main().can(name)
+            return self._main()._extras.can(name)
         except (RuntimeUnavailable, KeyError):
             return name != "execute"
 
-    async def resolve(self, io: IO, given: str) -> str:
+    async def resolve(self, io: IO, spelling: str) -> str:
         """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
-        paths.check(given)
+        paths.check(spelling)
         with suppress(paths.PathError):
-            path = paths.normalize(given)
-            if self._is_routed(path) or (given.startswith("/") and self._is_artifact(path)):
+            path = paths.normalize(spelling)
+            if self._is_routed(path) or (spelling.startswith("/") and self._is_artifact(path)):
                 return path
         names = self._paths()
         if type(names) is PathMap:  # it asks nothing of the disk
-            return names.resolve(given)
-        return await io.run(names.resolve, given)
+            return names.resolve(spelling)
+        return await io.run(names.resolve, spelling)
 
     @property
     def real_root(self) -> str | None:
@@ -87,7 +88,7 @@ class Files:
         """Which shell runs commands, and how the file tools' paths map to its own where they differ."""
         found, names = self._tree().shell_paths(), self._paths()
         notes = []
-        if program := getattr(self._main().owner()[0], "_shell_program", None):
+        if program := getattr(self._default(), "_shell_program", None):
             notes.append(f"Commands run in {program.rpartition('/')[2]}.")
         if isinstance(names, ProjectPaths):
             del found["/"]
@@ -99,44 +100,66 @@ class Files:
                 notes.append(f"The file tools' `{ours}` is `{theirs}` in the shell.")
         if hidden := [f"`{ours}`" for ours, theirs in found.items() if theirs is None]:
             notes.append(f"The shell can't reach {', '.join(hidden)}.")
-        if workdir := self._main().workdir:
+        workdir = getattr(self._default(), "workdir", None)
+        if workdir and isinstance(workdir, str):
             notes.append(f"Commands start in `{workdir}`; keep your files there.")
         return " ".join(notes) or None
 
     async def ls(self, io: IO, path: str) -> LsResult:
-        return await (await self._at(io, path)).ls(io, path)
+        router = await self._at(io, path)
+        return await router.ls(io, path)
 
     async def read(self, io: IO, path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return await (await self._at(io, path)).read(io, path, offset, limit)
+        router = await self._at(io, path)
+        return await router.read(io, path, offset, limit)
 
     async def write(
         self, io: IO, path: str, content: str, *, overwrite: bool = False, if_version: str | None = None
     ) -> WriteResult:
-        files = await self._at(io, path)
-        return await files.write(io, path, content, overwrite=overwrite, if_version=if_version)
+        router = await self._at(io, path)
+        return await router.write(io, path, content, overwrite=overwrite, if_version=if_version)
 
     async def edit(
         self, io: IO, path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        return await (await self._at(io, path)).edit(io, path, old_string, new_string, replace_all)
+        route, inner = (await self._at(io, path)).find(path)
+        if io.sync:
+            result = route.backend.edit(inner, old_string, new_string, replace_all)
+        else:
+            result = await route.backend.aedit(inner, old_string, new_string, replace_all)
+        return renamed(result, inner, path)
 
     async def append(self, io: IO, path: str, text: str) -> EditResult:
-        return await (await self._at(io, path)).append(io, path, text)
+        """Add to the end of a file, or create it. To the backend's policy this is an edit, or a write."""
+        router = await self._at(io, path)
+        result = await router.extend(io, path, text)
+        if result.error and await router.version(io, path) is None:
+            made = await router.write(io, path, text)
+            if not made.error:
+                return EditResult(path=made.path, occurrences=1, version=made.version)
+            if await router.version(io, path) is None:
+                return EditResult(error=made.error)
+        if result.error and "not found" in result.error:  # someone else created it meanwhile
+            result = await router.extend(io, path, text)
+        return result
 
     async def delete(self, io: IO, path: str) -> DeleteResult:
-        return await (await self._at(io, path)).delete(io, path)
+        router = await self._at(io, path)
+        return await router.delete(io, path)
 
     async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
-        return await (await self._at(io, path or "/")).glob(io, pattern, path)
+        router = await self._at(io, path or "/")
+        return await router.glob(io, pattern, path)
 
     async def grep(
         self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any
     ) -> GrepResult:
         """`options` are those of `BaseBackend.grep`."""
-        return await (await self._at(io, path or "/")).grep(io, pattern, path, glob, **options)
+        router = await self._at(io, path or "/")
+        return await router.grep(io, pattern, path, glob, **options)
 
     async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
-        return await self._main().execute(io, command, timeout)
+        return await execute(io, self._main(), command, timeout)
 
     async def upload(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         if not any(self._is_artifact(path) or self._is_outside(path) for path, _ in files):
@@ -149,7 +172,8 @@ class Files:
         return [(await (await self._at(io, path)).download_files(io, [path]))[0] for path in paths]
 
     async def version(self, io: IO, path: str) -> str | None:
-        return await (await self._at(io, path)).version(io, path)
+        router = await self._at(io, path)
+        return await router.version(io, path)
 
     async def read_text(self, io: IO, path: str) -> str | None:
         """The whole file without its BOM, or None if it is missing. Any other failure is an OSError."""
@@ -166,14 +190,16 @@ class Files:
 
     async def capture(self, io: IO, path: str, *, follow: bool) -> dict[str, Saved]:
         """With `follow`, what a write to `path` would replace; without, all that a delete would remove."""
-        return await (await self._at(io, path)).capture(io, path, follow=follow)
+        router = await self._at(io, path)
+        return await router.capture(io, path, follow=follow)
 
     async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
         """Put back one captured entry, or with None remove the path. Gives an error, if any."""
-        return await (await self._at(io, path)).restore(io, path, saved)
+        router = await self._at(io, path)
+        return await router.restore(io, path, saved)
 
     def _paths(self) -> PathMap:
-        return path_map(self._main().owner()[0])
+        return path_map(self._default())
 
     def _is_routed(self, path: str) -> bool:
         """Whether another backend than the default one serves `path`."""
@@ -187,19 +213,23 @@ class Files:
     def _is_artifact(self, path: str) -> bool:
         return self._artifact_folder(path) is not None
 
-    def _main(self) -> Adapter:
-        # A wrapper may hold factories, which are resolved anew for each call.
-        return self._fixed if self._fixed and self._fixed._inner is None else Adapter(self.backend)
+    def _main(self) -> NativeBackend:
+        """The user's backend. A factory is called anew for each operation."""
+        if self._fixed is None:
+            return as_native(self.backend)
+        return self._fixed
 
-    def _tree(self) -> Adapter | Router:
-        if not self.mounts:
-            return self._main()
-        routes = [Route(paths.normalize(at), Adapter(one), mount=True) for at, one in self.mounts.items()]
+    def _default(self) -> Any:
+        """The innermost backend that serves the paths outside every route."""
+        return self._main()._extras.owner()[0]
+
+    def _tree(self) -> Router:
+        routes = [Route(paths.normalize(at), as_native(one), mount=True) for at, one in self.mounts.items()]
         return Router(self._main(), routes)
 
     @property
     def artifacts_root(self) -> str:
-        backend = self._main().backend if self._fixed is None else self.backend
+        backend = resolve(self.backend)
         root = getattr(backend, "artifacts_root", "/")
         return paths.as_folder(paths.normalize(root)) if isinstance(root, str) else "/"
 
@@ -207,14 +237,14 @@ class Files:
         top = path.lstrip("/").partition("/")[0]
         return "/" + top if top in _ARTIFACT_FOLDERS else None
 
-    async def _at(self, io: IO, path: str) -> Adapter | Router:
+    async def _at(self, io: IO, path: str) -> Router:
         """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
         if self._is_outside(path):
-            return Router(self._main(), [Route(HOST, Adapter(FilesystemBackend("/")))])
+            return Router(self._main(), [Route(HOST, FilesystemBackend("/"))])
         tree, folder = self._tree(), self._artifact_folder(path)
         if folder is None or not tree.in_project(path) or not current_step().has("files"):
             return tree
-        state = Adapter(StateBackend())
+        state = Router(StateBackend())
         if await state.version(io, path) or (path in self._issued and not await tree.version(io, path)):
             return state
         is_ours = folder != "/blobs" or not (await state.ls(io, folder)).error  # a common name in projects

@@ -2,14 +2,28 @@
 
 import base64
 import errno
+import hashlib
 import io
 import re
 from collections.abc import Callable
 from typing import IO, Any
 
-from benthic.backends.protocol import FileData, FileOperationError, ReadResult
-from benthic.text import encodings, lines
+from benthic.backends.protocol import (
+    FileData,
+    FileInfo,
+    FileOperationError,
+    GrepMatch,
+    GrepResult,
+    ReadResult,
+)
+from benthic.text import encodings, lines, paths
+from benthic.text.glob import InvalidGlobPatternError
+from benthic.text.grep import Hit, PatternError, Query
 from benthic.text.paths import PathError
+from benthic.text.replace import EditError
+
+FAILURES = (OSError, PathError, EditError, InvalidGlobPatternError, PatternError)
+"""The exceptions that become error results."""
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}")
 _CAUSES: dict[type, str] = {
@@ -23,7 +37,9 @@ def explain(error: Exception, doing: str, path: object) -> str:
     if not isinstance(error, OSError):
         return str(error) if str(error).startswith("Error") else f"Error: {error}"
     if isinstance(error, FileNotFoundError):
-        return f"{'' if doing == 'reading' else 'Error: '}File '{path}' not found"
+        if doing == "reading":
+            return f"File '{path}' not found"
+        return f"Error: File '{path}' not found"
     return f"Error {doing} '{path}': {_CAUSES.get(type(error)) or error.strerror or error}"
 
 
@@ -52,6 +68,50 @@ def already_exists(path: str) -> str:
 
 def changed_since_read(path: str) -> str:
     return f"Error: '{path}' has changed since it was read. Nothing was written; read it again first."
+
+
+def digest(data: bytes) -> str:
+    """A file's version: the first 32 digits of what `sha256sum` prints."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def folder_info(path: str) -> FileInfo:
+    return {"path": path, "is_dir": True, "size": 0, "modified_at": ""}
+
+
+def as_match(path: str, hit: Hit, query: Query) -> GrepMatch:
+    match: GrepMatch = {"path": paths.printable(path), "line": hit.line, "text": hit.text}
+    if query.context_lines:
+        match["context_before"] = [{"line": line, "text": text} for line, text in hit.before]
+        match["context_after"] = [{"line": line, "text": text} for line, text in hit.after]
+    return match
+
+
+def grep_result(matches: list[GrepMatch], query: Query, *, truncated: bool = False) -> GrepResult:
+    notes = ["Long lines are cut to the part around the match."] if query.shortened else []
+    if query.unreadable:
+        notes.append(
+            f"{len(query.unreadable)} files or folders were unreadable or too large, and not searched."
+        )
+    return GrepResult(matches=matches, truncated=truncated, note=" ".join(notes) or None)
+
+
+def timed_out(matches: list[GrepMatch], query: Query, seconds: float) -> GrepResult:
+    """What was found so far; with nothing, an error, so that it isn't taken for "no matches"."""
+    result = grep_result(matches, query, truncated=True)
+    said = f"The search timed out after {seconds:g} s. Narrow the path or simplify the pattern."
+    result.note = f"{said} {result.note or ''}".strip()
+    result.error = None if matches else f"Error: {said}"
+    return result
+
+
+def capped(result: GrepResult, max_count: int | None) -> GrepResult:
+    """The result with at most `max_count` matches, marked as truncated if any were dropped."""
+    matches = result.matches or []
+    if max_count is None or len(matches) <= max_count:
+        return result
+    kept = matches[: max(0, max_count)]
+    return GrepResult(result.error, kept, truncated=True, note=getattr(result, "note", None))
 
 
 def read_bytes(path: str, data: bytes, offset: int, limit: int) -> ReadResult:
@@ -91,9 +151,6 @@ def read_window(window: lines.Window, offset: int, limit: int) -> ReadResult:
         end_line=end,
         next_offset=None if end == window.total else end,
     )
-
-
-# A remote file as a stream.
 
 
 def ranged(fetch: Callable[[int, int], bytes]) -> IO[bytes]:

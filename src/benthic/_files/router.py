@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from benthic._core.io import IO
 from benthic._files import results
-from benthic._files.foreign import Adapter
-from benthic._files.native import capped
-from benthic.backends._storage import Saved, folder_info
+from benthic._files.native import Extras, NativeBackend, Saved
+from benthic._files.results import capped, folder_info
+from benthic._files.signatures import non_default
 from benthic.backends.protocol import (
     DeleteResult,
     EditResult,
@@ -32,49 +32,60 @@ E = TypeVar("E", FileInfo, GrepMatch)
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """`files` serves `path` and all under it. A mount sees whole paths, and shows only once it has files."""
+    """`backend` serves `path` and all under it, and sees paths without that prefix.
+
+    A mount sees whole paths instead, and shows in listings only once it has files.
+    """
 
     path: str
-    files: Adapter
+    backend: NativeBackend
     mount: bool = False
 
     @property
+    def extras(self) -> Extras:
+        return self.backend._extras
+
+    @property
     def top(self) -> str:
+        """The backend's name for the route's own folder."""
         return self.inner(self.path)
 
     def inner(self, path: str) -> str:
-        return path if self.mount else "/" + "/".join(path.split("/")[self.path.rstrip("/").count("/") + 1 :])
+        """The backend's name for one of the agent's paths."""
+        if self.mount:
+            return path
+        depth = self.path.rstrip("/").count("/")
+        return "/" + "/".join(path.split("/")[depth + 1 :])
 
     def outer(self, path: str) -> str:
-        return path if self.mount or self.path == "/" else f"{self.path}/{path.lstrip('/')}"
+        """The agent's name for one of the backend's paths."""
+        if self.mount or self.path == "/":
+            return path
+        return f"{self.path}/{path.lstrip('/')}"
 
 
 class Router:
-    """The operations of `Adapter`, each sent to the longest route that holds its path."""
+    """Sends each operation to the longest route that holds its path, and merges listings and searches."""
 
-    def __init__(self, default: Adapter, routes: Iterable[Route]) -> None:
+    def __init__(self, default: NativeBackend, routes: Iterable[Route] = ()) -> None:
         self._default = Route("/", default, mount=True)
         self._routes = sorted(routes, key=lambda route: -len(route.path))
 
     def can(self, name: str) -> bool:
         others = [] if name == "execute" else [route for route in self._routes if not route.mount]
-        return any(route.files.can(name) for route in (self._default, *others))
+        return any(route.extras.can(name) for route in (self._default, *others))
 
     def in_project(self, path: str) -> bool:
-        return self._find(path)[0] is self._default and self._default.files.in_project(path)
-
-    @property
-    def workdir(self) -> str | None:
-        return self._default.files.workdir
+        return self.find(path)[0] is self._default and self._default.extras.in_project(path)
 
     def owner(self, path: str | None = None) -> tuple[Any, str]:
         if path is None:
-            return self._default.files.owner()
-        route, inner = self._find(path)
-        return route.files.owner(inner)
+            return self._default.extras.owner()
+        route, inner = self.find(path)
+        return route.extras.owner(inner)
 
     def shell_paths(self) -> dict[str, str | None]:
-        found = self._default.files.shell_paths()
+        found = self._default.extras.shell_paths()
         shell = self.owner()[0]
         on_host = hasattr(shell, "cwd") and hasattr(shell, "virtual_mode")
         for route in self._routes:
@@ -88,8 +99,11 @@ class Router:
         return found
 
     async def ls(self, io: IO, path: str) -> LsResult:
-        route, inner = self._find(path)
-        result = _renamed(await route.files.ls(io, inner), inner, path)
+        route, inner = self.find(path)
+        result: LsResult = await io.call(route.backend, "ls", inner)
+        if not self._routes:
+            return result
+        result = renamed(result, inner, path)
         entries = {info["path"].rstrip("/"): info for info in self._own(route, result.entries)}
         for below, relative in self._below(path):
             child = below.path.removesuffix(relative) + relative.partition("/")[0]
@@ -100,39 +114,47 @@ class Router:
         return result if result.error else LsResult(entries=sorted(entries.values(), key=_order))
 
     async def read(self, io: IO, path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        if self._is_fork(path):
+        if self._is_above_route(path):
             return ReadResult(error=results.explain(IsADirectoryError(), "reading", path))
-        route, inner = self._find(path)
-        return _renamed(await route.files.read(io, inner, offset, limit), inner, path)
+        route, inner = self.find(path)
+        result: ReadResult = await io.call(route.backend, "read", inner, offset, limit)
+        return renamed(result, inner, path)
 
     async def write(self, io: IO, path: str, content: str, **options: Any) -> WriteResult:
-        if self._is_fork(path):
+        if self._is_above_route(path):
             return WriteResult(error=results.explain(IsADirectoryError(), "writing", path))
-        route, inner = self._find(path)
-        return _renamed(await route.files.write(io, inner, content, **options), inner, path)
+        route, inner = self.find(path)
+        result: WriteResult = await io.call(route.backend, "write", inner, content, **options)
+        return renamed(result, inner, path)
 
     async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool = False) -> EditResult:
-        route, inner = self._find(path)
-        return _renamed(await route.files.edit(io, inner, old, new, replace_all), inner, path)
+        route, inner = self.find(path)
+        result: EditResult = await io.call(route.backend, "edit", inner, old, new, replace_all)
+        return renamed(result, inner, path)
 
-    async def append(self, io: IO, path: str, text: str) -> EditResult:
-        route, inner = self._find(path)
-        return _renamed(await route.files.append(io, inner, text), inner, path)
+    async def extend(self, io: IO, path: str, text: str) -> EditResult:
+        route, inner = self.find(path)
+        return renamed(await route.extras.extend(io, inner, text), inner, path)
 
     async def delete(self, io: IO, path: str) -> DeleteResult:
-        route, inner = self._find(path)
-        if inner.strip("/.") and self._is_fork(path):
+        route, inner = self.find(path)
+        if inner.strip("/.") and self._is_above_route(path):
             return DeleteResult(error=f"Error deleting '{path}': another backend is routed under it")
-        return _renamed(await route.files.delete(io, inner), inner, path)
+        result: DeleteResult = await io.call(route.backend, "delete", inner)
+        return renamed(result, inner, path)
 
     async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
-        route, inner = self._find(path or "")
-        result = await route.files.glob(io, pattern, inner or None)
-        parts = [(route, _renamed(result, inner, path or "/"))]
+        route, inner = self.find(path or "")
+        result: GlobResult = await io.call(route.backend, "glob", pattern, inner or None)
+        if not self._routes:
+            return result
+        parts = [(route, renamed(result, inner, path or "/"))]
         for below, patterns, file in await self._reached(io, path, pattern, hidden=False):
             for one in patterns:
                 found_below = (
-                    GlobResult(matches=[file]) if file else await below.files.glob(io, one, below.top)
+                    GlobResult(matches=[file])
+                    if file
+                    else await io.call(below.backend, "glob", one, below.top)
                 )
                 parts.append((below, found_below))
         if error := self._first_error(parts, path):
@@ -146,13 +168,18 @@ class Router:
     async def grep(
         self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any
     ) -> GrepResult:
-        route, inner = self._find(path or "")
-        result = await route.files.grep(io, pattern, inner or None, glob, **options)
-        parts = [(route, _renamed(result, inner, path or "/"))]
+        route, inner = self.find(path or "")
+        options = non_default(**options)
+        result: GrepResult = await io.call(route.backend, "grep", pattern, inner or None, glob, **options)
+        if not self._routes:
+            return result
+        parts = [(route, renamed(result, inner, path or "/"))]
         for below, patterns, _ in await self._reached(io, path, glob or "*", hidden=True):
             for one in patterns:
                 only = None if one == "*" else one
-                parts.append((below, await below.files.grep(io, pattern, below.top, only, **options)))
+                parts.append(
+                    (below, await io.call(below.backend, "grep", pattern, below.top, only, **options))
+                )
         if error := self._first_error(parts, path):
             return GrepResult(error=error, matches=[])
         found = {_order(match): match for owner, part in parts for match in self._own(owner, part.matches)}
@@ -162,47 +189,52 @@ class Router:
         return capped(merged, options.get("max_count"))
 
     async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
-        return await self._default.files.execute(io, command, timeout)
+        return await execute(io, self._default.backend, command, timeout)
 
     async def upload_files(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        if not self._routes:
+            return list(await io.call(self._default.backend, "upload_files", files))
         responses = [FileUploadResponse(path, "is_directory") for path, _ in files]
         for route, batch in self._batches(path for path, _ in files).items():
-            answers = await route.files.upload_files(
-                io, [(inner, files[at][1]) for at, inner in batch.items()]
+            answers = await io.call(
+                route.backend, "upload_files", [(inner, files[at][1]) for at, inner in batch.items()]
             )
             for at, answer in zip(batch, answers, strict=True):
                 responses[at].error = answer.error
         return responses
 
     async def download_files(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]:
+        if not self._routes:
+            return list(await io.call(self._default.backend, "download_files", paths))
         responses = [FileDownloadResponse(path, error="is_directory") for path in paths]
         for route, batch in self._batches(paths).items():
             for at, answer in zip(
-                batch, await route.files.download_files(io, [*batch.values()]), strict=True
+                batch, await io.call(route.backend, "download_files", [*batch.values()]), strict=True
             ):
                 responses[at].content, responses[at].error = answer.content, answer.error
         return responses
 
     async def version(self, io: IO, path: str) -> str | None:
-        route, inner = self._find(path)
-        return await route.files.version(io, inner)
+        route, inner = self.find(path)
+        return await route.extras.version(io, inner)
 
     async def aliases(self, io: IO, path: str) -> list[str]:
-        route, inner = self._find(path)
-        return [route.outer(one).rstrip("/") or "/" for one in await route.files.aliases(io, inner)]
+        route, inner = self.find(path)
+        return [route.outer(one).rstrip("/") or "/" for one in await route.extras.aliases(io, inner)]
 
     async def capture(self, io: IO, path: str, *, follow: bool) -> dict[str, Saved]:
-        route, inner = self._find(path)
-        found = await route.files.capture(io, inner, follow=follow)
+        route, inner = self.find(path)
+        found = await route.extras.capture(io, inner, follow=follow)
         return {route.outer(name): saved for name, saved in found.items()}
 
     async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
-        route, inner = self._find(path)
-        return _renamed(WriteResult(await route.files.restore(io, inner, saved)), inner, path).error
+        route, inner = self.find(path)
+        return renamed(WriteResult(await route.extras.restore(io, inner, saved)), inner, path).error
 
-    def _find(self, path: str) -> tuple[Route, str]:
+    def find(self, path: str) -> tuple[Route, str]:
         """The route for a path, and the path as its backend knows it."""
-        if clean := _clean(path):
+        clean = self._routes and _clean(path)
+        if clean:
             for route in self._routes:
                 if paths.within(paths.canonical(clean), paths.canonical(route.path)):
                     return route, route.inner(clean)
@@ -210,21 +242,23 @@ class Router:
 
     def _below(self, path: str | None) -> list[tuple[Route, str]]:
         """The routes under a folder, each with its path relative to it."""
-        if not (clean := _clean(path or "/")):
+        clean = self._routes and _clean(path or "/")
+        if not clean:
             return []
         folder = paths.as_folder(clean)
         return [
             (r, r.path[len(folder) :]) for r in self._routes if r.path.startswith(folder) and r.path != clean
         ]
 
-    def _is_fork(self, path: str) -> bool:
+    def _is_above_route(self, path: str) -> bool:
+        """Whether `path` is a folder above a route, which can be neither a file nor deleted."""
         return any(not route.mount for route, _ in self._below(path))
 
     async def _reached(
         self, io: IO, path: str | None, pattern: str, hidden: bool
     ) -> list[tuple[Route, list[str], FileInfo | None]]:
         """The routes under `path`, each with what remains of the pattern there, and its entry if a file."""
-        limit = getattr(self._default.files.backend, "max_glob_alternatives", MAX_ALTERNATIVES)
+        limit = getattr(self.owner()[0], "max_glob_alternatives", MAX_ALTERNATIVES)
         try:
             glob = Glob(pattern, hidden=hidden, limit=limit)
         except InvalidGlobPatternError:  # the first backend asked has said so
@@ -240,7 +274,7 @@ class Router:
 
     async def _mounted(self, io: IO, route: Route) -> FileInfo | None:
         """The entry for a mount, if anything is there."""
-        listed = await route.files.ls(io, paths.parent(route.path))
+        listed: LsResult = await io.call(route.backend, "ls", paths.parent(route.path))
         return next((info for info in listed.entries or () if info["path"].rstrip("/") == route.path), None)
 
     def _own(self, route: Route, entries: list[E] | None) -> list[E]:
@@ -248,23 +282,31 @@ class Router:
         hiding = tuple(
             r.path + "/" for r in self._routes if r is not route and paths.within(r.path, route.path)
         )
-        renamed: list[Any] = [{**entry, "path": route.outer(entry["path"])} for entry in entries or ()]
-        return [entry for entry in renamed if not (entry["path"] + "/").startswith(hiding)]
+        outer: list[Any] = [{**entry, "path": route.outer(entry["path"])} for entry in entries or ()]
+        return [entry for entry in outer if not (entry["path"] + "/").startswith(hiding)]
 
     def _first_error(self, parts: list[tuple[Route, R]], path: str | None) -> str | None:
         """A folder that exists only because routes lie under it is not missing."""
         first, *others = (part.error for _, part in parts)
-        if first and "path_not_found" in first and (others or self._is_fork(path or "/")):
+        if first and "path_not_found" in first and (others or self._is_above_route(path or "/")):
             first = None
         return next(filter(None, (first, *others)), None)
 
-    def _batches(self, given: Iterable[str]) -> dict[Route, dict[int, str]]:
+    def _batches(self, wanted: Iterable[str]) -> dict[Route, dict[int, str]]:
         batches: dict[Route, dict[int, str]] = {}
-        for at, path in enumerate(given):
-            if not self._is_fork(path):
-                route, inner = self._find(path)
+        for at, path in enumerate(wanted):
+            if not self._is_above_route(path):
+                route, inner = self.find(path)
                 batches.setdefault(route, {})[at] = inner
         return batches
+
+
+async def execute(io: IO, backend: NativeBackend, command: str, timeout: int | None) -> ExecuteResponse:
+    """Run a command. Raises NotImplementedError if the backend has no shell."""
+    if not hasattr(backend, "execute"):
+        raise NotImplementedError
+    response: ExecuteResponse = await io.call(backend, "execute", command, timeout=timeout)
+    return response
 
 
 def _clean(path: str) -> str | None:
@@ -279,7 +321,8 @@ def _order(entry: FileInfo | GrepMatch) -> tuple[str, object]:
     return entry["path"], entry.get("line", 0)
 
 
-def _renamed(result: R, inner: str, path: str) -> R:
+def renamed(result: R, inner: str, path: str) -> R:
+    """A result that names the agent's `path` where the backend named its own `inner`."""
     if inner == path:
         return result
     changes: dict[str, Any] = {"path": path} if getattr(result, "path", None) else {}

@@ -1,10 +1,9 @@
-"""What a place must supply for `BaseBackend` to keep files there.
+"""The lower half of `BaseBackend`: its four primitives, and the listings and searches built on them.
 
-Everything here blocks, takes normalized paths, and fails by raising `OSError`: its `strerror` (or its only
-argument) is shown to the model, so it must not hold a host path. Other exceptions pass through.
+Every method here blocks, takes normalized paths, and fails by raising `OSError`. The error's text is shown
+to the model, so it must not hold a host path. Other exceptions pass through.
 """
 
-import hashlib
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +14,8 @@ from functools import cache
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from benthic._files.native import Saved
+from benthic._files.results import as_match, digest, folder_info, grep_result, timed_out
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, GlobResult, GrepMatch, GrepResult
 from benthic.text import encodings, lines, paths
 from benthic.text.glob import MAX_ALTERNATIVES, Glob
@@ -29,29 +30,14 @@ _GUARD = threading.Lock()
 
 @dataclass(frozen=True)
 class Blob:
-    """A file's bytes. `tag` is whatever `_put` needs to tell that it is unchanged: an ETag, a commit."""
+    """A file's bytes. `tag` is whatever `put_blob` needs to tell that it is unchanged: an ETag, a commit."""
 
     data: bytes
     tag: Any = None
 
 
-@dataclass(frozen=True)
-class Saved:
-    """All that it takes to put one file, link or folder back."""
-
-    content: bytes = b""
-    mode: int | None = None
-    link: str | None = None
-    is_dir: bool = False
-
-
 class Conflict(OSError):
     """The file is no longer as it was read, or the place is busy. The change starts again."""
-
-
-def digest(data: bytes) -> str:
-    """A file's version: the first 32 digits of what `sha256sum` prints."""
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def lock_for(*key: object) -> AbstractContextManager[object]:
@@ -62,36 +48,47 @@ def lock_for(*key: object) -> AbstractContextManager[object]:
 
 
 class Storage(ABC):
-    """Four primitives, and shortcuts that a place may override so long as the answers stay the same."""
+    """Four primitives, and defaults that a backend may replace with faster ways to the same answers."""
 
     max_file_size_bytes: int = 100 * 1024 * 1024
 
     @abstractmethod
-    def _get(self, path: str) -> Blob | None:
-        """The file, or None if there is no file by that name. Call `_check_size` before fetching."""
+    def get_blob(self, path: str) -> Blob | None:
+        """Return the file at `path`, or None if there is no file there, as when it is a folder."""
 
     @abstractmethod
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
-        """Store `data` at once if the file is still `old` (None: still absent), else raise `Conflict`."""
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
+        """Store `data` at `path`, whole or not at all, provided that nobody has changed the file.
+
+        Args:
+            old: What `get_blob` returned for this path, or None if the file must not exist yet.
+
+        Raises:
+            Conflict: The file is no longer `old`. The caller reads it again and retries.
+        """
 
     @abstractmethod
-    def _remove(self, path: str, kind: Kind) -> None:
-        """Remove a file, or a folder and all under it."""
+    def remove_blobs(self, path: str, kind: Kind) -> None:
+        """Remove the file at `path` or, if `kind` is "folder", every file under it."""
 
     @abstractmethod
-    def _scan(self, folder: str) -> Iterable[FileInfo]:
-        """Every file at any depth under `folder`, which ends with a slash, in any order. Best lazy."""
+    def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
+        """Return every file at any depth under `folder`, which ends with a slash, in any order.
+
+        Each entry needs its full `path`, and may have `size` and `modified_at`. Callers may stop early, so
+        a generator saves work.
+        """
 
     def _kind(self, path: str) -> Kind | None:
         """What is at `path`, which is not the root."""
-        if self._get(path) is not None:
+        if self.get_blob(path) is not None:
             return "file"
-        return "folder" if any(True for _ in self._scan(path + "/")) else None
+        return "folder" if any(True for _ in self.scan_blobs(path + "/")) else None
 
     def _list(self, folder: str) -> Iterable[FileInfo]:
         """The direct children of `folder`. A folder's path ends with a slash."""
         files, folders = [], set()
-        for info in self._scan(folder):
+        for info in self.scan_blobs(folder):
             name, slash, _ = info["path"][len(folder) :].partition("/")
             if slash:
                 folders.add(folder + name + slash)
@@ -100,7 +97,7 @@ class Storage(ABC):
         return [*self._describe(files), *map(folder_info, folders)]
 
     def _describe(self, files: list[FileInfo]) -> list[FileInfo]:
-        """Add `size` and `modified_at`, where `_scan` leaves them out because they are costly."""
+        """Add `size` and `modified_at`, where `scan_blobs` leaves them out because they are costly."""
         return files
 
     def _make_room(self, path: str) -> None:
@@ -108,7 +105,7 @@ class Storage(ABC):
         if self._kind(path) == "folder":
             raise IsADirectoryError
         for folder in paths.ancestors(path):
-            if self._get(folder) is not None:
+            if self.get_blob(folder) is not None:
                 raise NotADirectoryError
 
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
@@ -123,7 +120,7 @@ class Storage(ABC):
         return digest(data)
 
     def _version(self, path: str) -> str | None:
-        blob = self._get(path)
+        blob = self.get_blob(path)
         return None if blob is None else self._version_of(path, blob.data)
 
     def _links(self, path: str) -> list[str]:
@@ -132,11 +129,11 @@ class Storage(ABC):
 
     def _save(self, path: str, follow: bool) -> Iterator[tuple[str, Saved]]:
         """The file, or all under the folder. With `follow`, a link at `path` stands for its target."""
-        if (blob := self._get(path)) is not None:
+        if (blob := self.get_blob(path)) is not None:
             yield path, Saved(blob.data)
         elif not follow:
-            for info in list(self._scan(paths.as_folder(path))):
-                if (blob := self._get(info["path"])) is not None:
+            for info in list(self.scan_blobs(paths.as_folder(path))):
+                if (blob := self.get_blob(info["path"])) is not None:
                     yield info["path"], Saved(blob.data)
 
     def _check_size(self, size: int) -> None:
@@ -146,14 +143,14 @@ class Storage(ABC):
                 "(max_file_size_mb); large text files can still be paged and searched"
             )
 
-    def _locate(self, given: str) -> str:
+    def _locate(self, spelling: str) -> str:
         """The stored spelling of a path: a name typed in NFC may be stored in NFD, or the reverse."""
-        path = self._normalize(given)
-        if not paths.has_twins(path) or self._kind(path):
+        path = self._normalize(spelling)
+        if not paths.has_lookalikes(path) or self._kind(path):
             return path
         found = ""
         for name in path[1:].split("/"):
-            if paths.has_twins(name) and not self._kind(f"{found}/{name}"):
+            if paths.has_lookalikes(name) and not self._kind(f"{found}/{name}"):
                 listed = self._list(found + "/") if not found or self._kind(found) == "folder" else []
                 stored = sorted(info["path"][len(found) + 1 :].rstrip("/") for info in listed)
                 name = next((one for one in stored if paths.canonical(one) == paths.canonical(name)), name)
@@ -161,15 +158,8 @@ class Storage(ABC):
         return found
 
 
-def folder_info(path: str) -> FileInfo:
-    return {"path": path, "is_dir": True, "size": 0, "modified_at": ""}
-
-
-# `glob` and `grep` over any `Storage`.
-
-
 class Searchable(Storage):
-    """The searches, in steps that a place may speed up. A step raises TimeoutError when time is spent."""
+    """`glob` and `grep`, in steps that a backend may speed up. Each may raise TimeoutError."""
 
     search_timeout: float = DEFAULT_GREP_TIMEOUT
     max_glob_alternatives: int = MAX_ALTERNATIVES
@@ -178,7 +168,7 @@ class Searchable(Storage):
         self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
     ) -> Iterable[FileInfo]:
         """The files under `folder` that match."""
-        for info in self._scan(folder):
+        for info in self.scan_blobs(folder):
             if time.monotonic() > deadline:
                 raise TimeoutError
             if glob.matches(info["path"][len(folder) :]):
@@ -186,7 +176,7 @@ class Searchable(Storage):
 
     def _searched(self, folder: str, query: Query, glob: Glob | None) -> Iterable[str]:
         """The files under `folder` that a grep covers, in path order."""
-        return self._unignored(folder, [info["path"] for info in self._scan(folder)], query, glob)
+        return self._unignored(folder, [info["path"] for info in self.scan_blobs(folder)], query, glob)
 
     def _candidates(self, files: Iterable[str], query: Query) -> Iterable[str]:
         """Drop, if it is cheap to, the files that hold none of `query.needles`. Keeps their order."""
@@ -194,7 +184,7 @@ class Searchable(Storage):
 
     def _hits(self, path: str, query: Query) -> Iterable[Hit]:
         """The matching lines of one file."""
-        blob = self._get(path)
+        blob = self.get_blob(path)
         return [] if blob is None else hits_in(blob.data, query)
 
     def _unignored(self, folder: str, files: list[str], query: Query, glob: Glob | None) -> Iterator[str]:
@@ -232,7 +222,7 @@ class Searchable(Storage):
 
     def _gitignore(self, folder: str) -> bytes | None:
         with suppress(OSError):
-            if blob := self._get(folder + ".gitignore"):
+            if blob := self.get_blob(folder + ".gitignore"):
                 return blob.data
         return None
 
@@ -284,32 +274,6 @@ def hits_in(data: bytes, query: Query) -> Iterable[Hit]:
         query.met_binary = True
         return ()
     return query.search([lines.unify(encodings.decode(data).text)])
-
-
-def as_match(path: str, hit: Hit, query: Query) -> GrepMatch:
-    match: GrepMatch = {"path": paths.printable(path), "line": hit.line, "text": hit.text}
-    if query.context_lines:
-        match["context_before"] = [{"line": line, "text": text} for line, text in hit.before]
-        match["context_after"] = [{"line": line, "text": text} for line, text in hit.after]
-    return match
-
-
-def grep_result(matches: list[GrepMatch], query: Query, *, truncated: bool = False) -> GrepResult:
-    notes = ["Long lines are cut to the part around the match."] if query.shortened else []
-    if query.unreadable:
-        notes.append(
-            f"{len(query.unreadable)} files or folders were unreadable or too large, and not searched."
-        )
-    return GrepResult(matches=matches, truncated=truncated, note=" ".join(notes) or None)
-
-
-def timed_out(matches: list[GrepMatch], query: Query, seconds: float) -> GrepResult:
-    """What was found so far; with nothing, an error, so that it isn't taken for "no matches"."""
-    result = grep_result(matches, query, truncated=True)
-    said = f"The search timed out after {seconds:g} s. Narrow the path or simplify the pattern."
-    result.note = f"{said} {result.note or ''}".strip()
-    result.error = None if matches else f"Error: {said}"
-    return result
 
 
 def listing(infos: Iterable[FileInfo]) -> list[FileInfo]:

@@ -1,18 +1,18 @@
-"""The one implementation of file semantics.
-
-A backend subclasses `BaseBackend` and supplies `_get`, `_put`, `_remove` and `_scan` (see `_storage`). It may
-override `_read` here, and the shortcuts in `_storage` and `_search`, to do the same with less work.
-"""
+"""The one implementation of file semantics, for any place that can get, put, remove and scan bytes."""
 
 import random
 import time
 from collections.abc import Callable
+from typing import Any, TypeVar
 
+from benthic._core.io import IO
 from benthic._files import results
-from benthic._files.native import AsyncTwins
+from benthic._files.native import Extras, NativeBackend, Saved
 from benthic._files.paths import PathMap
-from benthic._files.signatures import intent_for
-from benthic.backends._storage import Blob, Conflict, Kind, Saved, Searchable, listing
+from benthic._files.results import FAILURES
+from benthic._files.runtime import RuntimeUnavailable
+from benthic._files.signatures import implements, is_append, write_options
+from benthic.backends._storage import Blob, Conflict, Kind, Searchable, listing
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
     DeleteResult,
@@ -27,17 +27,22 @@ from benthic.backends.protocol import (
 )
 from benthic.text import lines, replace
 from benthic.text.encodings import decode
-from benthic.text.glob import MAX_ALTERNATIVES, Glob, InvalidGlobPatternError
-from benthic.text.grep import PatternError, Query
-from benthic.text.paths import PathError, as_folder
+from benthic.text.glob import MAX_ALTERNATIVES, Glob
+from benthic.text.grep import Query
+from benthic.text.paths import as_folder
 from benthic.text.replace import EditError
 
-FAILURES = (OSError, PathError, EditError, InvalidGlobPatternError, PatternError)
-"""The exceptions that become error results."""
+__all__ = ["BaseBackend", "Blob", "Conflict", "Kind"]
+
+T = TypeVar("T")
 
 
-class BaseBackend(AsyncTwins, Searchable):
-    """Files over get, conditional put, remove and scan.
+class BaseBackend(NativeBackend, Searchable):
+    """The base of a backend. Supply `get_blob`, `put_blob`, `remove_blobs` and `scan_blobs`.
+
+    Paging, edits that keep encodings and line ends, searches, limits, retries and the async methods are built
+    on those four. They are given absolute, normalized paths, and may be called from several threads at once.
+    An `OSError` that they raise becomes an error result, whose text the model sees.
 
     Args:
         max_file_size_mb: The largest file to write, edit, transfer or read whole.
@@ -49,7 +54,7 @@ class BaseBackend(AsyncTwins, Searchable):
     _in_project = False
     """Whether files land among the user's own, so that the agent's artifacts belong elsewhere."""
     _path_map: PathMap | None = None
-    """How the file tools read the model's paths, if not as `_paths.path_map` would choose."""
+    """How the file tools read the model's paths, if not as `path_map` would choose."""
 
     def __init__(
         self,
@@ -72,7 +77,7 @@ class BaseBackend(AsyncTwins, Searchable):
                 return LsResult(entries=listing(self._list(as_folder(folder))))
         except FAILURES as error:
             return LsResult(error=results.explain(error, "listing", path))
-        return LsResult(error=f"Path '{path}': not_a_directory" if kind else results.no_folder(path))
+        return LsResult(error=_not_a_folder(path, kind))
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         try:
@@ -90,8 +95,8 @@ class BaseBackend(AsyncTwins, Searchable):
             if_version: Replace the file only if it still has this version, which a read or a change
                 returned. The new text is saved with the file's encoding and line ends.
         """
-        intent = intent_for(file_path, content)
-        overwrite, if_version = overwrite or intent.overwrite, if_version or intent.if_version
+        options = write_options(file_path, overwrite, if_version)
+        overwrite, if_version = options.get("overwrite", False), options.get("if_version")
 
         def change(path: str, old: Blob | None) -> bytes:
             if if_version is not None:
@@ -108,18 +113,20 @@ class BaseBackend(AsyncTwins, Searchable):
             return WriteResult(error=results.explain(error, "writing", file_path))
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
-        result = EditResult(path=file_path, occurrences=1)
-        appending = not old_string and intent_for(file_path, new_string).append
+        """Replace `old_string`, which must occur exactly once unless `replace_all`. All other bytes stay."""
+        if is_append(old_string):
+            return self._extend(file_path, new_string)
+        result = EditResult(path=file_path)
 
         def change(path: str, old: Blob | None) -> bytes:
             if old is None:
                 raise self._absence(path)
             result.previous_version = self._version_of(path, old.data)
-            if appending:
-                return replace.append(old.data, new_string)
-            if replace_all and old_string and (growth := len(new_string) - len(old_string)) > 0:
-                # Known before the result is built, which might not fit in memory.
-                self._check_size(growth * lines.unify(decode(old.data).text).count(lines.unify(old_string)))
+            growth = len(new_string) - len(old_string)
+            if replace_all and old_string and growth > 0:
+                # Checked before the result is built, since it might not fit in memory.
+                occurrences = lines.unify(decode(old.data).text).count(lines.unify(old_string))
+                self._check_size(growth * occurrences)
             data, result.occurrences = replace.replace(old.data, old_string, new_string, replace_all)
             return data
 
@@ -145,9 +152,7 @@ class BaseBackend(AsyncTwins, Searchable):
                 return self._glob(as_folder(folder), compiled)
         except FAILURES as error:
             return GlobResult(error=results.explain(error, "searching", path or "/"))
-        return GlobResult(
-            error=f"Path '{path}': not_a_directory" if kind else results.no_folder(path), matches=[]
-        )
+        return GlobResult(error=_not_a_folder(path, kind), matches=[])
 
     def grep(
         self,
@@ -210,6 +215,26 @@ class BaseBackend(AsyncTwins, Searchable):
         return responses
 
     @property
+    def _extras(self) -> Extras:
+        return _BaseExtras(self)
+
+    def _extend(self, file_path: str, text: str) -> EditResult:
+        """Add to the end of a file that exists, in its encoding and with its line ends."""
+        result = EditResult(path=file_path, occurrences=1)
+
+        def change(path: str, old: Blob | None) -> bytes:
+            if old is None:
+                raise self._absence(path)
+            result.previous_version = self._version_of(path, old.data)
+            return replace.append(old.data, text)
+
+        try:
+            result.version = self._change(file_path, change)
+        except FAILURES as error:
+            return EditResult(error=results.explain(error, "editing", file_path))
+        return result
+
+    @property
     def _shared_place(self) -> object:
         """Equal for backends that would hold the same files. A composite calls `_apart` on them."""
         return None
@@ -238,28 +263,31 @@ class BaseBackend(AsyncTwins, Searchable):
         with self._exclusive(path):
             if (kind := self._kind(path)) is None:
                 raise FileNotFoundError
-            self._remove(path, kind)
+            self.remove_blobs(path, kind)
 
     def _overwrite(self, path: str, data: bytes) -> None:
         self._change(path, lambda _path, _old: bytes(data))
 
-    def _change(self, given: str, change: Callable[[str, Blob | None], bytes]) -> str:
-        """Get, change, and put if unchanged; start again if someone else was quicker. Gives the version."""
-        path = self._locate(given)
+    def _change(self, file_path: str, change: Callable[[str, Blob | None], bytes]) -> str:
+        """Get, change, and put if unchanged; start again if someone else was quicker. Gives the version.
+
+        Every write, edit, append and upload goes through here, and `old` is exactly what the put replaces.
+        """
+        path = self._locate(file_path)
         if path == "/":
             raise IsADirectoryError
         deadline, pause = time.monotonic() + self._retry_seconds, 0.002
         while True:
             try:
                 with self._exclusive(path):
-                    old = self._get(path)
+                    old = self.get_blob(path)
                     self._check_size(len(old.data) if old else 0)
                     data = change(path, old)
                     self._check_size(len(data))
                     if old is None:
                         self._make_room(path)
                     if old is None or data != old.data:
-                        self._put(path, data, old)
+                        self.put_blob(path, data, old)
                     return self._version_of(path, data)
             except Conflict:
                 if time.monotonic() > deadline:
@@ -268,13 +296,86 @@ class BaseBackend(AsyncTwins, Searchable):
                 pause = min(pause * 2, 0.25)
 
     def _fetch(self, path: str) -> Blob:
-        blob = None if path == "/" else self._get(path)
+        blob = None if path == "/" else self.get_blob(path)
         if blob is None:
             raise self._absence(path)
         return blob
 
     def _absence(self, path: str) -> OSError:
-        return IsADirectoryError() if self._kind_at(path) == "folder" else FileNotFoundError()
+        """The error for a path at which there is no file."""
+        if self._kind_at(path) == "folder":
+            return IsADirectoryError()
+        return FileNotFoundError()
 
     def _kind_at(self, path: str) -> Kind | None:
-        return "folder" if path == "/" else self._kind(path)
+        if path == "/":
+            return "folder"
+        return self._kind(path)
+
+
+class _BaseExtras:
+    """The `Extras` of a `BaseBackend`, straight from its primitives."""
+
+    def __init__(self, backend: BaseBackend) -> None:
+        self._backend = backend
+
+    def can(self, name: str) -> bool:
+        return implements(self._backend, name)
+
+    def in_project(self, path: str) -> bool:
+        return self._backend._in_project
+
+    def owner(self, path: str | None = None) -> tuple[Any, str]:
+        return self._backend, path or "/"
+
+    def shell_paths(self) -> dict[str, str | None]:
+        root = getattr(self._backend, "shell_root", None)
+        if not root:
+            return {}
+        return {"/": str(root)}
+
+    async def extend(self, io: IO, path: str, text: str) -> EditResult:
+        if io.sync:
+            return self._backend._extend(path, text)
+        return await self._backend._in_thread(self._backend._extend, path, text)
+
+    async def version(self, io: IO, path: str) -> str | None:
+        try:
+            return await self._at(io, path, self._backend._version)
+        except (*FAILURES, RuntimeUnavailable):
+            return None
+
+    async def aliases(self, io: IO, path: str) -> list[str]:
+        try:
+            return await self._at(io, path, lambda stored: [stored, *self._backend._links(stored)])
+        except FAILURES:
+            return []
+
+    async def capture(self, io: IO, path: str, *, follow: bool) -> dict[str, Saved]:
+        try:
+            return await self._at(io, path, lambda stored: dict(self._backend._save(stored, follow)))
+        except FAILURES as error:
+            raise OSError(results.explain(error, "saving", path)) from error
+
+    async def restore(self, io: IO, path: str, saved: Saved | None) -> str | None:
+        try:
+            await self._at(io, path, lambda stored: self._backend._restore(stored, saved))
+        except FAILURES as error:
+            return results.explain(error, "restoring", path)
+        return None
+
+    async def _at(self, io: IO, path: str, work: Callable[[str], T]) -> T:
+        """Call `work` with the stored spelling of `path`, off the event loop."""
+
+        def run() -> T:
+            return work(self._backend._locate(path))
+
+        if io.sync:
+            return run()
+        return await self._backend._in_thread(run)
+
+
+def _not_a_folder(path: str | None, kind: Kind | None) -> str:
+    if kind == "file":
+        return f"Path '{path}': not_a_directory"
+    return results.no_folder(path)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from benthic._files.foreign import Adapter
+from benthic._files.foreign import as_native
+from benthic._files.native import Wrapper
 from benthic._files.router import Route, Router
 from benthic._files.runtime import resolve
-from benthic._files.wrapper import Wrapper
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import (
     BackendProtocol,
@@ -50,10 +50,11 @@ class CompositeBackend(Wrapper):
         for group in sharing.values():
             if len(group) > 1:
                 backends |= {at: backends[at]._apart(at, first=at == group[0]) for at in group}
-        return Router(Adapter(backends.pop("")), [Route(at, Adapter(one)) for at, one in backends.items()])
+        default = as_native(backends.pop(""))
+        return Router(default, [Route(at, as_native(one)) for at, one in backends.items()])
 
-    def _shell(self) -> Adapter:
-        default = Adapter(self.default)
+    def _shell(self) -> Router:
+        default = Router(as_native(self.default))
         if not default.can("execute"):
             raise NotImplementedError(
                 "Default backend doesn't support command execution. Give a default that has `execute`, "

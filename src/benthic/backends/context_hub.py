@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from benthic._files import results
-from benthic.backends._storage import Blob, Conflict, Kind, Saved
+from benthic._files.native import Saved
+from benthic.backends._storage import Blob, Conflict, Kind
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, FileUploadResponse, LsResult
 from benthic.text.paths import PathError, within
@@ -91,23 +92,23 @@ class ContextHubBackend(BaseBackend):
         except OSError as error:
             return [FileUploadResponse(path, results.code(error)) for path, _ in files]
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         text = self._head().files.get(path)
         return None if text is None else Blob(text.encode())
 
-    def _scan(self, folder: str) -> Iterator[FileInfo]:
+    def scan_blobs(self, folder: str) -> Iterator[FileInfo]:
         for path, text in self._head().files.items():
             if path.startswith(folder):
                 yield {"path": path, "is_dir": False, "size": len(text.encode())}
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         try:
             text = data.decode()
         except UnicodeDecodeError:
             raise PathError(f"Context Hub holds only UTF-8 text, and '{path}' is not.") from None
         self._commit({path: text})
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         self._commit(dict.fromkeys(one for one in self._head().files if within(one, path)))
 
     def _delete(self, path: str) -> None:

@@ -10,8 +10,10 @@ from io import FileIO
 from pathlib import Path
 
 from benthic._files import results
+from benthic._files.native import Saved
+from benthic._files.results import digest, folder_info
 from benthic.backends._disk import search, writing
-from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info, hits_in
+from benthic.backends._storage import Blob, Conflict, Kind, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as DEFAULT_GREP_TIMEOUT
@@ -93,14 +95,14 @@ class FilesystemBackend(BaseBackend):
                 writing.lock(file, shared=True)
         return file
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         if (file := self._open(path)) is None:
             return None
         with file:
             self._check_size(_size(file))
             return Blob(file.readall())
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         real = self._real(path)
         try:
             if old is None:
@@ -121,8 +123,9 @@ class FilesystemBackend(BaseBackend):
             raise IsADirectoryError
 
     def _make_folders(self, real: str) -> None:
-        missing = [] if os.path.isdir(real) else [*paths.ancestors(real), real]
-        for folder in missing:
+        if os.path.isdir(real):
+            return
+        for folder in [*paths.ancestors(real), real]:
             if not os.path.isdir(folder):
                 try:
                     with writing.pinned(folder) as name:
@@ -145,9 +148,9 @@ class FilesystemBackend(BaseBackend):
     def _delete(self, path: str) -> None:
         if path == "/" or paths.within(self.cwd.as_posix(), self._entry(path)):
             raise PermissionError("the root directory can't be deleted")
-        self._remove(path, "file")
+        self.remove_blobs(path, "file")
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         entry = self._entry(path)
         if not os.path.lexists(entry):
             raise FileNotFoundError
@@ -180,7 +183,7 @@ class FilesystemBackend(BaseBackend):
                     else search.file_info(path, status)
                 )
 
-    def _scan(self, folder: str) -> Iterable[FileInfo]:
+    def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
         return self._matching(folder, Glob("*", hidden=True), time.monotonic() + self.search_timeout, [])
 
     def _matching(
@@ -191,11 +194,9 @@ class FilesystemBackend(BaseBackend):
         )
 
     def _searched(self, folder: str, query: Query, glob: Glob | None) -> Iterable[str]:
-        rules = (
-            Ignore()
-            if query.include_ignored
-            else self._rules_at(folder, paths.as_folder(self._normalize("")))
-        )
+        rules = Ignore()
+        if not query.include_ignored:
+            rules = self._rules_at(folder, paths.as_folder(self._normalize("")))
         files = search.searched(self._root, folder, query, glob, rules, self._gitignore)
         return search.sift(self._root, folder, files, query, glob)
 
@@ -219,7 +220,8 @@ class FilesystemBackend(BaseBackend):
         with file:
             status = os.fstat(file.fileno())
             if status.st_size <= _LARGE or encodings.is_media(path) or _is_binary(file):
-                self._check_size(status.st_size * (status.st_size > _LARGE or encodings.is_media(path)))
+                if status.st_size > _LARGE or encodings.is_media(path):  # small text can always be paged
+                    self._check_size(status.st_size)
                 data = file.readall()
                 result = results.read_bytes(path, data, offset, limit)
                 result.version = self._version_of(path, data)
@@ -235,9 +237,9 @@ class FilesystemBackend(BaseBackend):
         if (file := self._open(path)) is None:
             return None
         with file:
-            return (
-                digest(file.readall()) if _size(file) <= _LARGE else _status_version(os.fstat(file.fileno()))
-            )
+            if _size(file) <= _LARGE:
+                return digest(file.readall())
+            return _status_version(os.fstat(file.fileno()))
 
     def _links(self, path: str) -> list[str]:
         found = [self._entry(path)] if path != "/" else []

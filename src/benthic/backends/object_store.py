@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 from benthic._core.batches import batched
 from benthic._files import results
-from benthic._files.results import ranged
-from benthic.backends._storage import Blob, Conflict, Kind, digest, folder_info, hits_in
+from benthic._files.results import digest, folder_info, ranged
+from benthic.backends._storage import Blob, Conflict, Kind, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, ReadResult
 from benthic.text import encodings, lines, paths
@@ -66,7 +66,7 @@ class ObjectStoreBackend(BaseBackend):
             return found if found is not None and _is_file(found.meta) else None
         return None
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         found = self._open(path)
         return None if found is None else self._whole(found)
 
@@ -76,7 +76,7 @@ class ObjectStoreBackend(BaseBackend):
         with _translated():
             return Blob(bytes(found.bytes()), (meta, attributes))
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         tag: Any = old.tag if old else ({}, {})
         meta, attributes = tag
         # S3 and Azure compare the ETag, Google the version.
@@ -94,13 +94,13 @@ class ObjectStoreBackend(BaseBackend):
             if (found := self._open(path)) is None or change not in found.attributes.get(_CHANGES, ""):
                 raise
 
-    def _remove(self, path: str, kind: Kind) -> None:
-        doomed = [path] if kind == "file" else [info["path"] for info in self._scan(path + "/")]
+    def remove_blobs(self, path: str, kind: Kind) -> None:
+        doomed = [path] if kind == "file" else [info["path"] for info in self.scan_blobs(path + "/")]
         for batch in batched(doomed, 1000):
             with suppress(FileNotFoundError), _translated():
                 self.store.delete([one[1:] for one in batch])
 
-    def _scan(self, folder: str) -> Iterator[FileInfo]:
+    def scan_blobs(self, folder: str) -> Iterator[FileInfo]:
         with _translated():
             for page in self.store.list(folder[1:], chunk_size=1000):
                 yield from (_info(meta) for meta in page if meta["path"].startswith(folder[1:]))
@@ -155,7 +155,7 @@ class ObjectStoreBackend(BaseBackend):
     def _candidates(self, files: Iterable[str], query: Query) -> Iterator[str]:
         def may_match(path: str) -> bool:
             with suppress(OSError):
-                return (blob := self._get(path)) is not None and query.may_match(blob.data)
+                return (blob := self.get_blob(path)) is not None and query.may_match(blob.data)
             return True
 
         with ThreadPoolExecutor(_PARALLEL) as pool:

@@ -18,10 +18,11 @@ from typing import Any, TypeVar, cast
 from langgraph.errors import GraphBubbleUp
 
 from benthic._core.io import IO
-from benthic._files.foreign import Adapter
+from benthic._files.foreign import as_native
+from benthic._files.native import Wrapper
 from benthic._files.router import Router
-from benthic._files.signatures import intent_for
-from benthic._files.wrapper import Wrapper
+from benthic._files.runtime import resolve
+from benthic._files.signatures import is_append
 from benthic.backends.protocol import (
     BackendProtocol,
     DeleteResult,
@@ -36,6 +37,11 @@ from benthic.backends.protocol import (
     WriteResult,
 )
 from benthic.text import encodings, paths, replace
+
+__all__ = ["PolicyBackend"]
+
+R = TypeVar("R")
+logger = logging.getLogger(__name__)
 
 
 class PolicyBackend(Wrapper):
@@ -76,19 +82,16 @@ class PolicyBackend(Wrapper):
     @property
     def id(self) -> str:
         """The wrapped sandbox's."""
-        return cast(str, Adapter(self.backend).backend.id)
+        return cast(str, resolve(self.backend).id)
 
     @property
-    def _delegate(self) -> Router:
-        return cast(Router, Enforcer(Adapter(self.backend), self._rules))
+    def _delegate(self) -> "Enforcer":
+        return Enforcer(Router(as_native(self.backend)), self._rules)
 
-    def _shell(self) -> Adapter:
+    def _shell(self) -> "Enforcer":
         if not self._delegate.can("execute"):
             raise NotImplementedError("The wrapped backend doesn't support command execution.")
-        return cast(Adapter, self._delegate)
-
-
-# The settings of a `PolicyBackend`, and the state that they need.
+        return self._delegate
 
 
 class RateLimit:
@@ -153,23 +156,14 @@ def protected_path(given: str) -> str:
     return paths.normalize(path)
 
 
-# Applying a `PolicyBackend`'s rules to each operation.
-
-
-__all__ = ["PolicyBackend"]
-
-R = TypeVar("R")
-logger = logging.getLogger(__name__)
-
-
 class _Refusal(Exception):
     """Its text is the reason."""
 
 
 class Enforcer:
-    """Stands where an `Adapter` would. Versions, links, capture and restore pass through."""
+    """Applies the rules to each operation. Versions, links, capture and restore pass through."""
 
-    def __init__(self, inner: Adapter, rules: Rules) -> None:
+    def __init__(self, inner: Router, rules: Rules) -> None:
         self._inner, self._rules = inner, rules
 
     def __getattr__(self, name: str) -> Any:
@@ -199,8 +193,24 @@ class Enforcer:
         return await self._govern(io, "write", path, WriteResult, write)
 
     async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool = False) -> EditResult:
-        appending = not old and intent_for(path, new).append
+        if is_append(old):
+            return await self.extend(io, path, new)
         apply = partial(self._inner.edit, io, path, old, new, replace_all)
+        return await self._change(io, path, apply, old, new, replace_all)
+
+    async def extend(self, io: IO, path: str, text: str) -> EditResult:
+        return await self._change(io, path, partial(self._inner.extend, io, path, text), None, text, False)
+
+    async def _change(
+        self,
+        io: IO,
+        path: str,
+        apply: Callable[[], Awaitable[EditResult]],
+        old: str | None,
+        new: str,
+        replace_all: bool,
+    ) -> EditResult:
+        """Govern an edit or, if `old` is None, an append."""
 
         async def edit() -> EditResult:
             await self._writable(io, path)
@@ -212,11 +222,11 @@ class Enforcer:
                 if found.error not in (None, "file_not_found", "is_directory", "invalid_path"):
                     raise _Refusal(f"the file can't be fetched to check the edit ({found.error})")
                 before = found.content or b""
-                after = await io.run(_outcome, before, None if appending else old, new, replace_all)
+                after = await io.run(_outcome, before, old, new, replace_all)
                 await self._acceptable(io, path, after, len(before))
                 return await apply()
 
-        return await self._govern(io, "append" if appending else "edit", path, EditResult, edit)
+        return await self._govern(io, "append" if old is None else "edit", path, EditResult, edit)
 
     async def delete(self, io: IO, path: str) -> DeleteResult:
         async def delete() -> DeleteResult:

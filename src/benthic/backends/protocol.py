@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from benthic._files.signatures import accepted, given, timeout_option
+from benthic._files.signatures import accepted, non_default, timeout_option
 
 DEFAULT_GREP_TIMEOUT = 15
 ASYNC_GREP_TIMEOUT = 35
@@ -235,7 +235,7 @@ class BackendProtocol(ABC):  # noqa: B024 - a backend may leave out what it can'
     async def agrep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
-        options = accepted(self.grep, **given(max_count=max_count))
+        options = accepted(self.grep, **non_default(max_count=max_count))
         result = await asyncio.to_thread(self.grep, pattern, path, glob, **options)
         if max_count is not None and result.matches and len(result.matches) > max_count:
             return GrepResult(result.error, result.matches[:max_count], truncated=True)

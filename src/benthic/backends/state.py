@@ -40,22 +40,22 @@ class StateBackend(BaseBackend):
             max_glob_alternatives=max_glob_alternatives,
         )
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         with _files() as files:
             found = self._record(files, path)
         return None if found is None else Blob(_records.to_bytes(found[1]), found)
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         key, record = old.tag if old else (self._route + path, None)
         with _files() as files:
             files.put({key: _records.from_bytes(data, record)})
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         under = _records.keys_for(f"{self._route}{path}/")
         with _files() as files:
             files.put({key: None for key in files.all() if (key + "/").startswith(under)})
 
-    def _scan(self, folder: str) -> Iterable[FileInfo]:
+    def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
         under = _records.keys_for(self._route + folder)
         with _files() as files:
             found = {_records.path_of(key) for key in files.all() if key.startswith(under)}
@@ -83,13 +83,13 @@ class StateBackend(BaseBackend):
         return apart
 
     def _exclusive(self, path: str) -> AbstractContextManager[object]:
-        """The step's lock makes every change atomic, so `_put` has nothing to check."""
+        """The step's lock makes every change atomic, so `put_blob` has nothing to check."""
         return _files()
 
-    async def _twin(self, method: Callable[..., T], /, *args: Any, **options: Any) -> T:
+    async def _in_thread(self, method: Callable[..., T], /, *args: Any, **options: Any) -> T:
         """Nothing here waits, so only a regex or a subclass's own method needs a thread."""
         if options.get("regex") or not getattr(method, "__module__", "").startswith("benthic."):
-            return await super()._twin(method, *args, **options)
+            return await super()._in_thread(method, *args, **options)
         return method(*args, **options)
 
 

@@ -63,29 +63,29 @@ class StoreBackend(BaseBackend):
         if namespace is None:
             _warn_shared()
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         with self._items() as items:
             item = next(filter(None, items.get(list(_records.keys_for(path)), refresh=True)), None)
         return None if item is None else Blob(_records.to_bytes(item.value), item)
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         key, record = (old.tag.key, old.tag.value) if old else (path, None)
         with self._items() as items:
             if not items.put_if(key, record, dict(_records.from_bytes(data, record))):
                 raise Conflict
 
-    def _remove(self, path: str, kind: Kind) -> None:
-        under = [info["path"] for info in self._describe(list(self._scan(path + "/")))]
+    def remove_blobs(self, path: str, kind: Kind) -> None:
+        under = [info["path"] for info in self._describe(list(self.scan_blobs(path + "/")))]
         with self._items() as items:
             items.delete([key for one in (path, *under) for key in _records.keys_for(one)])
 
-    def _scan(self, folder: str) -> Iterable[FileInfo]:
+    def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
         with self._items() as items:
             keys = items.keys(_records.keys_for(folder))
         return [{"path": path} for path in set(map(_records.path_of, keys)) if path.startswith(folder)]
 
     def _kind(self, path: str) -> Kind | None:
-        if self._get(path) is not None:
+        if self.get_blob(path) is not None:
             return "file"
         with self._items() as items:
             return "folder" if items.keys(_records.keys_for(path + "/"), limit=1) else None

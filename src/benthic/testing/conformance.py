@@ -8,7 +8,6 @@ from unittest import SkipTest
 
 from benthic._core.io import ASYNC, SYNC, drive
 from benthic._files.files import Files
-from benthic._files.foreign import Adapter
 
 
 class BackendConformance:
@@ -226,5 +225,5 @@ def _paths(result: Any) -> list[str]:
 
 
 def _needs(backend: Any, *methods: str) -> None:
-    if not all(map(Adapter(backend).can, methods)):
+    if not all(map(Files(backend).can, methods)):
         raise SkipTest(f"the backend has no {' and '.join(methods)}")

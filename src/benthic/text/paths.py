@@ -77,7 +77,7 @@ def printable(name: str) -> str:
     return name if name.isascii() else _SURROGATE.sub("\ufffd", name)
 
 
-def has_twins(name: str) -> bool:
+def has_lookalikes(name: str) -> bool:
     """Whether a name that looks the same could be stored with other bytes."""
     if name.isascii():
         return False

@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from subprocess import DEVNULL, PIPE, Popen
 
+from benthic._files.results import digest
 from benthic.backends._disk import in_place
-from benthic.backends._storage import Conflict, digest
+from benthic.backends._storage import Conflict
 
 _PROC = "/proc/self/fd/" if sys.platform == "linux" and os.path.isdir("/proc/self/fd") else None
 _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # a FIFO would hang an open
@@ -101,7 +102,8 @@ def replace(path: str, data: bytes, old: bytes) -> None:
         _check_unchanged(path, status)
         if status.st_nlink == 1:
             try:
-                _swap(file, path, data, status)
+                with _replacement(file, path, data, status) as name:
+                    os.replace(name, path)
                 return
             except OSError as error:
                 # The folder is read-only, the owner can't be kept, or the file is a mount point.
@@ -119,7 +121,9 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def _swap(current: FileIO, path: str, data: bytes, status: os.stat_result) -> None:
+@contextmanager
+def _replacement(current: FileIO, path: str, data: bytes, status: os.stat_result) -> Iterator[str]:
+    """The name of a file with `data` and the attributes of `current`, ready to be renamed over it."""
     with _draft(path, data, mode=0o600) as (file, name):
         _copy_attributes(current.fileno(), file.fileno(), status)
         os.fsync(file.fileno())
@@ -134,7 +138,7 @@ def _swap(current: FileIO, path: str, data: bytes, status: os.stat_result) -> No
             file.close()
             current.close()
         try:
-            os.replace(name, path)
+            yield name
         except OSError:
             os.unlink(name)
             raise

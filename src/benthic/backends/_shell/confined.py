@@ -89,9 +89,9 @@ class ConfinedSandbox(BaseSandbox):
             return normal
         return paths.normalize(self.workdir + normal)
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         try:
-            super()._put(path, data, old)
+            super().put_blob(path, data, old)
         except PermissionError as error:
             if paths.within(self._real(path), self.workdir):
                 raise

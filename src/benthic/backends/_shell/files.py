@@ -15,7 +15,8 @@ from itertools import takewhile
 from typing import IO
 
 from benthic._files import results
-from benthic._files.results import ranged
+from benthic._files.native import Saved
+from benthic._files.results import digest, folder_info, ranged
 from benthic.backends._shell.scripts import (
     CHANGED,
     DENIED,
@@ -26,7 +27,7 @@ from benthic.backends._shell.scripts import (
     quote,
     readable,
 )
-from benthic.backends._storage import Blob, Conflict, Kind, Saved, digest, folder_info
+from benthic.backends._storage import Blob, Conflict, Kind
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, ReadResult
 from benthic.text import encodings, lines, paths
@@ -56,7 +57,7 @@ class ShellFiles(BaseBackend):
     def _real(self, path: str) -> str:
         return self.shell_root.rstrip("/") + path
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         found = self._get_with_mode(path)
         return None if found is None else Blob(found.content)
 
@@ -70,7 +71,7 @@ class ShellFiles(BaseBackend):
         self._check_size(int(size))
         return Saved(data, int(mode[0], 8) if mode else None)
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         unchanged = '[ ! -e "$p" ]' if old is None else f'[ -f "$p" ] && has "$p" {digest(old.data)}'
         # A file with other hard links is written in place, since a rename would part it from them.
         script = f"""p={quote(self._real(path))}
@@ -103,15 +104,15 @@ else cp "$p" "$t~" && {{ cat "$t" >"$p" || {{ cat "$t~" >"$p"; exit 1; }}; }}; f
         return set()
 
     def _make_room(self, path: str) -> None:
-        """`_put` finds out, without a command of its own."""
+        """`put_blob` finds out, without a command of its own."""
 
     def _delete(self, path: str) -> None:
         if path in ("/", self._normalize("")):
             raise PermissionError("the root directory can't be deleted")
         with self._exclusive(path):
-            self._remove(path, "folder")
+            self.remove_blobs(path, "folder")
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         ours = list(takewhile(self._folders_made.__contains__, reversed(paths.ancestors(path))))
         removed = self._run_script(f"""p={quote(self._real(path))}
 [ -e "$p" ] || [ -L "$p" ] || exit {MISSING}
@@ -124,7 +125,7 @@ rm -rf "$p" || exit
         kinds: dict[bytes, Kind] = {b"folder\n": "folder", b"file\n": "file"}
         return kinds.get(self._run_script(f"p={quote(self._real(path))}\n{script}"))
 
-    def _scan(self, folder: str) -> list[FileInfo]:
+    def scan_blobs(self, folder: str) -> list[FileInfo]:
         return self._find(folder, "-type f")
 
     def _list(self, folder: str) -> list[FileInfo]:

@@ -31,16 +31,16 @@ class RemoteSearch(Searchable):
         self._rules: dict[str, bytes | None] = {}
         self._fetched: dict[str, bytes | None] = {}
 
-    def _get(self, path: str) -> Blob | None:
-        return self._files._get(path)
+    def get_blob(self, path: str) -> Blob | None:
+        return self._files.get_blob(path)
 
-    def _scan(self, folder: str) -> Iterable[FileInfo]:
-        return self._files._scan(folder)
+    def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
+        return self._files.scan_blobs(folder)
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         raise PermissionError("a search changes nothing")
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         raise PermissionError("a search changes nothing")
 
     def _matching(

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from benthic.backends._storage import Blob, Kind
-from benthic.backends.base import BaseBackend
+from benthic.backends.base import BaseBackend, Blob, Kind
 from benthic.backends.protocol import FileInfo, ReadResult
 from benthic.memory._storage.database import Database
 from benthic.memory._storage.records import SKILLS
@@ -18,13 +17,13 @@ class LearnedSkills(BaseBackend):
         super().__init__()
         self._database, self._user = database, user
 
-    def _get(self, path: str) -> Blob | None:
+    def get_blob(self, path: str) -> Blob | None:
         name, file = _parts(path)
         with reading(self._database, self._user()) as rows:
             entry = rows.items(SKILLS + name).get(file)
         return None if entry is None else Blob(entry.text.encode())
 
-    def _scan(self, folder: str) -> list[FileInfo]:
+    def scan_blobs(self, folder: str) -> list[FileInfo]:
         with reading(self._database, self._user()) as rows:
             files: list[FileInfo] = [
                 {
@@ -47,10 +46,10 @@ class LearnedSkills(BaseBackend):
             rows.use_skill(_parts(path)[0])
         return result
 
-    def _put(self, path: str, data: bytes, old: Blob | None) -> None:
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
         raise PermissionError(_READ_ONLY)
 
-    def _remove(self, path: str, kind: Kind) -> None:
+    def remove_blobs(self, path: str, kind: Kind) -> None:
         raise PermissionError(_READ_ONLY)
 
 

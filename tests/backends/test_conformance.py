@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from unittest import SkipTest
@@ -7,6 +8,7 @@ import pytest
 from benthic.testing import BackendConformance
 from tests.support.file_model import check_against_dict
 from tests.support.places import PLACES, SixMethods, opener
+from tests.support.services import ROOT
 
 
 @pytest.fixture(scope="module", params=PLACES)
@@ -22,6 +24,19 @@ class TestCoreBackends(BackendConformance):
     def backend(self, opened):
         with opened() as backend:
             yield backend
+
+
+class TestTheBackendInTheDocs(BackendConformance):
+    strict = True
+
+    @pytest.fixture
+    def backend(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/backends.md").read_text(), re.DOTALL)
+        (code,) = [code for code in examples if "(BaseBackend)" in code]
+        names = {}
+        exec(code, names)
+        return names["TableBackend"](tmp_path / "empty.db")
 
 
 def test_random_operations_agree_with_a_dict(opened):

@@ -11,7 +11,7 @@ import pytest
 from benthic._core.io import SYNC, drive
 from benthic._files.files import Files
 from benthic.backends import FilesystemBackend
-from benthic.backends._disk import search as _ripgrep
+from benthic.backends._disk import search
 from benthic.backends._disk import writing as _disk
 from tests.support.services import program
 
@@ -175,7 +175,7 @@ def test_ripgrep_changes_no_answer(root, monkeypatch, pattern, options, times):
     (root / "binary").write_bytes(b"\0\0\0\1needle")
     results = []
     for rg in (path, None):
-        monkeypatch.setattr(_ripgrep, "find", lambda rg=rg: rg)
+        monkeypatch.setattr(search, "find", lambda rg=rg: rg)
         results.append(FilesystemBackend(root).grep(pattern, **options))
     assert results[0] == results[1] and [match["line"] for match in results[0].matches] == [2] * times
 
@@ -193,7 +193,7 @@ def test_what_ripgrep_skips_is_still_searched(root, monkeypatch, options):
     (root / "sub/late.txt").write_bytes(b"hay\n" * 50_000 + b"\0\nneedle")
     results = []
     for rg in (path, None, "/bin/false", "/missing"):
-        monkeypatch.setattr(_ripgrep, "find", lambda rg=rg: rg)
+        monkeypatch.setattr(search, "find", lambda rg=rg: rg)
         results.append(FilesystemBackend(root).grep("needle", "/sub", **options))
     assert results[0].matches and all(result == results[0] for result in results)
 

@@ -9,6 +9,7 @@ import pytest
 from benthic import create_deep_agent
 from benthic._core.io import ASYNC, SYNC, drive
 from benthic._files.files import Files
+from benthic._files.foreign import ForeignBackend, as_native
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend
 from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, ReadResult, WriteResult
 from benthic.testing import ScriptedModel, call
@@ -140,6 +141,40 @@ def test_old_signatures_keep_their_policy_and_gain_the_options(tmp_path, do, kin
     (match,) = do(files.grep, "^t.o", regex=True, ignore_case=True, context_lines=1, max_count=5).matches
     assert (match["line"], match["context_after"]) == (2, [{"line": 3, "text": "3"}])
     assert files.can("delete") == (kind == "subclass") and not files.can("execute")
+
+
+def test_a_copy_that_an_overridden_write_makes_is_only_created(tmp_path, do):
+    class KeepsFirstDraft(FilesystemBackend):
+        def write(self, file_path, content):
+            super().write("/first" + file_path, content)
+            return super().write(file_path, content)
+
+    files = Files(KeepsFirstDraft(tmp_path))
+    version = do(files.write, "/a", "one").version
+    assert do(files.write, "/a", "two", if_version=version).error is None
+    assert do(files.write, "/a", "three", overwrite=True).error is None
+    assert [(tmp_path / name).read_text() for name in ("a", "first/a")] == ["three", "one"]
+
+
+def test_a_subclass_that_renames_paths_can_replace_its_files(tmp_path, do):
+    class Prefixed(FilesystemBackend):
+        def read(self, file_path, offset=0, limit=2000):
+            return super().read("/tenant" + file_path, offset, limit)
+
+        def write(self, file_path, content):
+            return super().write("/tenant" + file_path, content)
+
+    files = Files(Prefixed(tmp_path))
+    do(files.write, "/a", "one")
+    assert do(files.write, "/a", "two", if_version=do(files.read, "/a").version).error is None
+    assert (tmp_path / "tenant/a").read_text() == "two"
+
+
+def test_only_backends_that_are_not_ours_are_wrapped(tmp_path):
+    for ours in (FilesystemBackend(tmp_path), StateBackend(), CompositeBackend(SixMethods(), {})):
+        assert as_native(ours) is ours
+    for theirs in (Guarded(tmp_path), SixMethods()):
+        assert isinstance(as_native(theirs), ForeignBackend)
 
 
 async def test_an_overridden_write_governs_awrite(tmp_path):

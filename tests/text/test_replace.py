@@ -17,7 +17,7 @@ SAVED_AS = [
     (b"", "utf-16-le", "plain text"),
     (b"", "gbk", "这是一个中文文件"),
     (b"", "cp932", "これは日本語の表です"),
-    (b"", "cp1252", "café – “déjà vu”"),
+    (b"", "cp1252", "Don’t touch the café menu."),
     (b"", "cp1251", "Привет, это текст"),
 ]
 ENDS = st.sampled_from(["\n", "\r\n", "\r"])
@@ -64,8 +64,8 @@ def test_examples(data, old, new, wanted):
 @pytest.mark.parametrize(
     ("data", "old", "new", "words"),
     [
-        ("café x".encode("cp1252"), "x", "你", "U\\+4F60.*cp1252"),
-        (b"x \x81\x8d\xff\x90\xfe\x9d", "x", "y", "encoding is unclear"),
+        ("Größe: 5 € x".encode("cp1252"), "x", "你", "U\\+4F60.*cp1252"),
+        ("x".encode("utf-16") + b"\0", "x", "y", "encoding is unclear"),
         (b"x\0\0\1\2", "x", "y", "binary"),
         (b"x", "", "y", "cannot be empty"),
         (b"x\ny\nx\n", "x", "z", "2 times in file, on lines 1, 3"),
@@ -73,7 +73,7 @@ def test_examples(data, old, new, wanted):
         (b"import os\n\ndef total(items):\n", "def totals(item):", "", "line 3.\ndef total\\(items\\):"),
         (b"if x:\n\treturn 1\n", "if x:\n    return 1", "", "line 1. It differs only in spacing"),
         ("a\xa0= 1\n".encode(), "a = 1", "", "U\\+00A0"),
-        (b"a\nlast", "last\n", "", "does not end with a newline"),
+        (b"a\nlast", "last\n", "", "has no newline after it"),
     ],
 )
 def test_a_refusal_names_the_cause(data, old, new, words):

@@ -85,6 +85,25 @@ class Extras(Protocol):
         """See `Files.restore`."""
 
 
+class Delegate(Extras, Protocol):
+    """What a `Wrapper` hands its calls to: the extras, and each operation as a coroutine over an `IO`."""
+
+    async def ls(self, io: IO, path: str) -> LsResult: ...
+    async def read(self, io: IO, path: str, offset: int, limit: int) -> ReadResult: ...
+    async def write(
+        self, io: IO, path: str, content: str, *, overwrite: bool = False, if_version: str | None = None
+    ) -> WriteResult: ...
+    async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool) -> EditResult: ...
+    async def delete(self, io: IO, path: str) -> DeleteResult: ...
+    async def glob(self, io: IO, pattern: str, path: str | None) -> GlobResult: ...
+    async def grep(
+        self, io: IO, pattern: str, path: str | None, glob: str | None, **options: Any
+    ) -> GrepResult: ...
+    async def upload_files(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]: ...
+    async def download_files(self, io: IO, paths: list[str]) -> list[FileDownloadResponse]: ...
+    async def execute(self, io: IO, command: str, timeout: int | None) -> ExecuteResponse: ...
+
+
 class NativeBackend(BackendProtocol):
     """A backend with Benthic's full signatures. Each async method runs the sync one in a thread.
 
@@ -159,14 +178,14 @@ class Wrapper(NativeBackend):
 
     @property
     @abstractmethod
-    def _delegate(self) -> Any:
-        """The `Extras`, and each public method of this class as a coroutine that takes an `IO` first."""
+    def _delegate(self) -> Delegate:
+        """What serves the files, for this call."""
 
     @property
     def _extras(self) -> Extras:
-        return cast(Extras, self._delegate)
+        return self._delegate
 
-    def _shell(self) -> Any:
+    def _shell(self) -> Delegate:
         """The delegate that runs commands. A subclass raises NotImplementedError here if nothing does."""
         return self._delegate
 
@@ -220,7 +239,7 @@ class Wrapper(NativeBackend):
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         if self._is_own(self.execute):
-            return cast(ExecuteResponse, await self._shell().execute(ASYNC, command, timeout))
+            return await self._shell().execute(ASYNC, command, timeout)
         return await super()._in_thread(
             self.execute, command, **accepted(self.execute, **non_default(timeout=timeout))
         )

@@ -1,3 +1,4 @@
+from .base import BaseBackend as BaseBackend
 from .bubblewrap import BubblewrapSandbox as BubblewrapSandbox
 from .composite import CompositeBackend as CompositeBackend
 from .context_hub import ContextHubBackend as ContextHubBackend

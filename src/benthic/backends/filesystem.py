@@ -177,11 +177,10 @@ class FilesystemBackend(BaseBackend):
             with suppress(OSError):  # it has just gone, or is a link out of the root
                 follow = entry.is_symlink() and os.path.exists(self._real(path))
                 status = entry.stat(follow_symlinks=follow)
-                yield (
-                    folder_info(path + "/")
-                    if stat.S_ISDIR(status.st_mode)
-                    else search.file_info(path, status)
-                )
+                if stat.S_ISDIR(status.st_mode):
+                    yield folder_info(path + "/")
+                else:
+                    yield search.file_info(path, status)
 
     def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
         return self._matching(folder, Glob("*", hidden=True), time.monotonic() + self.search_timeout, [])

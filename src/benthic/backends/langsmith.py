@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from benthic._files import results
 from benthic._files.output import Capture, respond
+from benthic._files.results import FAILURES
 from benthic._files.signatures import accepted
 from benthic.backends._shell.process import stopping
-from benthic.backends.base import FAILURES
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.backends.sandbox import MAX_BINARY_BYTES as MAX_BINARY_BYTES
 from benthic.backends.sandbox import MAX_OUTPUT_BYTES as MAX_OUTPUT_BYTES

@@ -19,7 +19,7 @@ from langgraph.errors import GraphBubbleUp
 
 from benthic._core.io import IO
 from benthic._files.foreign import as_native
-from benthic._files.native import Wrapper
+from benthic._files.native import Delegate, Wrapper
 from benthic._files.router import Router
 from benthic._files.runtime import resolve
 from benthic._files.signatures import is_append
@@ -85,10 +85,10 @@ class PolicyBackend(Wrapper):
         return cast(str, resolve(self.backend).id)
 
     @property
-    def _delegate(self) -> "Enforcer":
-        return Enforcer(Router(as_native(self.backend)), self._rules)
+    def _delegate(self) -> Delegate:
+        return cast(Delegate, Enforcer(Router(as_native(self.backend)), self._rules))
 
-    def _shell(self) -> "Enforcer":
+    def _shell(self) -> Delegate:
         if not self._delegate.can("execute"):
             raise NotImplementedError("The wrapped backend doesn't support command execution.")
         return self._delegate

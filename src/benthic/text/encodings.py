@@ -2,9 +2,8 @@
 
 import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-
-from benthic.text._guess import DOUBLE_BYTE, guess
 
 SNIFF_BYTES = 8192
 
@@ -12,6 +11,13 @@ MEDIA_SUFFIXES = frozenset(
     """png jpg jpeg gif webp heic heif pdf ppt pptx wav mp3 aiff aac ogg flac mp4 mpeg mpg mov avi flv
     webm wmv mkv 3gpp""".split()  # noqa: SIM905
 )
+
+LEGACY = (
+    *("gb18030", "cp932", "big5hkscs", "euc_jis_2004", "cp949"),
+    *(f"cp{page}" for page in range(1250, 1258)),
+    *("cp866", "cp874", "koi8-r", "iso8859-2"),
+)
+"""The encodings besides Unicode's that chardet may choose from."""
 
 _BOMS = (
     (codecs.BOM_UTF8, "utf-8"),
@@ -21,7 +27,6 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
-_TANGLED = re.compile("[\udc80-\udcff][^\0-\x7f\udc80-\udcff]|[^\0-\x7f\udc80-\udcff][\udc80-\udcff]")
 _ASIAN = ("gb2312", "cp932", "cp950", "cp949")
 _AS_CP1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
@@ -34,6 +39,7 @@ class Decoded:
     encoding: str = "utf-8"
     bom: bytes = b""
     sure: bool = True
+    """False if some bytes don't fit `encoding`, so that `text` would not give the file back."""
     escaped: str | None = None
     """For UTF-8 with stray bytes: `text` with a surrogate escape where it shows each."""
 
@@ -46,7 +52,9 @@ class Decoded:
             )
         if self.escaped:
             return "This file is UTF-8 with some stray bytes, which are shown as cp1252."
-        return None if self.encoding.startswith("utf") else f"This file was decoded as {self.encoding}."
+        if self.encoding.startswith("utf"):
+            return None
+        return f"This file was decoded as {self.encoding}."
 
 
 def suffix(path: str) -> str:
@@ -66,12 +74,17 @@ def sniff(head: bytes) -> tuple[str | None, bytes]:
             return encoding, bom
     head = head[:SNIFF_BYTES]
     if b"\0" in head and len(head) >= 4:
-        return next((one for one in ("utf-16-le", "utf-16-be") if _is_bare_utf16(head, one)), None), b""
+        for encoding in ("utf-16-le", "utf-16-be"):
+            if _is_bare_utf16(head, encoding):
+                return encoding, b""
     return None, b""
 
 
 def _is_bare_utf16(head: bytes, encoding: str) -> bool:
-    """Without a BOM, UTF-16 shows in the zero halves of its ASCII characters, or in being all Asian text."""
+    """Without a BOM, UTF-16 shows in the zero halves of its ASCII characters, or in being all Asian text.
+
+    This is part of telling text from binary. chardet takes some binary data for UTF-16.
+    """
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(head)
     except UnicodeError:
@@ -98,38 +111,46 @@ def is_binary(head: bytes) -> bool:
 
 
 def decode(data: bytes) -> Decoded:
-    """Decode text. This never fails: `sure` is false where the result is only a guess."""
+    """Decode a text file. This never fails: bytes that fit no encoding are replaced, and `sure` is false."""
     encoding, bom = sniff(data)
     body = data[len(bom) :]
     if encoding is None or encoding == "utf-8":
         return decode_narrow(body, bom)
+    return _decode_as(body, encoding, bom)
+
+
+def decode_narrow(body: bytes, bom: bytes = b"", likely: str = "utf-8") -> Decoded:
+    """Decode text in which ASCII stands for itself. `likely` is the encoding of the text before it."""
+    for known in ("utf-8", likely):
+        with suppress(UnicodeError):
+            return Decoded(body.decode(known), known, bom)
+    # Lines of ASCII, and repeated lines, say nothing of the encoding and would drown out those that do.
+    telling = dict.fromkeys(line for line in body.splitlines() if not line.isascii())
+    encoding = "utf-8" if bom else _detect(b"\n".join(telling).replace(b"\0", b" "))
+    if encoding == "utf-8":
+        escaped = body.decode("utf-8", "surrogateescape")
+        return Decoded(escaped.translate(_AS_CP1252), "utf-8", bom, escaped=escaped)
+    return _decode_as(body, encoding or "cp1252", bom)
+
+
+def _detect(sample: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(sample, compat_names=False, include_encodings=("utf-8", *LEGACY))["encoding"]
+
+
+def _decode_as(body: bytes, encoding: str, bom: bytes) -> Decoded:
     try:
         return Decoded(body.decode(encoding), encoding, bom)
     except UnicodeError:
         return Decoded(body.decode(encoding, "replace"), encoding, bom, sure=False)
 
 
-def decode_narrow(body: bytes, bom: bytes = b"", likely: str = "utf-8") -> Decoded:
-    """Decode text in which ASCII stands for itself. `likely` is the encoding of the text before it."""
-    for encoding in dict.fromkeys(("utf-8", likely)):
-        try:
-            return Decoded(body.decode(encoding), encoding, bom)
-        except UnicodeError:
-            pass
-    escaped = body.decode("utf-8", "surrogateescape")
-    strays = len(body) - len(body.decode("utf-8", "ignore").encode())
-    multibyte = len(escaped) - len(escaped.encode("ascii", "ignore")) - strays
-    if not bom and multibyte < 3 * strays:
-        encoding, sure = guess(body)
-        # Other encodings pass for UTF-8 here and there by chance, mostly right beside bytes that don't.
-        if not multibyte or (sure and encoding in DOUBLE_BYTE) or _TANGLED.search(escaped):
-            return Decoded(body.decode(encoding, "replace"), encoding, sure=sure and _fits(body, encoding))
-    return Decoded(escaped.translate(_AS_CP1252), "utf-8", bom, escaped=escaped)
-
-
-def _fits(body: bytes, encoding: str) -> bool:
-    try:
-        body.decode(encoding)
-    except UnicodeError:
-        return False
-    return True
+def text_of(data: bytes) -> str | None:
+    """The text of a file that a person wrote, such as settings. None if it can't be decoded without loss."""
+    if is_binary(data):
+        return None
+    decoded = decode(data)
+    if not decoded.sure:
+        return None
+    return decoded.text

@@ -11,8 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from benthic.text import lines
-from benthic.text._guess import LEGACY
-from benthic.text.encodings import MEDIA_SUFFIXES
+from benthic.text.encodings import LEGACY, MEDIA_SUFFIXES
 
 MAX_LINE_CHARS = 2000
 
@@ -21,6 +20,10 @@ BINARY_SUFFIXES = MEDIA_SUFFIXES | frozenset(
     ttf otf docx xlsx npy npz parquet safetensors gguf""".split()  # noqa: SIM905
 )
 """Files that a search of a folder doesn't open."""
+
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|\(\?:|.", re.DOTALL)
+_UNKNOWN = re.compile(r"\(\?(?!:)|\(\*|\[:|\\[^\WbBdDsSwWAZt]")
 
 
 class PatternError(ValueError):
@@ -96,7 +99,9 @@ class Query:
 
     @cached_property
     def _narrow(self) -> list[bytes]:
-        return self._encoded("utf-8", *(() if "".join(self.literals).isascii() else LEGACY))
+        if "".join(self.literals).isascii():
+            return self._encoded("utf-8")
+        return self._encoded("utf-8", *LEGACY)
 
     @cached_property
     def _wide(self) -> list[bytes]:
@@ -204,13 +209,6 @@ def _compile(pattern: str, ignore_case: bool) -> Any:
         raise PatternError(f"Invalid regex {pattern[:200]!r}: {error}") from None
 
 
-# The plain text that a regular expression can't match without.
-
-
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|\(\?:|.", re.DOTALL)
-_UNKNOWN = re.compile(r"\(\?(?!:)|\(\*|\[:|\\[^\WbBdDsSwWAZt]")
-
-
 def required_literals(pattern: str) -> list[str]:
     """For each top-level alternative, its longest literal stretch. Empty for syntax that isn't plain."""
     tokens = _TOKEN.findall(pattern)
@@ -220,7 +218,10 @@ def required_literals(pattern: str) -> list[str]:
     depth = 0
     for token in tokens:
         runs = alternatives[-1]
-        depth += (token[0] == "(") - (token == ")")
+        if token[0] == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
         if depth:
             runs.append("")
         elif token == "|":

@@ -1,11 +1,10 @@
-"""Changing text in a file's bytes while every other byte stays."""
+"""Changing text in a file's bytes while every other byte stays, and explaining an edit that can't be made."""
 
 import heapq
 import re
 import unicodedata
 from bisect import bisect_left
 from difflib import SequenceMatcher
-from itertools import pairwise
 
 from benthic.text import lines
 from benthic.text.encodings import Decoded, decode, is_binary
@@ -14,6 +13,12 @@ from benthic.text.paths import printable
 EMPTY_OLD_STRING = "Error: old_string cannot be empty. Give the exact text to replace."
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
+
+_WORD = re.compile(r"\w\w\w?|[^\0-\x7f]")
+_MAX_LINES = 50_000
+_SHOWN_LINES = 20
+_WIDTH = 300
+
 
 Splice = tuple[int, int, str]
 
@@ -81,11 +86,11 @@ def plan(text: str, old: str, new: str, replace_all: bool) -> list[Splice]:
         start, end = (n + bisect_left(pairs, n) for n in (at, at + len(wanted)))
         if following and following.start() < start:
             following = _LINE_END.search(text, start)
-        splices.append((start, end, _like(text[start:end], new, following[0] if following else last)))
+        splices.append((start, end, _with_ends_of(text[start:end], new, following[0] if following else last)))
     return splices
 
 
-def _like(old: str, new: str, usual: str | None) -> str:
+def _with_ends_of(old: str, new: str, usual: str | None) -> str:
     """`new` with the `usual` line end, but where `old` has mixed ends, each line that stays keeps its own."""
     ends = _LINE_END.findall(old)
     if len(set(ends)) < 2:
@@ -96,13 +101,14 @@ def _like(old: str, new: str, usual: str | None) -> str:
         for line, end in reversed(list(zip(before, ends, strict=True))):
             kept.setdefault(line, []).append(end)
         ends = [kept[line].pop() if kept.get(line) else usual for line in after]
-    # An empty line's LF would fuse with a CR before it.
-    fused = [
-        line == "" and pair == ("\r", "\n") for line, pair in zip(after, pairwise(["", *ends]), strict=True)
-    ]
-    return (
-        "".join(line + "\r" * fuse + end for line, end, fuse in zip(after, ends, fused, strict=True)) + rest
-    )
+    parts, previous = [], ""
+    for line, end in zip(after, ends, strict=True):
+        if line == "" and (previous, end) == ("\r", "\n"):
+            parts.append("\r\n")  # a lone LF would fuse with the CR before it
+        else:
+            parts.append(line + end)
+        previous = end
+    return "".join(parts) + rest
 
 
 def _find(text: str, old: str, replace_all: bool) -> list[int]:
@@ -114,7 +120,10 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
         raise EditError(not_found(text, old))
     if len(starts) > 1 and not replace_all:
         numbers = dict.fromkeys(str(text.count("\n", 0, at) + 1) for at in starts[:10])
-        where = f"line{'s' * (len(numbers) > 1)} {', '.join(numbers)}{', ...' * (len(starts) > 10)}"
+        noun = "lines" if len(numbers) > 1 else "line"
+        where = f"{noun} {', '.join(numbers)}"
+        if len(starts) > 10:
+            where += ", ..."
         raise EditError(
             f"Error: String '{shorten(old)}' appears {len(starts)} times in file, on {where}. "
             "With multiple matches, add surrounding context to pick one, or use replace_all=True."
@@ -162,15 +171,6 @@ def _apply(data: bytes, decoded: Decoded, splices: list[Splice]) -> bytes:
     return b"".join([*parts, data[at:]])
 
 
-# Explaining why an edit's `old_string` is not in a file.
-
-
-_WORD = re.compile(r"\w\w\w?|[^\0-\x7f]")
-_MAX_LINES = 50_000
-_SHOWN_LINES = 20
-_WIDTH = 300
-
-
 def shorten(text: str, width: int = _WIDTH) -> str:
     return printable(text if len(text) <= width else text[:width] + "...")
 
@@ -179,11 +179,10 @@ def not_found(text: str, old: str) -> str:
     """The error for `old` missing from unified `text`, with the text most like it."""
     if old.endswith("\n") and old.strip() and text.endswith(old[:-1]):
         times = text.count(old[:-1])
-        advice = f" It then appears {times} times, so add surrounding context." if times > 1 else ""
-        return (
-            "Error: old_string ends with a newline, but the file does not end with a newline. "
-            f"Try again with the trailing newline removed.{advice}"
-        )
+        advice = "Leave the trailing newline out of old_string."
+        if times > 1:
+            advice += f" What remains appears {times} times, so add surrounding context too."
+        return f"Error: this text is the file's last line, which has no newline after it. {advice}"
     message = f"Error: String not found in file: '{shorten(old)}'"
     have, wanted = lines.split(text), lines.split(old)
     anchor = max(range(len(wanted)), key=lambda number: len(wanted[number].strip()))
@@ -193,9 +192,12 @@ def not_found(text: str, old: str) -> str:
     first = max(0, nearest - anchor)
     found = have[first : first + len(wanted)]
     cause = ""
-    if _bare(old) in _bare("".join(found)):
+    if _without_spacing(old) in _without_spacing("".join(found)):
         odd = sorted({f"U+{ord(char):04X}" for char in {*"".join(found)} - {*old} if _invisible(char)})
-        cause = f" It differs only in spacing or invisible characters{': ' * bool(odd)}{', '.join(odd)}."
+        cause = " It differs only in spacing or invisible characters"
+        if odd:
+            cause += ": " + ", ".join(odd)
+        cause += "."
     shown = "\n".join(map(shorten, found[:_SHOWN_LINES]))
     return f"{message}\nThe nearest text is at line {first + 1}.{cause}\n{shown}"
 
@@ -214,7 +216,9 @@ def _nearest_line(have: list[str], wanted: str) -> int | None:
     def likeness(number: int) -> float:
         line = have[number].strip()[:_WIDTH]
         ratio = SequenceMatcher(None, wanted, line, autojunk=False).ratio()
-        return ratio + (bool(wanted) and _bare(wanted) in _bare(line))
+        if wanted and _without_spacing(wanted) in _without_spacing(line):
+            return ratio + 1
+        return ratio
 
     best = max(likely, key=likeness, default=None)
     return best if best is not None and likeness(best) >= 0.4 else None
@@ -224,5 +228,5 @@ def _invisible(char: str) -> bool:
     return char != " " and (char.isspace() or unicodedata.category(char) == "Cf")
 
 
-def _bare(text: str) -> str:
+def _without_spacing(text: str) -> str:
     return re.sub(r"[\s\xad\u200b-\u200f\u2060\ufeff]+", "", text)

@@ -1,4 +1,7 @@
-"""Walking folders on disk for `glob` and `grep`. Links to folders are never entered."""
+"""Walking folders on disk for `glob` and `grep`. Links to folders are never entered.
+
+ripgrep, where it is installed, only names files that can't match, so what it skips changes no answer.
+"""
 
 import os
 import shutil
@@ -19,6 +22,13 @@ from benthic.text.grep import BINARY_SUFFIXES, Query
 from benthic.text.ignore import Ignore
 
 _SMALL = 120_000  # a larger buffer would be mapped afresh for each file
+
+
+_WORTH_A_PROCESS = 100
+_OPTIONS = (
+    *("--no-config", "--files-without-match", "--null", "--encoding=none", "--no-mmap", "--no-messages"),
+    *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude"),
+)
 
 
 def file_info(path: str, status: os.stat_result) -> FileInfo:
@@ -136,16 +146,6 @@ def _entries(root: str, folder: str, unreadable: list[str]) -> Iterator[os.DirEn
             os.close(descriptor)
 
 
-# ripgrep as a sieve. It only names files that can't match, so what it skips changes no answer.
-
-
-_WORTH_A_PROCESS = 100
-_OPTIONS = (
-    *("--no-config", "--files-without-match", "--null", "--encoding=none", "--no-mmap", "--no-messages"),
-    *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude"),
-)
-
-
 def find() -> str | None:
     """The program on PATH, or the one that the `ripgrep` extra put beside Python."""
     return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
@@ -184,7 +184,8 @@ def _pattern(query: Query) -> list[str]:
     # ripgrep never clears a file that holds a NUL, and is twice as fast without the needles that do.
     needles = [needle[:100] for needle in query.needles if b"\0" not in needle]
     escaped = ("".join(f"\\x{byte:02x}" for byte in needle) for needle in needles)
-    return [f"--regexp=(?{'i' * query.ignore_case}-u){'|'.join(escaped)}"]
+    flags = "(?i-u)" if query.ignore_case else "(?-u)"
+    return [f"--regexp={flags}{'|'.join(escaped)}"]
 
 
 def _filters(query: Query, glob: Glob | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the sandboxes that run on this machine share."""
+"""What the sandboxes that run on this machine share: their base class, and shells that stay inside."""
 
 import os
 import posixpath
@@ -24,6 +24,16 @@ from benthic.text import paths
 
 MAX_OUTPUT_BYTES = 1_000_000
 FIND_SHELL = "command -v bash || echo /bin/sh"
+
+
+# A request is a line with a mark and a size, a line of command, and that much input. Nothing follows until
+# both streams have the mark, so `head` can't read too far. The loop ends when this process closes its input.
+_SERVE = r"""while read -r mark size && IFS= read -r line; do
+head -c "$size" | { (eval "$(printf %b "$line")"); s=$?; cat >/dev/null
+printf '%s%03d' "$mark" $s; printf '%s%03d' "$mark" $s >&2; }
+done"""
+_MOST_IDLE = 4
+_SANDBOX_FAILED = 125
 
 
 class ConfinedSandbox(BaseSandbox):
@@ -112,21 +122,11 @@ def mount_point(workdir: str | Path) -> str:
     return path
 
 
-# Shells that stay in a container between file operations, since entering one is slow.
-
-
-# A request is a line with a mark and a size, a line of command, and that much input. Nothing follows until
-# both streams have the mark, so `head` can't read too far. The loop ends when this process closes its input.
-_SERVE = r"""while read -r mark size && IFS= read -r line; do
-head -c "$size" | { (eval "$(printf %b "$line")"); s=$?; cat >/dev/null
-printf '%s%03d' "$mark" $s; printf '%s%03d' "$mark" $s >&2; }
-done"""
-_MOST_IDLE = 4
-_SANDBOX_FAILED = 125
-
-
 class ResidentShells:
-    """Runs programs as `process.run` does. `enter` is the command that starts one inside, with input."""
+    """Shells that stay in a container between file operations, since entering one is slow.
+
+    They run programs as `process.run` does. `enter` is the command that starts one inside, with input.
+    """
 
     def __init__(self, enter: Sequence[str]) -> None:
         self._argv = [*enter, "/bin/sh", "-c", _SERVE]

@@ -1,4 +1,4 @@
-"""The storage primitives, each as one script."""
+"""The storage primitives, each as one script, and paging a large file where it is."""
 
 import codecs
 import io
@@ -44,6 +44,12 @@ until mkdir "$l" 2>/dev/null; do
 [ $((n += 1)) -lt 20 ] || {{ find "$l" -prune -mmin +1 -exec rmdir {{}} +; exit {CHANGED}; }}; sleep 0.02
 done
 trap 'rm -f "$t" "$t~"; rmdir "$l"' EXIT; fi"""
+
+
+MAX_BINARY_BYTES = 512_000
+
+LONE_CR = """grep -aq "$(printf '\\r')." "$p" """
+"""A test for line ends that `grep`, `head` and `tail` don't know."""
 
 
 class ShellFiles(BaseBackend):
@@ -204,15 +210,6 @@ set -- $(du -sk "$p"); echo $1
             self._overwrite(path, saved.content)
         if saved and saved.mode is not None and saved.link is None:
             self._run_script(f"chmod {saved.mode:o} {real}")
-
-
-# Reading part of a large file where it is.
-
-
-MAX_BINARY_BYTES = 512_000
-
-LONE_CR = """grep -aq "$(printf '\\r')." "$p" """
-"""A test for line ends that `grep`, `head` and `tail` don't know."""
 
 
 def read_page(run: Runner, real: str, path: str, offset: int, limit: int) -> ReadResult:

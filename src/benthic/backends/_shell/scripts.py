@@ -1,4 +1,4 @@
-"""What the scripts share: quoting, exit statuses, and the way to run one."""
+"""What the scripts share (quoting and exit statuses), and the one that keeps long output in the sandbox."""
 
 import re
 import secrets
@@ -11,6 +11,9 @@ from benthic.backends.protocol import ExecuteOffloadResult, ExecuteResponse
 MISSING, IS_FOLDER, DENIED, CHANGED = 71, 72, 73, 74
 
 PRELUDE = "export LC_ALL=C; set -f\n"
+
+
+_LINES, _BYTES = 5, 2000  # of each end
 
 
 class Runner(Protocol):
@@ -64,12 +67,6 @@ def readable(path: str) -> str:
 set -- $(ls -Lldn "$p")
 case $1 in ----------*) exit {DENIED};; esac
 """
-
-
-# Keeping a command's long output in the sandbox, and sending back only its ends.
-
-
-_LINES, _BYTES = 5, 2000  # of each end
 
 
 class Offload:

@@ -155,7 +155,8 @@ def _excerpts(query: Query) -> str:
     sample = f'head -c {encodings.SNIFF_BYTES} "$p"'
     large = f"printf '?'; {sample}"
     if needles := {_piece(needle) for needle in query.needles if b"\0" not in needle}:
-        options = f"-anF{'i' * query.ignore_case} -C {min(query.context_lines, 1000)} {_patterns(needles)}"
+        case = "i" if query.ignore_case else ""
+        options = f"-anF{case} -C {min(query.context_lines, 1000)} {_patterns(needles)}"
         odd = f"""[ $(tr -cd '\\000' <"$p" | head -c 1 | wc -c) != 0 ] || {LONE_CR}"""
         large = f'if {odd}; then {large}; else printf n; {sample}; grep {options} "$p" | head -c {_MOST}; fi'
     return f'if [ $(wc -c <"$p") -le {_WHOLE_BYTES} ]; then printf w; cat "$p"; else {large}; fi'

@@ -64,7 +64,7 @@ def test_examples(data, old, new, wanted):
 @pytest.mark.parametrize(
     ("data", "old", "new", "words"),
     [
-        ("Größe: 5 € x".encode("cp1252"), "x", "你", "U\\+4F60.*cp1252"),
+        ("Don’t touch the café menu.".encode("cp1252"), "menu", "你", "U\\+4F60.*cp1252"),
         ("x".encode("utf-16") + b"\0", "x", "y", "encoding is unclear"),
         (b"x\0\0\1\2", "x", "y", "binary"),
         (b"x", "", "y", "cannot be empty"),

@@ -132,8 +132,9 @@ class NativeBackend(BackendProtocol):
     ) -> WriteResult:
         options = write_options(file_path, overwrite, if_version)
         taken = accepted(self.write, rest=False, **options)
-        if taken == options:
-            return await self._in_thread(self.write, file_path, content, **options)
+        is_intended = write_options(file_path, False, None) == options
+        if taken == options or is_intended:
+            return await self._in_thread(self.write, file_path, content, **taken)
         with intending(Intent(file_path, **options)):
             return await self._in_thread(self.write, file_path, content, **taken)
 

@@ -93,8 +93,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
     assert clean[0].arguments == {"task": "café 你好\u2028!"}
 
 
-def test_a_legacy_encoding_is_named_and_not_guessed(tmp_path):
+def test_a_legacy_encoding_is_read_and_a_binary_file_is_refused(tmp_path):
     path = tmp_path / "tasks.jsonl"
-    path.write_bytes('"one"\r\n"café"\r\n'.encode("cp1252"))
-    with pytest.raises(WorkersError, match=r"line 2.*Save the file as UTF-8"):
+    path.write_bytes('"Don’t touch the café menu."\r\n'.encode("cp1252"))
+    assert read_tasks(path)[0].arguments == {"task": "Don’t touch the café menu."}
+    path.write_bytes(b"PK\3\4\0\0\xff")
+    with pytest.raises(WorkersError, match="Save it as UTF-8"):
         read_tasks(path)

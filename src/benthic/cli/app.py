@@ -12,6 +12,7 @@ from benthic.cli import memory, workers
 from benthic.cli.commands import threads as thread_commands
 from benthic.cli.common import Failure, run_async, safe
 from benthic.cli.flags import Flags, with_flags, with_ignored_flags
+from benthic.text.encodings import decode
 
 # Rich's help takes longer to import than all the rest.
 app = typer.Typer(
@@ -194,7 +195,7 @@ def _choose_thread(thread: str | None, latest: bool) -> str | None:
 def _read_task(argument: str) -> str:
     """The task's text, from stdin if the argument is `-`."""
     raw = sys.stdin.buffer.read() if argument == "-" else argument.encode(errors="surrogateescape")
-    task = raw.decode("utf-8-sig", "replace").strip()
+    task = decode(raw).text.strip()
     if not task:
         raise Failure('The task is empty. Give one, as in: benthic run "Fix the failing test"', 2)
     return task

@@ -1,6 +1,5 @@
 """What every subcommand needs. `benthic --help` loads this, so it imports nothing heavy."""
 
-import codecs
 import json
 import os
 import re
@@ -9,6 +8,8 @@ from collections.abc import Coroutine, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
+
+from benthic.text.encodings import text_of
 
 WAITING, STOPPED = 3, 4  # exit statuses: a run waits for approval, or has stopped early
 T = TypeVar("T")
@@ -104,12 +105,7 @@ def read_text(path: Path) -> str | None:
         return None
     except OSError as error:
         raise Failure(f"Can't read {path}: {error.strerror}.") from None
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Failure(f"{path}, line {line}: this isn't UTF-8 text. Save the file as UTF-8.", 2) from None
-    if "\0" in text:
-        raise Failure(f"{path} isn't UTF-8 text. Save it as UTF-8.", 2)
+    text = text_of(data)
+    if text is None:
+        raise Failure(f"{path} isn't text in a known encoding. Save it as UTF-8.", 2)
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -11,16 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from benthic._core.io import IO
+from benthic.text.encodings import text_of
 from benthic.workers import _runs
-from benthic.workers._cluster import WorkersError
+from benthic.workers._cluster import Cluster, WorkersError
 from benthic.workers._runs import Run, check_name, encode_request
-
-if TYPE_CHECKING:
-    from benthic.workers._client import Client
-
 
 _KEYS = ("task", "id", "thread_id", "user_id", "configurable", "context")
 _OTHER_NAMES = {
@@ -80,14 +77,9 @@ def _lines(path: Path) -> list[str]:
         data = path.read_bytes()
     except OSError as error:
         raise WorkersError(f"Can't read {path}: {error.strerror}.") from None
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise WorkersError(
-            f"{path}, line {line}: this isn't valid {encoding}. Save the file as UTF-8."
-        ) from None
+    text = text_of(data)
+    if text is None:
+        raise WorkersError(f"{path} isn't text in a known encoding. Save it as UTF-8.")
     return re.split("\r\n|\r|\n", text)  # not splitlines(): U+2028 may stand in a JSON string
 
 
@@ -147,9 +139,20 @@ class BatchResult:
     """How many tasks an earlier call had finished."""
 
 
+class _Client(Protocol):
+    """What a batch needs of `Client`, which imports this module."""
+
+    _cluster: Cluster
+
+    @property
+    def submit(self) -> Callable[..., Run]: ...
+    def retry(self, run: str) -> Run: ...
+    def _transact(self, operation: Callable[[Any], list[Run]]) -> list[Run]: ...
+
+
 async def run_batch(
     io: IO,
-    client: "Client",
+    client: _Client,
     source: str | os.PathLike[str],
     results: str | os.PathLike[str] | None,
     name: str | None,

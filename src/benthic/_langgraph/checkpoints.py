@@ -29,7 +29,8 @@ def for_reading(saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> Runn
 
 def saves_only_at_exit(config: RunnableConfig) -> bool:
     settings = config.get("configurable", {})
-    return bool(settings.get(CONFIG_KEY_CHECKPOINTER)) and settings[CONFIG_KEY_DURABILITY] == "exit"
+    # LangGraph sets the key only if the caller chose a durability.
+    return bool(settings.get(CONFIG_KEY_CHECKPOINTER)) and settings.get(CONFIG_KEY_DURABILITY) == "exit"
 
 
 def task_writes(saved: CheckpointTuple, channel: str) -> list[Any]:

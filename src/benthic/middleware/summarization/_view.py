@@ -97,7 +97,7 @@ _INSTRUCTIONS = ("SKILL.md", "AGENTS.md")
 
 
 class _RecentResult(NamedTuple):
-    index: int
+    position: int
     tokens_to_end: int  # the view's size with it
     replies: int
 
@@ -222,8 +222,8 @@ class View:
                 or self._replies - result.replies < RECENT_REPLIES
             ):
                 break
-            self._old.append(self._recent.popleft().index)
-            self._old_tokens += self.sizes[result.index]
+            self._old.append(self._recent.popleft().position)
+            self._old_tokens += self.sizes[result.position]
         rest = self.tokens - self._settled_tokens - self._old_tokens
         if self._old_tokens < max(BATCH_TOKENS, rest):
             return []

@@ -75,6 +75,7 @@ plugins:
             filters: ["!^_"]
             docstring_options: { warnings: false } # a docstring may describe several arguments in one line
             docstring_section_style: list
+            line_length: 100
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -58,3 +58,9 @@ def test_the_site_lists_every_page():
     listed = re.findall(r": (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
     missing = [page.name for page in ROOT.glob("docs/*.md") if page.name not in listed]
     assert missing == [], "Add a line for each to `nav` in mkdocs.yml."
+
+
+def test_no_page_installs_benthic_from_an_index():
+    # It is on none, so that command could fetch a stranger's package.
+    by_name = re.compile(r"benthic\[|pip install ['\"]?benthic")
+    assert [page.name for page in PAGES if by_name.search(page.read_text())] == []

@@ -50,7 +50,9 @@ class Intent:
 
     @property
     def must_change(self) -> bool:
-        return self._orders(_CHANGE)
+        # "Which functions read and write files?" orders nothing, and nor does "Make sure that it runs."
+        orders = re.sub(r"(?i)(^|(?<=[.!?] ))(wh\w+|how|is|are|does|did)\b[^?\n]*\?|make sure", "", self.text)
+        return Intent(orders)._orders(_CHANGE)
 
     @property
     def must_run(self) -> bool:
@@ -64,9 +66,11 @@ class Intent:
 
     @property
     def may_change(self) -> bool:
-        if self.must_change or self._says(r"should be|needs? to be|to pass|(?:can|could|would|will) you"):
+        if self.must_change or self._says("should (?:be|say)|needs? to be|to pass"):
             return True
-        return not (self.runs_first or self._orders(_ASK) or self.text.rstrip().endswith("?"))
+        if self.runs_first or self._orders(_ASK):
+            return False
+        return self._says("(?:can|could|would|will) you") or not self.text.rstrip().endswith("?")
 
     @property
     def only_adds(self) -> bool:

@@ -1,5 +1,6 @@
 """The jobs, and how one is judged. As a program, it runs a job's check in the current folder."""
 
+import difflib
 import json
 import os
 import runpy
@@ -50,6 +51,15 @@ class Job:
         }
         before = {path: content.encode() for path, content in self.files.items()}
         return sorted(path for path in {*now, *before} - {*self.changes} if now.get(path) != before.get(path))
+
+    def diff(self, folder):
+        """What became of the files that were to change."""
+        lines = []
+        for path in self.changes:
+            now = (folder / path).read_text(errors="replace") if (folder / path).is_file() else ""
+            before = self.files.get(path, "")
+            lines += difflib.unified_diff(before.splitlines(), now.splitlines(), path, path, lineterm="")
+        return "\n".join(lines)
 
     def check_input(self, answer):
         """What this program takes on stdin."""

@@ -105,8 +105,11 @@ def attempt(agent, options, job):
             report = json.loads(ran.stdout)
         except ValueError:
             report = {"status": "error"}
+        diff = job.diff(folder)
         failure = judge(job, folder, report.get("answer", ""))
-    (options.output / f"{agent}-{job.name}.log").write_text(f"{ran.stderr}\n{ran.stdout}", encoding="utf-8")
+    (options.output / f"{agent}-{job.name}.log").write_text(
+        f"{ran.stderr}\n{ran.stdout}\n{diff}", encoding="utf-8"
+    )
     usage = {
         key: report.get("usage", {}).get(key, 0) for key in ("model_calls", "input_tokens", "output_tokens")
     }

@@ -45,6 +45,8 @@ class Choices:
     fields: dict[str, dict[str, Any]]
     own_tools: Mapping[str, Any] = field(default_factory=dict)
     """The agent's other tools, as OpenAI function definitions by name."""
+    diagnose: bool = False
+    """Whether an action starts by naming the problem. A small model finds it far more often that way."""
 
     def close(self, *names: str) -> None:
         self.fields = {name: each for name, each in self.fields.items() if name not in names}
@@ -73,6 +75,8 @@ class Choices:
         options = []
         for name, fields in forms.items():
             properties = {"tool": {"type": "string", "enum": [name]}, **fields}
+            if self.diagnose:
+                properties = {"problem": {"type": "string", "maxLength": 240}, **properties}
             options.append(
                 {
                     "type": "object",
@@ -111,6 +115,8 @@ def open_choices(
     if len(turn.actions) >= _MAX_ACTIONS:
         choices.only("finish")
         return choices
+    is_failing = bool(turn.commands) and not turn.commands[-1].succeeded
+    choices.diagnose = intent.needs_diagnosis and (is_failing or not turn.changed_files)
     if not intent.may_change:
         choices.close(*_CHANGES)
     # A command may have made files that aren't listed.
@@ -140,16 +146,16 @@ def open_choices(
 def parse(text: str) -> Action:
     """The action in a reply. Words without one are the answer."""
     text = re.sub(r"(?s)^\s*<think>.*?</think>", "", text).strip()
-    start = re.search(r'\{\s*"(tool|name)"\s*:', text)
+    start = re.search(r'\{\s*"(tool|name|problem)"\s*:', text)
     if start is None:
         return {"tool": "finish", "answer": text}
     try:
         found, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
     except ValueError:
         raise Unusable("That was cut off, or was not valid JSON. Send one short JSON object.") from None
-    if start[1] == "tool":
+    if "tool" in found:
         return {**found, "tool": str(found["tool"])}
-    if not isinstance(found.get("arguments"), dict):
+    if "name" not in found or not isinstance(found.get("arguments"), dict):
         return {"tool": "finish", "answer": text}
     # The form in which most models were taught to call tools.
     name = str(found["name"])

@@ -2,13 +2,16 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import product
 
 from ._intent import Intent
 from ._project import line_scores
 
 Span = tuple[int, int]
+
+_TOKEN = re.compile(r"(?s)\w+(?:\.\d+)*|.")
 
 
 class Unusable(Exception):
@@ -26,10 +29,17 @@ def replaced(text: str, old: str, new: str, intent: Intent) -> Iterator[str]:
     if not old.strip():
         yield from appended(text, new, intent)
         return
+    # With `old` as "port =", the value that is there would end up behind the new one.
+    lacks_value = (
+        re.fullmatch(r"[\w.\"'-]+ ?[=:]", old.strip())
+        and new.strip().removeprefix(old.strip()) != new.strip()
+    )
+    if lacks_value or not _find(text, old.strip()):
+        old, new = _recovered(text, old.strip(), new.strip())
     spans = _find(text, old.strip())
     if len(spans) > 1 and not intent.every_occurrence:
         spans = [_likeliest(text, spans, intent)]
-    for indent in (_as_given, _under_first_line, _all_shifted):
+    for indent, separator in product((_as_given, _under_first_line, _all_shifted), ("", ",")):
         result = text
         for start, end in reversed(spans):
             line_start = text.rfind("\n", 0, start) + 1
@@ -41,11 +51,18 @@ def replaced(text: str, old: str, new: str, intent: Intent) -> Iterator[str]:
             elif whole_lines:
                 piece = indent(new.strip("\n").rstrip(), before)
                 if intent.only_adds and _is_unrelated(text[start:end], piece):
-                    piece = f"{text[start:end]}\n{before}{piece}"
+                    piece = _after(text[start:end], separator, f"\n{before}{piece}")
             elif old in text:
                 start, end, piece = _with_spacing(text, (start, end), old, new)
             result = result[:start] + piece + result[end:]
         yield result
+
+
+def _after(kept: str, separator: str, added: str) -> str:
+    """`added` as the next item after `kept`. In a list with commas, it needs one where `kept` had one."""
+    if kept.endswith(","):
+        return f"{kept}{added.rstrip(',')},"
+    return f"{kept}{separator}{added}"
 
 
 def _with_spacing(text: str, span: Span, old: str, new: str) -> tuple[int, int, str]:
@@ -75,15 +92,57 @@ def _is_unrelated(old: str, new: str) -> bool:
     return kept < 0.9 * len(old)
 
 
+def lines_like(lines: Sequence[str], words: set[str]) -> list[str]:
+    """The lines that share the rarest of `words`, or all of them if none does."""
+    scores = line_scores(lines, words)
+    best = max(scores, default=0)
+    return list(dict.fromkeys(line for line, score in zip(lines, scores, strict=True) if 2 * score >= best))
+
+
 def _find(text: str, old: str) -> list[Span]:
     """Where `old` is: as whole words, else anywhere, else but for spacing and the kind of quotes."""
     exact = re.escape(old)
     tokens = [re.escape(token) for token in re.findall(r"\w+|\S", old)]
     loose = r"\s*".join("[\"']" if token in "\"'" else token for token in tokens)
-    for pattern in (_bounded(exact, old), exact, _bounded(loose, old)):
+    # Part of a word will do, but never part of a number: `= 80` is not in `= 8080`.
+    anywhere = rf"(?!(?<=\d)\d){exact}(?!(?<=\d)\d)"
+    for pattern in (_bounded(exact, old), anywhere, _bounded(loose, old)):
         if spans := [match.span() for match in re.finditer(pattern, text)]:
             return spans
+    return []
+
+
+def _recovered(text: str, old: str, new: str) -> tuple[str, str]:
+    """The change that was meant by a replacement whose `old` is misquoted."""
+    # Lines that both share only say where the change is, and are often not neighbours in the file.
+    old_lines, new_lines = old.split("\n"), new.split("\n")
+    head, tail = _common_ends(old_lines, new_lines)
+    if head + tail:
+        old = "\n".join(old_lines[head : len(old_lines) - tail]).strip()
+        new = "\n".join(new_lines[head : len(new_lines) - tail]).strip()
+        if old and not old.endswith(("=", ":")) and _find(text, old):
+            return old, new
+    before, after = _TOKEN.findall(old), _TOKEN.findall(new)
+    head, tail = _common_ends(before, after)
+    was, becomes = "".join(before[head : len(before) - tail]), "".join(after[head : len(after) - tail])
+    if head + tail and re.search(r"\w", was) and re.search(_bounded(re.escape(was), was), text):
+        return was, becomes
+    # A setting whose old value was guessed.
+    if setting := re.fullmatch(r"""["']?([\w.-]+)["']?\s*[=:]\s*(.+?),?""", new):
+        key = rf"""["']?{re.escape(setting[1])}["']?[ \t]*[=:][ \t]*"""
+        line = rf"(?m)^[ \t]*({key})([^#\n]+?)(?=,?[ \t]*(?:#|$))"
+        found = re.findall(line, text)
+        if len(found) == 1 and setting[1] in old:
+            return "".join(found[0]), found[0][0] + setting[2]
     raise NoMatch('That "old" text is not in the file. Copy one line of the file exactly.')
+
+
+def _common_ends(one: Sequence[str], other: Sequence[str]) -> tuple[int, int]:
+    """How many items the two share at their start, and how many of the rest at their end."""
+    shortest = min(len(one), len(other))
+    head = next((at for at in range(shortest) if one[at] != other[at]), shortest)
+    tail = next((at for at in range(shortest - head) if one[-1 - at] != other[-1 - at]), shortest - head)
+    return head, tail
 
 
 def _bounded(pattern: str, old: str) -> str:
@@ -177,9 +236,7 @@ def as_edit(text: str, result: str) -> dict[str, str | bool]:
     if result.startswith(text) and text[-1:] in ("", "\n"):
         return {"new_string": result[len(text) :], "append": True}
     old, new = re.findall(r".*\n|.+", text), re.findall(r".*\n|.+", result)
-    shortest = min(len(old), len(new))
-    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
-    tail = next((at for at in range(shortest - head) if old[-1 - at] != new[-1 - at]), shortest - head)
+    head, tail = _common_ends(old, new)
     while True:
         piece = "".join(old[head : len(old) - tail])
         if piece and text.find(piece) == text.rfind(piece):

@@ -58,7 +58,9 @@ class Intent:
     def must_run(self) -> bool:
         if self._says(rf"(?:don't|do not|never|without) (?:{_RUN}|running)"):
             return False
-        return self._orders(_RUN) or self._says(r"by running|when (?:\w+ )?(?:run|executed)")
+        return self._orders(_RUN) or self._says(
+            r"by running|when (?:\w+ )?(?:run|executed)|what does \S+ (?:print|output)"
+        )
 
     @property
     def runs_first(self) -> bool:
@@ -92,6 +94,14 @@ class Intent:
     @property
     def every_occurrence(self) -> bool:
         return self.renames or self._says(r"all|every\w*|each|both|throughout|typos?|\w*spel\w+|replace")
+
+    @property
+    def needs_diagnosis(self) -> bool:
+        """Whether the model must itself find what is wrong."""
+        if self.fixes_tests:
+            return True
+        is_fault = self._says(r"fix|bug|typos?|\w*spel\w+|crash\w*|mistakes?|\w+Error")
+        return is_fault and self.may_change and not _QUOTED.search(self.text)
 
     @property
     def fixes_tests(self) -> bool:

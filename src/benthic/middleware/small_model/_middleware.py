@@ -29,8 +29,8 @@ from benthic.middleware.filesystem._permissions import Rules
 from . import _prompt
 from ._actions import Choices, open_choices, parse
 from ._calls import NotRead, Translator, tool_call
-from ._edits import NoMatch, Unusable
-from ._intent import Intent
+from ._edits import NoMatch, Unusable, lines_like
+from ._intent import Intent, words_of
 from ._project import Project, listed
 from ._turn import METADATA_KEY, Action, Turn
 
@@ -201,7 +201,7 @@ def _unread(now: _Situation) -> list[str]:
 def _refuse_repeat(action: Action, turn: Turn, choices: Choices) -> None:
     """With nothing changed since, an action would only give the same result again."""
     for step in turn.since_last_change if action["tool"] in ("run", "search", "read") else turn.steps:
-        if step.action != action:
+        if {**step.action, "problem": ""} != {**action, "problem": ""}:
             continue
         if action["tool"] == "read" and not all(
             page.is_whole for each in step.outcomes for page in turn.pages(each.path)
@@ -221,7 +221,7 @@ def _narrow(
     if isinstance(refusal, NoMatch) and not now.turn.changed_files:
         pages = now.turn.pages(now.project.relative(action["path"]))
         lines = [line.strip() for page in pages for line in page.text.split("\n") if line.strip()]
-        choices.limit("replace", "old", list(dict.fromkeys(lines)))
+        choices.limit("replace", "old", lines_like(lines, now.intent.words | words_of(action["old"])))
     elif any(message.text == _prompt.as_json(action) for message in messages):
         choices.close(action["tool"])
 

@@ -87,7 +87,7 @@ class Project:
             return None
         where = self._name(path)
         try:
-            if await self.access.needs_approval(self.io, Read(file_path=where)):
+            if await self.access.needs_approval(self.io, Read.model_construct(file_path=where)):
                 return None
             sizes = [
                 each.get("size", 0)
@@ -105,7 +105,8 @@ class Project:
 
     async def containing(self, term: str, *, ignore_case: bool = False) -> list[str]:
         found = await self.workspace.grep(self.io, term, self.root, max_count=2000, ignore_case=ignore_case)
-        matches = await self.access.visible(self.io, Grep(pattern=term, path=self.root), found.matches or [])
+        call = Grep.model_construct(pattern=term, path=self.root)
+        matches = await self.access.visible(self.io, call, found.matches or [])
         return sorted({self._from_name(match["path"]) for match in matches})
 
     async def relevant(self, intent: Intent, sizes: dict[str, int], recent: Iterable[str]) -> list[str]:

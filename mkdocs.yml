@@ -37,6 +37,7 @@ nav:
       - Learning: learning.md
       - Search: search.md
       - Engines: engines.md
+  - Extending Benthic: extending.md
   - The project:
       - Migrating from deepagents: migrating.md
       - Guarantees: guarantees.md

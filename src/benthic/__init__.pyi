@@ -1,3 +1,9 @@
+from ._core.middleware import Middleware as Middleware
+from ._core.setup import AgentSetup as AgentSetup
+from ._core.traits import ToolTraits as ToolTraits
+from ._core.traits import with_traits as with_traits
+from ._files.tool_files import ToolFiles as ToolFiles
+from ._files.tool_files import tool_files as tool_files
 from ._version import __version__ as __version__
 from .graph import DeepAgentState as DeepAgentState
 from .graph import create_deep_agent as create_deep_agent

@@ -16,12 +16,11 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
-from benthic._agent.assembly import assemble, tool_names
+from benthic._agent.assembly import assemble, tools_by_name
 from benthic._agent.compile import compile_agent
 from benthic._agent.model_size import uses_small_profile
 from benthic._agent.older_forms import UnchosenModel, default_model
-from benthic._agent.plan import Plan, Stack
-from benthic._agent.profiles import join_prompts, profile_for, tool_name
+from benthic._agent.plan import Plan, Stack, join_prompts, profile_for, tool_name
 from benthic._core.models import model_from_environment, resolve_model
 from benthic._core.state import DeepAgentState
 from benthic._core.usage import require_price
@@ -181,9 +180,10 @@ def _check_approvals(plan: Plan, stack: Stack, checkpointer: Checkpointer) -> No
             "a server or a parent graph supplies it.",
             stacklevel=3,
         )
-    known = set(tool_names(plan, stack))
+    known = set(tools_by_name(plan, stack))
     for spec in plan.subagents:
-        known |= tool_names(plan, spec.get("middleware") or []) | set(map(tool_name, spec.get("tools") or ()))  # type: ignore[arg-type]
+        known.update(tools_by_name(plan, spec.get("middleware") or []))
+        known.update(filter(None, map(tool_name, spec.get("tools") or ())))
     for name in sorted(asked - known):
         nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
         warnings.warn(

@@ -1,29 +1,47 @@
 """The one place where an agent's middleware is put together, for the main agent and every subagent."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
-from benthic._agent.built_ins import built_ins, local_specs
 from benthic._agent.compile import compile_agent
-from benthic._agent.inheritance import child_plan
 from benthic._agent.older_forms import ChooseModel, Transforms, UnchosenModel
-from benthic._agent.plan import Plan, Stack
-from benthic._agent.profiles import tool_name, without_excluded
+from benthic._agent.plan import (
+    Plan,
+    Stack,
+    ToolExclusion,
+    join_prompts,
+    profile_for,
+    tool_name,
+    without_excluded,
+)
 from benthic._core.middleware import Middleware
-from benthic._core.state import DeepAgentState
+from benthic._core.models import resolve_model
+from benthic._core.parts import parts_of
+from benthic._core.setup import AgentSetup, Spec
+from benthic._core.state import DeepAgentState, private_keys_of
 from benthic._files.files import Files
-from benthic._langgraph.channels import private_keys
 from benthic._langgraph.graph import Graph
-from benthic.journal._middleware import JournalMiddleware
+from benthic.journal import JournalMiddleware
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.budget import BudgetMiddleware
+from benthic.middleware.caching import PromptCachingMiddleware
 from benthic.middleware.environment import EnvironmentMiddleware
 from benthic.middleware.filesystem import FilesystemMiddleware
-from benthic.middleware.subagents import SubAgentMiddleware
+from benthic.middleware.guard import LoopGuardMiddleware
+from benthic.middleware.memory import MemoryMiddleware
+from benthic.middleware.patch_tool_calls import PatchToolCallsMiddleware
+from benthic.middleware.retry import RetryMiddleware
+from benthic.middleware.skills import SkillsMiddleware
+from benthic.middleware.subagents import GENERAL_PURPOSE_SUBAGENT, SubAgentMiddleware, by_name
+from benthic.middleware.summarization import create_summarization_middleware
+from benthic.middleware.todos import TodoListMiddleware
+from benthic.middleware.unsupported_content import UnsupportedContentMiddleware
+from benthic.profiles.harness.harness_profiles import GeneralPurposeSubagentProfile
 
-_FORK_REFUSAL = "Error: you are a subagent and cannot delegate to another subagent. Do this job yourself."
+_GENERAL = GENERAL_PURPOSE_SUBAGENT["name"]
 _NEED_WHOLE_PROMPT = (
     "SmallModelMiddleware",
     "UnsupportedContentMiddleware",
@@ -36,7 +54,7 @@ def assemble(plan: Plan) -> Stack:
     """The agent's middleware, outermost first."""
     declared = [each for spec in plan.subagents for each in spec.get("middleware") or ()]
     stack = without_excluded(_in_order(plan), plan.profile, declared if plan.role == "main" else None)
-    stack = _wire(plan, _environment_last(stack))
+    stack = _bind(plan, _environment_last(stack))
     assembled: Stack = [ChooseModel()] if isinstance(plan.model, UnchosenModel) else []
     for each in stack:
         assembled += [each, Transforms(each)] if Transforms.needed_by(each) else [each]
@@ -81,61 +99,167 @@ def _in_place_of(built_in: Any, given: Any) -> Stack:
     return [given]
 
 
-def _wire(plan: Plan, stack: Stack) -> Stack:
-    """Tell each middleware what it must know of the others."""
-    if rules := plan.permissions:  # they hold for a user's own file tools too
-        stack = [each._under(rules) if isinstance(each, FilesystemMiddleware) else each for each in stack]
-    files = next((each for each in stack if isinstance(each, FilesystemMiddleware)), None)
-    backend = files.backend if files is not None else plan.backend
-    ours = [each for each in stack if isinstance(each, Middleware)]
-    mounts = {**plan.mounts, **{path: at for each in ours for path, at in each._mounts().items()}}
-    stack = [each._joined(backend, mounts) if isinstance(each, Middleware) else each for each in stack]
-    files = next((each for each in stack if isinstance(each, FilesystemMiddleware)), None)
-    workspace = Files(backend, mounts)
-
-    wired: Stack = []
+def _bind(plan: Plan, stack: Stack) -> Stack:
+    """Fit each middleware to the agent, and put the journal innermost."""
+    setup = _setup(plan, stack)
+    bound: Stack = []
     for each in stack:
-        if isinstance(each, SubAgentMiddleware):
-            each = _with_subagents(replace(plan, mounts=mounts), each, stack)
-        elif files is not None and hasattr(each, "_for_files"):
-            each = each._for_files(files)
-        elif isinstance(each, ApprovalMiddleware):
-            if not each.interrupt_on and not (files is not None and files._asks):
-                continue  # its node would cost a checkpoint at every step
-            hidden = plan.profile.excluded_tools
-            each = each._within(files, tool_names(plan, stack), partial(_offers, workspace, hidden))
-        wired.append(each)
-    task = next((each for each in wired if isinstance(each, SubAgentMiddleware)), None)
-    on_rewind = [each._rewound for each in wired if hasattr(each, "_rewound")]
-    journal = JournalMiddleware(plan.journal, workspace, task, on_rewind, raises=plan.tool_errors == "raise")
-    return [*wired, journal]
+        fitted = each.bind(setup) if isinstance(each, Middleware) else each
+        if fitted is not None:
+            bound.append(fitted)
+    features = [each for each in bound if isinstance(each, Middleware)]
+    return [
+        *bound,
+        JournalMiddleware(plan.journal, setup.files, features, raises=plan.tool_errors == "raise"),
+    ]
 
 
-def tool_names(plan: Plan, stack: Stack) -> frozenset[str]:
-    tools = (*plan.tools, *(tool for each in stack for tool in getattr(each, "tools", ())))
-    return frozenset(filter(None, map(tool_name, tools)))
+def _setup(plan: Plan, stack: Stack) -> AgentSetup:
+    backend, permissions = plan.backend, list(plan.permissions or ())
+    file_tools = next((each for each in stack if isinstance(each, FilesystemMiddleware)), None)
+    if file_tools is not None:  # a user's own may bring another backend, and rules that come first
+        backend, own = file_tools.backend, file_tools._permissions
+        permissions = [*own, *(rule for rule in permissions if rule not in own)]
+    mounts = dict(plan.mounts)
+    for each in stack:
+        if isinstance(each, Middleware):
+            mounts.update(each._mounted)
+    return AgentSetup(
+        name=plan.name,
+        role=plan.role,
+        permissions=tuple(permissions),
+        tools=MappingProxyType(tools_by_name(plan, stack)),
+        hidden_tools=frozenset(plan.profile.excluded_tools),
+        private_keys=private_keys_of(stack, plan.state_schema or DeepAgentState),
+        files=Files(backend, {path: other for path, other in mounts.items() if other is not backend}),
+        subagents=_Subagents(replace(plan, mounts=mounts)),
+    )
 
 
-def _offers(workspace: Files, hidden: frozenset[str], name: str) -> bool:
-    return name not in hidden and (name not in ("execute", "delete") or workspace.can(name))
+def tools_by_name(plan: Plan, stack: Stack) -> dict[str, Any]:
+    """The agent's tools. As in LangChain, a tool of the user's wins over a middleware's of the same name."""
+    tools = [tool for each in stack for tool in getattr(each, "tools", ())]
+    return {name: tool for tool in (*tools, *plan.tools) if (name := tool_name(tool))}
 
 
-def _with_subagents(plan: Plan, task: SubAgentMiddleware, stack: Stack) -> SubAgentMiddleware:
-    if not task._inherits:
-        task = task._with(task._specs, task._build)
+@dataclass(frozen=True)
+class _Subagents:
+    """The `SubagentBuilder` of one agent."""
+
+    parent: Plan
+
+    def specs(self) -> dict[str, Spec]:
+        return local_specs(self.parent)
+
+    def build(self, spec: Spec, features: Sequence[Any] | None) -> Graph:
+        child = child_plan(replace(self.parent, features=features), spec)
+        return compile_agent(child, assemble(child))
+
+    def resumes(self, runnable: Any) -> bool:
+        is_ours = hasattr(runnable, "builder") and parts_of(runnable) is not None
+        return is_ours and runnable.checkpointer is not False
+
+
+def built_ins(plan: Plan) -> tuple[Stack, Stack]:
+    """The middleware that an agent has unasked: what goes before the user's, and what goes after it."""
+    backend, descriptions = plan.backend, plan.profile.tool_description_overrides
+    early: Stack = [BudgetMiddleware(plan.budget), LoopGuardMiddleware(tool_errors=plan.tool_errors)]
+    late: Stack = []
+    if plan.features is not None:
+        early += plan.features
     else:
-        plan = replace(plan, features=task._default_middleware)
-        specs = {**local_specs(plan), **task._declared}
-        for spec in specs.values():
-            ApprovalMiddleware(spec.get("interrupt_on") or {})  # a bad rule fails now, not at first use
+        early += [
+            TodoListMiddleware(),
+            FilesystemMiddleware(
+                backend=backend, permissions=plan.permissions, custom_tool_descriptions=descriptions or None
+            ),
+        ]
+        if plan.role != "subagent" and local_specs(plan):
+            early.append(
+                SubAgentMiddleware(default_tools=plan.tools, task_description=descriptions.get("task"))
+            )
+        early += [create_summarization_middleware(plan.model, backend), PatchToolCallsMiddleware()]
+        if remote := [spec for spec in plan.subagents if "graph_id" in spec]:
+            from benthic.middleware.async_subagents import AsyncSubAgentMiddleware
 
-        def build(spec: Mapping[str, Any]) -> Graph:
-            child = child_plan(plan, {**task._defaults, **spec})
-            return compile_agent(child, assemble(child))
+            early.append(AsyncSubAgentMiddleware(async_subagents=remote))  # type: ignore[arg-type]
+        if plan.role == "main" and "langgraph_api" in sys.modules:  # only an agent server has parents to wake
+            from benthic.middleware.async_subagents._tasks import ParentNotifier
 
-        task = task._with(specs, build)
-    schemas = (plan.state_schema or DeepAgentState, *(each.state_schema for each in stack))
-    task.private_state_keys = task.private_state_keys.union(*map(private_keys, schemas))
-    # A fork keeps the tool, so that its prompt starts as its parent's does and the cache holds.
-    task._refusal = _FORK_REFUSAL if plan.role == "fork" else None
-    return task
+            early.append(ParentNotifier())
+        if plan.skills is not None:
+            late.append(SkillsMiddleware(backend=backend, sources=plan.skills))
+        if plan.memory is not None:
+            late.append(MemoryMiddleware(backend=backend, sources=list(plan.memory)))
+        if plan.learning is not None:
+            late.append(plan.learning)
+        if plan.profile.excluded_tools:
+            late.append(ToolExclusion(plan.profile.excluded_tools))
+        if plan.small:
+            from benthic.middleware.small_model import SmallModelMiddleware
+
+            late.append(SmallModelMiddleware())
+        late += [UnsupportedContentMiddleware(), PromptCachingMiddleware()]
+    late += [
+        RetryMiddleware(),
+        ApprovalMiddleware(plan.interrupt_on, approve_on_resume=plan.approve_on_resume),
+    ]
+    return early, late
+
+
+def local_specs(plan: Plan) -> dict[str, Spec]:
+    """The subagents that run in this process, by name, with the general-purpose one."""
+    specs = by_name(
+        [spec for spec in plan.subagents if not (isinstance(spec, Mapping) and "graph_id" in spec)]
+    )
+    general = plan.profile.general_purpose_subagent or GeneralPurposeSubagentProfile()
+    if _GENERAL in specs or general.enabled is False or plan.small:
+        return specs
+    description = general.description or GENERAL_PURPOSE_SUBAGENT["description"]
+    return {_GENERAL: {**GENERAL_PURPOSE_SUBAGENT, "description": description, "automatic": general}, **specs}
+
+
+# What a subagent takes from its parent, and what from its own spec.
+
+
+def child_plan(parent: Plan, spec: Spec) -> Plan:
+    """What a subagent takes from its parent, and what from its own spec."""
+    model, profile, own_model = parent.model, parent.profile, spec.get("model")
+    if own_model is not None:
+        model = resolve_model(own_model)
+        profile = profile_for(own_model, model)
+    is_fork, general = spec.get("mode") == "fork", spec.get("automatic")
+
+    inherited: Sequence[Any] = ()
+    if is_fork:
+        inherited, prompt = parent.middleware, join_prompts(parent.system_prompt, spec.get("system_prompt"))
+    else:
+        base = (general and general.system_prompt) or profile.base_system_prompt or spec.get("system_prompt")
+        prompt = join_prompts(base, profile.system_prompt_suffix)
+    child = replace(
+        parent,
+        role="fork" if is_fork else "subagent",
+        name=spec["name"],
+        model=model,
+        profile=profile,
+        small=parent.small and own_model is None,
+        system_prompt=prompt,
+        tools=_own_or_inherited(spec, "tools", parent.tools),
+        permissions=_own_or_inherited(spec, "permissions", parent.permissions),
+        interrupt_on=_own_or_inherited(spec, "interrupt_on", parent.interrupt_on),
+        skills=parent.skills if is_fork or general else spec.get("skills") or None,
+        memory=parent.memory if is_fork else None,
+        subagents=parent.subagents if is_fork else (),
+        response_format=spec.get("response_format"),
+        budget=None,  # the parent's meter covers it
+        learning=None,
+    )
+    if general:
+        names = {each.name for part in built_ins(child) for each in part}
+        inherited = [each for each in parent.middleware if each.name in names]
+    merged = {each.name: each for each in (*inherited, *(spec.get("middleware") or ()))}
+    return replace(child, middleware=list(merged.values()))
+
+
+def _own_or_inherited(spec: Mapping[str, Any], key: str, inherited: Any) -> Any:
+    return inherited if spec.get(key) is None else spec[key]

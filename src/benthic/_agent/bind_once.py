@@ -7,8 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
 
-from benthic._core.io import IO
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
+from benthic._core.middleware import Middleware, Request
 
 
 class BindOnce(Middleware):
@@ -17,14 +16,14 @@ class BindOnce(Middleware):
     def __init__(self) -> None:
         self._binder: _Binder | None = None
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+    def _edit_request(self, request: Request) -> Request:
         # With a response format, `create_agent` asks the model more than to bind.
         if not request.tools or request.response_format is not None:
-            return await handler(request)
+            return request
         binder = self._binder
         if binder is None or binder.model is not request.model:
             binder = self._binder = _Binder(request.model)
-        return await handler(request.override(model=cast(BaseChatModel, binder)))
+        return request.override(model=cast(BaseChatModel, binder))
 
 
 class _Binder:

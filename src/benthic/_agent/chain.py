@@ -4,7 +4,7 @@
 traced. Order, tools, state and graph nodes stay as they would be.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -45,10 +45,12 @@ def chained(stack: Sequence[AnyMiddleware]) -> list[AnyMiddleware]:
 
 
 class Chain(Middleware):
+    """The wrap hooks of `parts`, outermost first, as those of one middleware."""
+
     def __init__(self, parts: Sequence[Middleware]) -> None:
         self._parts = parts
-        self._for_model = [p._around_model for p in parts if _defines(p, "wrap_model_call")]
-        self._for_tool = [p._around_tool for p in parts if _defines(p, "wrap_tool_call")]
+        self._for_model = [part for part in parts if _defines(part, "wrap_model_call")]
+        self._for_tool = [part._around_tool for part in parts if _defines(part, "wrap_tool_call")]
 
     @property
     def name(self) -> str:
@@ -58,27 +60,42 @@ class Chain(Middleware):
         # The hooks' writes, innermost first. Calling a hook again drops those of its last call.
         writes: list[tuple[str, Any]] = []
 
-        async def call(hook: Any, inner: ModelHandler, request: Request) -> Response:
+        def edit(part: Middleware, inner: ModelHandler, request: Request) -> Awaitable[Response]:
+            return inner(part._edit_request(request))
+
+        async def collect(hook: Any, request: Request) -> Response:
             writes.clear()
             try:
-                result: ModelResult = await hook(io, request, inner)
+                return _without_writes(await hook(request), writes)
             except BaseException:
                 writes.clear()
                 raise
-            if isinstance(result, ExtendedModelResponse):
-                writes.extend(result.command.update.items() if result.command else ())  # type: ignore[union-attr]
-                return result.model_response
-            return ModelResponse([result]) if isinstance(result, AIMessage) else result
 
-        for hook in reversed(self._for_model):
-            handler = partial(call, hook, handler)
-        response = await handler(request)
+        hook: Any = handler
+        for part in reversed(self._for_model):
+            if type(part)._around_model is Middleware._around_model:
+                hook = handler = partial(edit, part, handler)
+            else:
+                hook = partial(part._around_model, io, handler=handler)
+                handler = partial(collect, hook) if part._updates_state else hook
+        response = _without_writes(await hook(request), writes)
         return ExtendedModelResponse(response, Command(update=writes)) if writes else response
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         for hook in reversed(self._for_tool):
             handler = partial(hook, io, handler=handler)
         return await handler(request)
+
+
+def _without_writes(result: ModelResult, writes: list[tuple[str, Any]]) -> Response:
+    """A hook's result as a plain response. Its changes to the state are added to `writes`."""
+    if isinstance(result, AIMessage):
+        return ModelResponse([result])
+    if not isinstance(result, ExtendedModelResponse):
+        return result
+    if result.command is not None:
+        writes.extend(result.command.update.items())  # type: ignore[union-attr]
+    return result.model_response
 
 
 def _defines(middleware: AnyMiddleware, hook: str) -> bool:

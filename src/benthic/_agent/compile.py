@@ -7,13 +7,11 @@ from langchain_core.messages import SystemMessage
 
 from benthic._agent.bind_once import BindOnce
 from benthic._agent.chain import chained
-from benthic._agent.plan import Plan, Stack
-from benthic._agent.profiles import redescribed
+from benthic._agent.plan import Plan, Stack, redescribed
 from benthic._agent.provider_rules import ProviderRules
 from benthic._core.parts import AgentParts, record_parts
 from benthic._core.state import DeepAgentState
 from benthic._langgraph.graph import Graph
-from benthic.journal._middleware import OF_AGENT, JournalMiddleware
 
 
 def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
@@ -28,7 +26,6 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         name=plan.name,
         **options,
     )
-    OF_AGENT[agent.builder] = next(each for each in stack if isinstance(each, JournalMiddleware))
     record_parts(agent, _parts(agent, plan, stack, tools))
     return agent
 

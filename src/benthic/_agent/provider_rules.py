@@ -29,6 +29,8 @@ _SMALLEST_WINDOW = 1024
 class ProviderRules(Middleware):
     """Goes inside all other middleware, so that it sees the request as the provider will."""
 
+    _updates_state = False
+
     def __init__(self) -> None:
         self._client: _Client | None = None
 
@@ -37,32 +39,36 @@ class ProviderRules(Middleware):
         client = self._client
         if client is None or client.given is not request.model:
             client = self._client = _Client(request.model)
-        if client.takes_any_order:
-            return await self._call(client, request, handler)
-        turns = scan_new_messages(_Turns, request.messages, _Turns)
-        request = request.override(model=client.model, messages=list(turns.messages))
-        response = await self._call(client, request, handler)
-        client.warn_if_cut(turns.tokens, request, response)
-        return response
-
-    async def _call(self, client: "_Client", request: Request, handler: ModelHandler) -> Response:
+        turns = None
+        if not client.takes_any_order:
+            turns = scan_new_messages(_Turns, request.messages, _Turns)
+            request = request.override(model=client.model, messages=list(turns.messages))
         try:
-            if not client.binds_thinking:
-                return await handler(request)
-            key = request.system_prompt, list(request.tools)
-            thinking = scan_new_messages(
-                ValidThinking, request.messages, partial(ValidThinking, request), key
-            )
-            return await _call_with(thinking, request, handler)
+            if client.binds_thinking:
+                response = await _call_with(_valid_thinking(request), request, handler)
+            else:
+                response = await handler(request)
         except Exception as error:
             if not is_thinking_refusal(error):
                 raise
-        # The model's name hid its version, or the prompt changed in a way that isn't seen here.
-        client.binds_thinking = True
-        thinking = ValidThinking(request, keep=False)
-        for message in request.messages:
-            thinking.add(message)
-        return await _call_with(thinking, request, handler)
+            # The model's name hid its version, or the prompt changed in a way that isn't seen here.
+            client.binds_thinking = True
+            response = await _call_with(_no_thinking(request), request, handler)
+        if turns is not None:
+            client.warn_if_cut(turns.tokens, request, response)
+        return response
+
+
+def _valid_thinking(request: Request) -> ValidThinking:
+    key = request.system_prompt, list(request.tools)
+    return scan_new_messages(ValidThinking, request.messages, partial(ValidThinking, request), key)
+
+
+def _no_thinking(request: Request) -> ValidThinking:
+    thinking = ValidThinking(request, keep=False)
+    for message in request.messages:
+        thinking.add(message)
+    return thinking
 
 
 async def _call_with(thinking: ValidThinking, request: Request, handler: ModelHandler) -> Response:

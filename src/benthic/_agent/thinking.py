@@ -10,12 +10,12 @@ import json
 import re
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from benthic._core import keys
 from benthic._core.middleware import Request
 
-_PROMPT_DIGEST = "benthic_prompt_digest"  # a key of a reply's response_metadata, and so stored data
 _THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d{1,2})(?!\d))?")
 _REFUSAL = re.compile(r"bound to a\s+different conversation|Invalid `signature` in `thinking` block")
@@ -42,7 +42,7 @@ class ValidThinking:
 
     def add(self, message: AnyMessage) -> None:
         if _has_thinking(message):
-            is_valid = message.response_metadata.get(_PROMPT_DIGEST) == self._digest()
+            is_valid = message.response_metadata.get(keys.PROMPT_DIGEST) == self._digest()
             if not (is_valid and self._keep):
                 rest = [block for block in message.content if not _is_thinking(block)]
                 message = message.model_copy(update={"content": rest})
@@ -56,10 +56,10 @@ class ValidThinking:
         calls = [[call["id"], call["name"], call["args"]] for call in getattr(message, "tool_calls", ())]
         self._extend([message.type, message.text, blocks, calls])
 
-    def stamp(self, reply: AnyMessage) -> None:
+    def stamp(self, reply: BaseMessage) -> None:
         """Record in `reply` that it answers the messages read so far."""
         if _has_thinking(reply):
-            reply.response_metadata[_PROMPT_DIGEST] = self._digest()
+            reply.response_metadata[keys.PROMPT_DIGEST] = self._digest()
 
     def _extend(self, part: Any) -> None:
         self._hash.update(json.dumps(part, sort_keys=True, default=str).encode())
@@ -68,7 +68,7 @@ class ValidThinking:
         return self._hash.hexdigest()[:16]
 
 
-def _has_thinking(message: AnyMessage) -> bool:
+def _has_thinking(message: BaseMessage) -> bool:
     if not isinstance(message, AIMessage) or isinstance(message.content, str):
         return False
     return any(map(_is_thinking, message.content))

@@ -2,22 +2,19 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Annotated, Any, cast
 
 from langchain.agents.middleware.human_in_the_loop import Decision
+from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.types import interrupt
 from pydantic import AfterValidator, WithJsonSchema
 
+from benthic._core import keys
+from benthic._core.scope import current_scope
 from benthic._langgraph.step import current_step
 
 DECISIONS = ("approve", "edit", "reject", "respond")
-
-# True while a call runs that a person approved or edited.
-APPROVED: ContextVar[bool] = ContextVar("benthic_approved", default=False)
-# The names of the subagents that the running code is inside, outermost first.
-SUBAGENTS: ContextVar[tuple[str, ...]] = ContextVar("benthic_subagents", default=())
 
 _ANSWER_SCHEMA = {
     "type": "object",
@@ -38,7 +35,7 @@ def ask(
     `allowed` is the decision types, or one review config for each request. A malformed answer raises
     before it is stored, so a right one still works afterwards. An edit may name only one of `tools`.
     """
-    requests = [_signed(request) for request in action_requests]
+    requests = [_with_agent_name(request) for request in action_requests]
     if isinstance(allowed[0], str):
         configs = [{"action_name": r["name"], "allowed_decisions": list(allowed)} for r in requests]
     else:
@@ -71,9 +68,10 @@ def ask(
     return list(interrupt({"action_requests": requests, "review_configs": configs}, response_schema=schema))
 
 
-def _signed(request: Mapping[str, Any]) -> dict[str, Any]:
+def _with_agent_name(request: Mapping[str, Any]) -> dict[str, Any]:
     """The request, with the name of the subagent that makes it."""
-    if not (names := SUBAGENTS.get()):
+    names = current_scope().subagents
+    if not names:
         return dict(request)
     description = f"{request.get('description', '')}\n\nAsked by subagent: {names[-1]}".lstrip()
     return {**request, "agent": names[-1], "description": description}
@@ -114,6 +112,23 @@ def last_reply(messages: list[AnyMessage]) -> tuple[AIMessage | None, dict[str |
     return None, results
 
 
+def decision_on(request: ToolCallRequest) -> str | None:
+    """The kind of decision that a person gave on this call, if they were asked."""
+    reply, _ = last_reply(request.state["messages"])
+    if reply is None:
+        return None
+    kind: str | None = reply.response_metadata.get(keys.DECISIONS, {}).get(request.tool_call["id"])
+    return kind
+
+
+def approval_request(name: str, args: Mapping[str, Any], diff: str | None) -> dict[str, Any]:
+    """What `ask` shows about one call."""
+    heading = f"Tool execution requires approval\n\nTool: {name}\n"
+    if diff:
+        return {"name": name, "args": args, "diff": diff, "description": f"{heading}\n{diff}"}
+    return {"name": name, "args": args, "description": f"{heading}Args: {args}"}
+
+
 def shown_in(calls: list[ToolCall], question: Mapping[str, Any]) -> list[ToolCall]:
     """The calls that an earlier request listed."""
     listed = [(request["name"], request["args"]) for request in question.get("action_requests", ())]
@@ -138,7 +153,7 @@ def decided(reply: AIMessage, decisions: Mapping[str | None, Any]) -> list[AnyMe
             answers.append(_answer_instead(call, decision))
         calls.append(call)
     kinds = {call_id: decision["type"] for call_id, decision in decisions.items()}
-    metadata = {**reply.response_metadata, "decisions": kinds}
+    metadata = {**reply.response_metadata, keys.DECISIONS: kinds}
     return [reply.model_copy(update={"tool_calls": calls, "response_metadata": metadata}), *answers]
 
 
@@ -156,6 +171,6 @@ def _answer_instead(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage:
         name=call["name"],
         tool_call_id=call["id"],
         status="success" if kind == "respond" else "error",
-        response_metadata={"decision": kind},
-        additional_kwargs={"lc_source": "hitl_interrupt_decision", "lc_data": {"decision": kind}},
+        response_metadata={keys.DECISION: kind},
+        additional_kwargs={keys.SOURCE: "hitl_interrupt_decision", keys.SOURCE_DATA: {"decision": kind}},
     )

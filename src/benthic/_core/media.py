@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage
 
+from benthic._core import keys
+
 Block = dict[str, Any]
 M = TypeVar("M", bound=BaseMessage)
 
@@ -74,7 +76,7 @@ def media_after_results(messages: list[AnyMessage]) -> list[AnyMessage]:
             moved.append(HumanMessage(waiting))
             waiting = []
         if message.type == "tool" and has_media(message):
-            path = message.additional_kwargs.get("read_file_path")
+            path = message.additional_kwargs.get(keys.READ_PATH)
             waiting.append(text_block(f"Attached to the result for {path or message.tool_call_id}:"))
             waiting += [_named(block, path) for block in message.content if media_kind(block)]
             text = f"{message.text}\n[The attachment follows these results.]".lstrip()

@@ -5,12 +5,13 @@ from typing import Any, Protocol, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
+from benthic._core import keys
 from benthic._langgraph.step import current_step
 
 
 def is_user_turn(message: BaseMessage) -> bool:
     """Middleware marks its own messages with `lc_source`."""
-    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+    return isinstance(message, HumanMessage) and keys.SOURCE not in message.additional_kwargs
 
 
 class Reader(Protocol):
@@ -53,7 +54,3 @@ def fork_messages(state: Mapping[str, Any], task: str) -> list[AnyMessage]:
     if event := state.get("_summarization_event"):
         messages = [event["summary_message"], *messages[event["cutoff_index"] :]]
     return [*messages, HumanMessage(_PREFACE + task)]
-
-
-# How one middleware tells the caching one that the prompt will stay as it is up to a message.
-CACHE_POINT = "benthic_cache_point"  # a key of the message's response_metadata, in a request only

@@ -1,9 +1,9 @@
 """The base of Benthic's middleware: each hook is written once, for sync and async runs."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -20,7 +20,10 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic.backends.protocol import BackendProtocol
+from benthic._core.setup import AgentSetup
+
+if TYPE_CHECKING:
+    from benthic.backends.protocol import BackendProtocol
 
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]
@@ -45,7 +48,18 @@ class FatalError(RuntimeError):
 
 
 class Middleware(AgentMiddleware[Any, Any, Any]):
-    """Define any of the coroutines below, and the class gets LangChain's pair of hooks for it."""
+    """An `AgentMiddleware` that can learn about the deep agent that it joins.
+
+    Override `bind`, and any of LangChain's hooks. The hooks with an underscore are for Benthic's own
+    middleware: a class that defines one gets LangChain's sync and async pair for it.
+    """
+
+    #: State keys that belong to one agent, so that its subagents neither get nor change them. A key that
+    #: is marked `PrivateStateAttr` needn't be listed.
+    private_keys: ClassVar[Collection[str]] = ()
+
+    # False promises that `_around_model` returns only plain responses, which then need no unpacking.
+    _updates_state = True
 
     # Else a trace would hold the whole conversation once more for each hook.
     trace_policy = TracePolicy(process_inputs=omit_payload)
@@ -58,9 +72,23 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
                     for name, hook in zip((theirs, "a" + theirs), make(ours), strict=True):
                         vars(hook).update(vars(vars(cls)[ours]))  # what `hook_config` set
                         setattr(cls, name, hook)
+        if "_edit_request" in vars(cls):
+            cls.wrap_model_call, cls.awrap_model_call = wrap_hooks("_around_model")  # type: ignore[method-assign]
+
+    def bind(self, setup: AgentSetup) -> "Middleware | None":
+        """The middleware to use in the agent that `setup` describes, or None to stay out of that agent.
+
+        `create_deep_agent` calls this once for each agent, subagents included. One instance may serve many
+        agents, so return a changed copy and leave `self` as it is.
+        """
+        return self
+
+    def _edit_request(self, request: Request) -> Request:
+        """In place of `_around_model`, for a middleware that needs no I/O and ignores the response."""
+        return request
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        return await handler(request)
+        return await handler(self._edit_request(request))
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         return await handler(request)
@@ -80,13 +108,17 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
         return None
 
-    def _mounts(self) -> Mapping[str, BackendProtocol]:
-        """Files and folders that the agent's file tools should reach through another backend."""
+    @property
+    def _mounted(self) -> "Mapping[str, BackendProtocol]":
+        """Files and folders that the agent's file tools reach through another backend, by path."""
         return {}
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        """This middleware, or a copy, fitted to the backend and mounts of the agent that it joins."""
-        return self
+    def _rewound(self, thread_id: str, message_ids: set[str]) -> None:
+        """Called, and may block, when a rewind takes these messages out of a thread."""
+
+    def _subagent(self, name: str) -> Any:
+        """The subagent of this name that this middleware runs, if any."""
+        return None
 
 
 @cache
@@ -145,8 +177,11 @@ def tool_error(request: ToolCallRequest, text: str) -> ToolMessage:
 
 def with_note(message: ToolMessage, note: str) -> ToolMessage:
     """A copy of a result with a remark at its end."""
-    old = message.content
-    content = f"{old}\n\n{note}" if isinstance(old, str) else [*old, {"type": "text", "text": note}]
+    content: str | list[Any]
+    if isinstance(message.content, str):
+        content = f"{message.content}\n\n{note}"
+    else:
+        content = [*message.content, {"type": "text", "text": note}]
     return message.model_copy(update={"content": content})
 
 

@@ -1,14 +1,14 @@
 """Tools written once for sync and async runs, with short schemas that are built once."""
 
 import copy
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from langchain.tools import ToolRuntime
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool
 from langchain_core.utils.json_schema import dereference_refs
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
@@ -68,6 +68,22 @@ def make_tool(
         coroutine=acall,
         metadata=metadata,
     )
+
+
+def is_built_in(tool: object) -> bool:
+    """Whether `make_tool` made this tool. A user's tool may have the same name."""
+    schema = getattr(tool, "args_schema", None)
+    return isinstance(schema, type) and issubclass(schema, Arguments)
+
+
+def parsed_arguments(tool: Any, args: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The arguments as a built-in tool will take them, or None if it won't. Other tools' are left alone."""
+    if not is_built_in(tool):
+        return args
+    try:
+        return dict(tool.args_schema.model_validate(args))
+    except ValidationError:
+        return None
 
 
 def _bound(

@@ -15,15 +15,14 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, convert_to_messages
 
+from benthic._core import keys
+
 logger = logging.getLogger(__name__)
 
 EXTENDED_METHODS = ("_create_chat_result", "_convert_chunk_to_generation_chunk", "_get_request_payload")
 
 _Pairs = list[tuple[BaseMessage, dict[str, Any]]]
 
-# Keys of a reply's `additional_kwargs`, and so stored data. Their values survive the merging of chunks.
-_REASONED_BY = "benthic_reasoned_by"  # {model name: True}
-_CALL_EXTRAS = "benthic_call_extras"  # {model name: [[call id, position, extra_content as JSON], ...]}
 # Google's stand-in for the signature of a call that Gemini didn't make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -81,14 +80,14 @@ def _keep(received: Mapping[str, Any], reply: BaseMessage, model: str) -> None:
     """Copy the fields to return from a message or a delta into `reply`."""
     if isinstance(received.get("reasoning_content"), str):
         reply.additional_kwargs["reasoning_content"] = received["reasoning_content"]
-        reply.additional_kwargs[_REASONED_BY] = {model: True}
+        reply.additional_kwargs[keys.REASONED_BY] = {model: True}
     extras = [
         [call.get("id"), call.get("index") or position, json.dumps(call["extra_content"])]
         for position, call in enumerate(received.get("tool_calls") or ())
         if call.get("extra_content")
     ]
     if extras:
-        reply.additional_kwargs[_CALL_EXTRAS] = {model: extras}
+        reply.additional_kwargs[keys.CALL_EXTRAS] = {model: extras}
 
 
 def _pairs(messages: list[BaseMessage], kind: str, payload: Mapping[str, Any], role: str) -> _Pairs:
@@ -109,7 +108,7 @@ def _return_cache_markers(pairs: _Pairs) -> None:
 
 def _return_reasoning(pairs: _Pairs, model: str, *, required: bool) -> None:
     """A server that uses the field wants it on every reply. Others may refuse a field they don't know."""
-    if required or any(model in reply.additional_kwargs.get(_REASONED_BY, ()) for reply, _ in pairs):
+    if required or any(model in reply.additional_kwargs.get(keys.REASONED_BY, ()) for reply, _ in pairs):
         for reply, sent in pairs:
             sent.setdefault("reasoning_content", reply.additional_kwargs.get("reasoning_content") or "")
 
@@ -120,7 +119,7 @@ def _return_signatures(pairs: _Pairs, model: str, *, required: bool) -> None:
         if not calls:
             continue
         by_id = {call["id"]: call for call in calls}
-        for call_id, position, extra in reply.additional_kwargs.get(_CALL_EXTRAS, {}).get(model, ()):
+        for call_id, position, extra in reply.additional_kwargs.get(keys.CALL_EXTRAS, {}).get(model, ()):
             # A call whose id was missing or used before has another by now.
             call = by_id.get(call_id) or calls[min(position, len(calls) - 1)]
             call["extra_content"] = json.loads(extra)

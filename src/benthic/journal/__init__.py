@@ -1,5 +1,6 @@
 """A record of tool calls and replaced content, for recovering from a crash and for undoing a turn."""
 
+from benthic.journal._middleware import JournalMiddleware as JournalMiddleware
 from benthic.journal._rewind import RewindResult, arewind, rewind
 from benthic.journal._store import Change, Journal
 

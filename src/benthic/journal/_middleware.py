@@ -4,27 +4,25 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
-from benthic._core.asking import SUBAGENTS
-from benthic._core.call_order import WRITERS
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.middleware import FatalError, Middleware, ToolHandler, ToolResult, tool_error
+from benthic._core.parts import parts_of
+from benthic._core.scope import current_scope, in_scope, step_local
+from benthic._core.traits import CHANGES, ToolTraits, holds, traits_of_call
 from benthic._files.files import Files
 from benthic._langgraph.checkpoints import saves_only_at_exit
 from benthic._langgraph.step import Step, current_step
 from benthic.journal._records import Record
 from benthic.journal._store import Journal, digest_of, pack, unpack
 from benthic.journal._watch import Watch, contents
-from benthic.middleware.subagents import SubAgentMiddleware
 
 _UNKNOWN_OUTCOME = (
     "Error: the run was cut short during this call, so its outcome is unknown: it may have taken effect "
@@ -35,9 +33,6 @@ _NEEDS_CHECKPOINTS = (
     'Use "async" or "sync".'
 )
 _SERIALIZER = JsonPlusSerializer()
-
-# Told the thread's id and the ids of the messages that a rewind takes out of it. It may block.
-OnRewind = Callable[[str, set[str]], None]
 
 
 @dataclass(frozen=True)
@@ -51,44 +46,40 @@ class _Origin:
     files_lock: threading.Lock
 
 
-_origin: ContextVar[_Origin | None] = ContextVar("benthic_journal", default=None)
+@dataclass
+class _Begun:
+    """The calls that this process began in this step. One that comes again is a retry, and not a resume."""
 
-# By graph builder, which a graph shares with its copies.
-OF_AGENT: WeakKeyDictionary[Any, "JournalMiddleware"] = WeakKeyDictionary()
+    keys: set[str] = field(default_factory=set)
 
 
 class JournalMiddleware(Middleware):
     """Innermost, so that it sees calls as they run. A subagent uses its parent's journal."""
 
     def __init__(
-        self,
-        journal: Journal | None,
-        workspace: Files,
-        task: SubAgentMiddleware | None,
-        on_rewind: Sequence[OnRewind],
-        *,
-        raises: bool,
+        self, journal: Journal | None, files: Files, features: Sequence[Middleware], *, raises: bool
     ) -> None:
-        self.journal, self.workspace, self.task, self.on_rewind = journal, workspace, task, on_rewind
+        self.journal, self.files = journal, files
+        self.features = features  # the agent's other middleware, which a rewind must tell or ask
         self._raises = raises
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        origin = _origin.get() or (_origin_of(self.journal, request) if self.journal else None)
+        origin = current_scope().get(_Origin)
+        if origin is None and self.journal is not None:
+            origin = _origin_of(self.journal, request)
         if origin is None or request.tool is None:
             return await handler(request)
-        token = _origin.set(origin)
-        try:
-            async with _holding(io, origin.files_lock if request.tool.name in WRITERS else None):
-                return await self._run(io, origin, request, handler)
-        finally:
-            _origin.reset(token)
+        traits = traits_of_call(request)
+        with in_scope(origin):
+            async with _holding(io, origin.files_lock if traits.effect in CHANGES else None):
+                return await self._run(io, origin, request, handler, traits)
 
     async def _run(
-        self, io: IO, origin: _Origin, request: ToolCallRequest, handler: ToolHandler
+        self, io: IO, origin: _Origin, request: ToolCallRequest, handler: ToolHandler, traits: ToolTraits
     ) -> ToolResult:
         call, step = request.tool_call, current_step()
         key = digest_of(f"{step.task_id} {call['id']}".encode())[:32]
-        repeatable = self._is_repeatable(request)
+        repeatable = holds(traits.idempotent, call["args"])
         if saves_only_at_exit(request.runtime.config):
             raise FatalError(_NEEDS_CHECKPOINTS)
         # Were the reply lost in a crash, the model would make this call anew.
@@ -97,13 +88,16 @@ class JournalMiddleware(Middleware):
         except Exception as error:
             raise FatalError(f"The thread can't be saved, so the run stops: {error}") from error
         earlier = None if repeatable else await _stored(io, origin.journal._get, origin.thread_id, key)
-        is_retry = ("journaled", key) in step.shared  # by the user's middleware, in this process
-        step.shared["journaled", key] = True
-        if earlier and not is_retry and (outcome := self._recover(step, request, earlier)) is not None:
-            return outcome
+        begun = step_local(_Begun).keys
+        if earlier is not None and key not in begun:
+            outcome = self._recover(step, request, earlier)
+            if outcome is not None:
+                begun.add(key)
+                return outcome
+        begun.add(key)
 
         try:
-            watch = await Watch.start(io, self.workspace, call)
+            watch = await Watch.start(io, self.files, traits, call["args"])
         except OSError as error:
             return tool_error(
                 request, f"Error: nothing was changed, as it could not be saved for undo: {error}"
@@ -115,10 +109,10 @@ class JournalMiddleware(Middleware):
             origin.checkpoint,
             time.time(),
             origin.turn,
-            list(SUBAGENTS.get()),
+            list(current_scope().subagents),
             call["name"],
-            command=str(call["args"].get("command")) if call["name"] == "execute" else None,
-            has_effects=not repeatable and call["name"] not in WRITERS,
+            command=str(call["args"].get("command")) if traits.effect == "execute" else None,
+            has_effects=not repeatable and traits.effect not in CHANGES,
             changes=[*kept, *watch.unfinished()],
         )
         await _stored(io, origin.journal._put, origin.thread_id, record, contents(watch.before))
@@ -140,20 +134,6 @@ class JournalMiddleware(Middleware):
                 record.changes = [*kept, *changes]
                 await _stored(io, origin.journal._put, origin.thread_id, record, new_contents)
 
-    def _is_repeatable(self, request: ToolCallRequest) -> bool:
-        """A subagent that keeps this journal goes on from its own checkpoint, and so repeats nothing."""
-        if self.task is not None and request.tool_call["name"] == "task":
-            spec = self.task._specs.get(request.tool_call["args"].get("subagent_type", ""), {})
-            if "runnable" not in spec:
-                return self.task._inherits
-            builder = getattr(spec["runnable"], "builder", None)
-            return builder is not None and builder in OF_AGENT and spec["runnable"].checkpointer is not False
-        marks = (request.tool and request.tool.metadata) or {}
-        hints = marks.get("annotations") or marks  # MCP tools' own words for it
-        return any(
-            hints.get(name) is True for name in ("idempotent", "read_only", "readOnlyHint", "idempotentHint")
-        )
-
     def _recover(self, step: Step, request: ToolCallRequest, earlier: Record) -> ToolResult | None:
         """The result of a call that an earlier process began. None if it should run."""
         if earlier.status == "paused" or (earlier.status == "failed" and self._raises):
@@ -167,6 +147,14 @@ class JournalMiddleware(Middleware):
         for write in writes:
             step.send("files", write)
         return result  # type: ignore[no-any-return]
+
+
+def journal_middleware_of(agent: Any) -> JournalMiddleware | None:
+    """None for anything but a graph that `create_deep_agent` built."""
+    parts = parts_of(agent) if hasattr(agent, "builder") else None
+    if parts is None:
+        return None
+    return next(each for each in parts.middleware if isinstance(each, JournalMiddleware))
 
 
 def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:

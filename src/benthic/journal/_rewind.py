@@ -15,7 +15,7 @@ from benthic._core.messages import is_user_turn
 from benthic._files.state import FilesState, apply_writes
 from benthic._langgraph.checkpoints import put_state
 from benthic.journal._history import History
-from benthic.journal._middleware import OF_AGENT
+from benthic.journal._middleware import journal_middleware_of
 from benthic.journal._records import Record, in_force
 from benthic.journal._undo import CHANGED, new_mark, undo_files
 
@@ -91,7 +91,7 @@ async def arewind(
 async def _rewind(
     io: IO, agent: Agent, config: RunnableConfig, to: int | str | None, force: bool, context: Any
 ) -> RewindResult:
-    root = OF_AGENT.get(agent.builder)
+    root = journal_middleware_of(agent)
     journal = root.journal if root else None
     if root is None or journal is None or not isinstance(agent.checkpointer, BaseCheckpointSaver):
         raise ValueError("rewind needs an agent made by create_deep_agent with checkpointer= and journal=.")
@@ -108,8 +108,8 @@ async def _rewind(
     undone = {each.id for each in now.get("messages", ())} - {each.id for each in then["messages"]}
 
     async def undo_outside_the_state() -> tuple[list[str], dict[str, str]]:
-        for tell in root.on_rewind:
-            await io.run(tell, str(thread_id), undone | {str(message.id)})
+        for feature in root.features:
+            await io.run(feature._rewound, str(thread_id), undone | {str(message.id)})
         mark = new_mark(head.checkpoint["id"], began.checkpoint["id"])
         return await undo_files(io, root, journal, thread_id, calls, mark, force)
 

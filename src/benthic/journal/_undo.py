@@ -4,11 +4,10 @@ import time
 import uuid
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from benthic._core.io import IO
 from benthic._files.files import Files, Saved
-from benthic.journal._middleware import OF_AGENT, JournalMiddleware
+from benthic.journal._middleware import JournalMiddleware, journal_middleware_of
 from benthic.journal._records import Entry, FileChange, Record, same
 from benthic.journal._store import Journal
 from benthic.journal._watch import entry_of
@@ -39,8 +38,8 @@ async def undo_files(
     todo: dict[str, tuple[Files, Entry]] = {}
     replaced: list[bytes] = []
     for path, chain in chains.items():
-        workspace, original = await io.run(_workspace, root, owners[path]), chain[0].before
-        found = (await _look(io, workspace, path, chain)).get(path)
+        files, original = await io.run(_files_of, root, owners[path]), chain[0].before
+        found = (await _look(io, files, path, chain)).get(path)
         current = entry_of(found)
         is_ours = same(current, chain[-1].after) and all(
             same(one.after, two.before) for one, two in pairwise(chain)
@@ -49,7 +48,7 @@ async def undo_files(
             if not is_ours and not (force and not (found and found.is_dir)):
                 left[path] = CHANGED
                 continue
-            todo[path] = workspace, original
+            todo[path] = files, original
             replaced += [found.content] if found and not found.is_dir else []
         mark.changes.append(FileChange(path, current, original))
     # What a forced rewind overwrites is somebody's work too.
@@ -58,12 +57,12 @@ async def undo_files(
     restored = []
     removals = sorted((path for path, (_, original) in todo.items() if original is None), reverse=True)
     for path in [*removals, *sorted(todo.keys() - set(removals))]:
-        workspace, original = todo[path]
+        files, original = todo[path]
         is_folder = bool((original or chains[path][-1].after or {}).get("is_dir"))
-        if is_folder and original is None and (await workspace.ls(io, path)).entries != []:
+        if is_folder and original is None and (await files.ls(io, path)).entries != []:
             continue  # it holds other files, or can't be listed and so may
         try:
-            error = await workspace.restore(io, path, await io.run(_saved, journal, original))
+            error = await files.restore(io, path, await io.run(_saved, journal, original))
         except FileNotFoundError as gone:
             error = str(gone)
         if error is not None and not is_folder:
@@ -79,23 +78,25 @@ def new_mark(head: str, back_to: str) -> Record:
     return Record(uuid.uuid4().hex, "rewound", head, time.time(), back_to=back_to)
 
 
-async def _look(io: IO, workspace: Files, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
+async def _look(io: IO, files: Files, path: str, chain: Sequence[FileChange]) -> dict[str, Saved]:
     was_folder = any(
         (entry or {}).get("is_dir") for change in chain for entry in (change.before, change.after)
     )
-    if was_folder and (await workspace.ls(io, path)).error is None:  # capturing would read all that it holds
+    if was_folder and (await files.ls(io, path)).error is None:  # capturing would read all that it holds
         return {path: Saved(b"", None, None, True)}
-    return await workspace.capture(io, path, follow=False)
+    return await files.capture(io, path, follow=False)
 
 
 def _saved(journal: Journal, entry: Entry) -> Saved | None:
     return entry and Saved(journal._bytes(entry) or b"", entry["mode"], entry["link"], entry["is_dir"])  # type: ignore[return-value]
 
 
-def _workspace(root: JournalMiddleware, agents: Sequence[str]) -> Files:
+def _files_of(root: JournalMiddleware, agents: Sequence[str]) -> Files:
     """A subagent may have a backend of its own."""
     for name in agents:
-        known = root.task is not None and name in root.task.subagent_names
-        agent: Any = root.task._agent(name, None) if root.task is not None and known else None
-        root = OF_AGENT.get(agent.builder, root) if hasattr(agent, "builder") else root
-    return root.workspace
+        for feature in root.features:
+            agent = feature._subagent(name)
+            if agent is not None:
+                root = journal_middleware_of(agent) or root
+                break
+    return root.files

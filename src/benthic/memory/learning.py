@@ -13,6 +13,7 @@ from langgraph.runtime import Runtime
 
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_update
+from benthic._core.setup import AgentSetup
 from benthic.backends.protocol import BackendProtocol
 from benthic.memory._identity import DEFAULT_USER, UserFunction, current_user
 from benthic.memory._service import Core
@@ -165,10 +166,11 @@ class Learning(Middleware):
         with reading(self._core.database, user) as rows:
             return rows.waiting()
 
-    def _mounts(self) -> Mapping[str, BackendProtocol]:
+    @property
+    def _mounted(self) -> Mapping[str, BackendProtocol]:
         return {FOLDER: LearnedSkills(self._core.database, self._user)}
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        joined = copy.copy(self)
-        joined._how_to_read += f", or as the file {FOLDER}NAME/SKILL.md"
-        return joined
+    def bind(self, setup: AgentSetup) -> Self:
+        bound = copy.copy(self)
+        bound._how_to_read += f", or as the file {FOLDER}NAME/SKILL.md"
+        return bound

@@ -1,14 +1,29 @@
 """Pauses the run so that a person can approve, edit, reject or answer tool calls."""
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 from langchain.agents.middleware.types import AgentMiddleware, ToolCallRequest
+from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolCall, ToolMessage
+from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
-from benthic._core.asking import APPROVED, EDITED, RESULT_NOTES, ask, decided, last_reply, shown_in
+from benthic._core import keys
+from benthic._core.asking import (
+    DECISIONS,
+    EDITED,
+    RESULT_NOTES,
+    approval_request,
+    ask,
+    decided,
+    decision_on,
+    last_reply,
+    shown_in,
+)
+from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.middleware import (
     Middleware,
@@ -22,13 +37,22 @@ from benthic._core.middleware import (
     with_note,
     with_update,
 )
+from benthic._core.scope import in_scope, step_local
+from benthic._core.setup import AgentSetup
+from benthic._core.tools import is_built_in, parsed_arguments
+from benthic._core.traits import Args, ToolTraits
+from benthic._files.permissions import Access
+from benthic._files.preview import preview
 from benthic._langgraph.step import current_step
-from benthic.middleware._approval_rules import ANY_DECISION, applies, parse_rule, review_config
+
+_ANY_DECISION = {"allowed_decisions": list(DECISIONS)}
 
 
-class _Files(Protocol):
-    async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool: ...
-    async def _preview(self, io: IO, tool_call: ToolCall) -> str | None: ...
+@dataclass
+class _Review:
+    """The results that a person added notes to, by id. With it, a retried call doesn't ask twice."""
+
+    changed: dict[str | None, ToolMessage] | None = None
 
 
 class ApprovalMiddleware(Middleware):
@@ -41,18 +65,21 @@ class ApprovalMiddleware(Middleware):
     _name = "HumanInTheLoopMiddleware"  # paused threads store the node's name
 
     def __init__(self, interrupt_on: Mapping[str, Any], *, approve_on_resume: bool = False) -> None:
-        rules = {name: parse_rule(name, given) for name, given in interrupt_on.items()}
+        rules = {name: _parse_rule(name, given) for name, given in interrupt_on.items()}
         self.interrupt_on = {name: rule for name, rule in rules.items() if rule is not None}
         self.approve_on_resume = approve_on_resume
-        # What create_deep_agent knows of the agent, and a plain create_agent doesn't tell.
-        self._files: _Files | None = None
-        self._tools: frozenset[str] | None = None
-        self._offers: Callable[[str], bool] = lambda name: True
+        # A plain create_agent tells nothing of the agent.
+        self._setup: AgentSetup | None = None
+        self._access: Access | None = None
 
-    def _within(self, files: _Files | None, tools: frozenset[str], offers: Callable[[str], bool]) -> Self:
-        other = copy.copy(self)
-        other._files, other._tools, other._offers = files, tools, offers
-        return other
+    def bind(self, setup: AgentSetup) -> Self | None:
+        """A copy that also asks where the permissions say so. None if there is nothing to ask about."""
+        access = Access(setup.files, setup.permissions)
+        if not self.interrupt_on and not access.may_ask:
+            return None  # its node would cost a checkpoint at every step
+        bound = copy.copy(self)
+        bound._setup, bound._access = setup, access
+        return bound
 
     def _together_with(self, given: AgentMiddleware[Any, Any, Any]) -> list[AgentMiddleware[Any, Any, Any]]:
         """These rules and those of a user's middleware of the same name: neither lifts the other's."""
@@ -82,60 +109,92 @@ class ApprovalMiddleware(Middleware):
             asked = shown_in(calls, question) or asked
         if not asked:
             return None
-        rules = [self.interrupt_on.get(call["name"], ANY_DECISION) for call in asked]
+        rules = [self.interrupt_on.get(call["name"], _ANY_DECISION) for call in asked]
         answers = ask(
             [
                 await self._request(io, call, rule, state, runtime)
                 for call, rule in zip(asked, rules, strict=True)
             ],
-            [review_config(call, rule) for call, rule in zip(asked, rules, strict=True)],
+            [_review_config(call, rule) for call, rule in zip(asked, rules, strict=True)],
             approve_on_resume=self.approve_on_resume,
-            tools=self._tools,
+            tools=self._setup.tools if self._setup else None,
         )
         decisions.update((call["id"], answer) for call, answer in zip(asked, answers, strict=True))
         return {"messages": decided(reply, decisions)}
 
     async def _needs_approval(self, io: IO, call: ToolCall, state: Any, runtime: Runtime[Any]) -> bool:
-        if not self._offers(call["name"]):
+        if not self._is_offered(call["name"]):
             return False
         rule = self.interrupt_on.get(call["name"])
-        if rule is not None and rule.get("interrupt_before", True) and applies(rule, call, state, runtime):
+        if rule is not None and rule.get("interrupt_before", True) and _applies(rule, call, state, runtime):
             return True
-        return self._files is not None and await self._files._needs_approval(io, call)
+        return await self._permissions_ask(io, call)
+
+    def _is_offered(self, name: str) -> bool:
+        """False for a tool that is hidden from the model, and so will refuse the call."""
+        if self._setup is None:
+            return True
+        if name in self._setup.hidden_tools:
+            return False
+        effect = self._setup.traits(name).effect
+        if effect in ("execute", "delete") and is_built_in(self._setup.tools.get(name)):
+            return self._setup.files.can(effect)
+        return True
+
+    async def _permissions_ask(self, io: IO, call: ToolCall) -> bool:
+        """Whether an interrupt rule applies. A call that the tool will refuse needs no approval."""
+        if self._access is None or not self._access.may_ask:
+            return False
+        try:
+            return await self._access.needs_approval(io, *await self._resolved(io, call))
+        except Refusal:
+            return False
+
+    async def _diff(self, io: IO, call: ToolCall) -> str | None:
+        if self._setup is None:
+            return None
+        try:
+            return await preview(io, self._setup.files, *await self._resolved(io, call))
+        except Refusal:
+            return None
+
+    async def _resolved(self, io: IO, call: ToolCall) -> tuple[ToolTraits, Args, list[str]]:
+        """A call's traits, arguments and resolved paths. Raises Refusal if the call can't run."""
+        assert self._setup is not None and self._access is not None
+        tool = self._setup.tools.get(call["name"])
+        args = parsed_arguments(tool, call["args"])
+        if tool is None or args is None:
+            raise Refusal("The call is malformed.", "invalid_arguments")
+        traits = self._setup.traits(call["name"])
+        return traits, args, await self._access.paths_of(io, traits, args)
 
     async def _request(
         self, io: IO, call: ToolCall, rule: Mapping[str, Any], state: Mapping[str, Any], runtime: Runtime[Any]
     ) -> dict[str, Any]:
-        request: dict[str, Any] = {"name": call["name"], "args": call["args"]}
-        if self._files is not None and (diff := await self._files._preview(io, call)):
-            request["diff"] = diff
+        request = approval_request(call["name"], call["args"], await self._diff(io, call))
         description = rule.get("description")
-        if description is None:
-            details = f"\n{request['diff']}" if "diff" in request else f"Args: {call['args']}"
-            description = f"Tool execution requires approval\n\nTool: {call['name']}\n{details}"
-        request["description"] = description(call, state, runtime) if callable(description) else description
+        if callable(description):
+            request["description"] = description(call, state, runtime)
+        elif description is not None:
+            request["description"] = description
         return request
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        reply, _ = last_reply(request.state["messages"])
-        decision = reply and reply.response_metadata.get("decisions", {}).get(request.tool_call["id"])
-        token = APPROVED.set(decision is not None)
-        try:
+        decision = decision_on(request)
+        with in_scope(approved=decision is not None):
             result = await handler(request)
-        finally:
-            APPROVED.reset(token)
-        return (
-            map_result(result, lambda message: with_note(message, EDITED)) if decision == "edit" else result
-        )
+        if decision == "edit":
+            return map_result(result, lambda message: with_note(message, EDITED))
+        return result
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         """Show results for review. They are stored by now, so a resume doesn't run their tools again."""
         if not any(rule.get("interrupt_after") for rule in self.interrupt_on.values()):
             return await handler(request)
-        shared = current_step().shared  # a retried model call must not ask twice
-        if "reviewed" not in shared:
-            shared["reviewed"] = self._review_results(request)
-        changed: dict[str | None, ToolMessage] = shared["reviewed"]
+        review = step_local(_Review)
+        if review.changed is None:
+            review.changed = self._review_results(request)
+        changed = review.changed
         if not changed:
             return await handler(request)
         response = await handler(request.override(messages=[changed.get(m.id, m) for m in request.messages]))
@@ -145,14 +204,13 @@ class ApprovalMiddleware(Middleware):
         reply, results = last_reply(request.state["messages"])
         if reply is None or not isinstance(request.state["messages"][-1], ToolMessage):
             return {}
-        shown = [
-            (call, results[call["id"]])
-            for call in reply.tool_calls
-            if call["id"] in results
-            and "decision" not in results[call["id"]].response_metadata
-            and (rule := self.interrupt_on.get(call["name"], {})).get("interrupt_after")
-            and applies(rule, call, request.state, request.runtime)
-        ]
+        shown = []
+        for call in reply.tool_calls:
+            result, rule = results.get(call["id"]), self.interrupt_on.get(call["name"], {})
+            if result is None or keys.DECISION in result.response_metadata:  # it didn't run
+                continue
+            if rule.get("interrupt_after") and _applies(rule, call, request.state, request.runtime):
+                shown.append((call, result))
         if not shown:
             return {}
         requests = [
@@ -172,3 +230,43 @@ class ApprovalMiddleware(Middleware):
             for (_, result), d in zip(shown, decisions, strict=True)
             if d["type"] != "approve"
         }
+
+
+# The rules of `interrupt_on`.
+
+
+def _parse_rule(name: str, given: Any) -> dict[str, Any] | None:
+    if given is False or given is None:
+        return None
+    if given is not True and not isinstance(given, Mapping):
+        raise TypeError(f"interrupt_on[{name!r}] must be True, False or a dict, not {given!r}.")
+    rule: dict[str, Any] = {**_ANY_DECISION, **({} if given is True else given)}
+    known = {"allowed_decisions", "description", "args_schema", "when", "interrupt_before", "interrupt_after"}
+    if unknown := rule.keys() - known:
+        raise ValueError(f"interrupt_on[{name!r}] has unknown keys {sorted(unknown)}; use {sorted(known)}.")
+    if not rule["allowed_decisions"] or not set(rule["allowed_decisions"]) <= set(DECISIONS):
+        raise ValueError(f"interrupt_on[{name!r}]: allowed_decisions must list some of {list(DECISIONS)}.")
+    return rule
+
+
+def _applies(rule: Mapping[str, Any], call: ToolCall, state: Any, runtime: Runtime[Any]) -> bool:
+    if (when := rule.get("when")) is None:
+        return True
+    context: ToolRuntime[Any, Any] = ToolRuntime(
+        state=state,
+        context=runtime.context,
+        config=get_config(),
+        stream_writer=runtime.stream_writer,
+        tool_call_id=call["id"],
+        store=runtime.store,
+        execution_info=runtime.execution_info,
+        server_info=runtime.server_info,
+    )
+    return bool(when(ToolCallRequest(tool_call=call, tool=None, state=state, runtime=context)))
+
+
+def _review_config(call: ToolCall, rule: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "action_name": call["name"],
+        **{k: rule[k] for k in ("allowed_decisions", "args_schema") if k in rule},
+    }

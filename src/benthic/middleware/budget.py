@@ -38,6 +38,7 @@ class BudgetMiddleware(Middleware):
     """Adds `usage` and `stop_reason` to each result. Put it first, so that it sees every model call."""
 
     state_schema = _BudgetState
+    private_keys = ("usage", "stop_reason")
 
     def __init__(self, budget: Budget | None = None) -> None:
         if budget is not None and not isinstance(budget, Budget):
@@ -68,6 +69,7 @@ class BudgetMiddleware(Middleware):
         except GraphBubbleUp:
             await keep_over_pause(io, call_id, meter)
             raise
-        if (usage := meter.usage) and (step := current_step()).has("usage"):
+        usage, step = meter.usage, current_step()
+        if usage and step.has("usage"):
             step.send("usage", usage)
         return result

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 
-from benthic._core.io import IO
-from benthic._core.messages import CACHE_POINT, scan_new_messages
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
+from benthic._core import keys
+from benthic._core.messages import scan_new_messages
+from benthic._core.middleware import Middleware, Request
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -53,14 +53,14 @@ class PromptCachingMiddleware(Middleware):
     def name(self) -> str:
         return "AnthropicPromptCachingMiddleware"  # so that LangChain's class of that name replaces this
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+    def _edit_request(self, request: Request) -> Request:
         size = len(request.messages) + (request.system_message is not None)
         style = _style(request.model)
         if style is None:
             self._unsupported(request.model)
         elif size >= self.min_messages_to_cache:
             request = self._mark(request, scan_new_messages(self, request.messages, _MarkerScan), style)
-        return await handler(request)
+        return request
 
     def _unsupported(self, model: object) -> None:
         complaint = f"Prompt caching markers are for Anthropic models, not {model.__class__.__name__}."
@@ -145,7 +145,7 @@ class _MarkerScan:
         self.ends_marked = bool(found)
         if isinstance(message, AIMessage):
             self._last_reply = self._count
-        elif CACHE_POINT in message.response_metadata:
+        elif keys.CACHE_POINT in message.response_metadata:
             self._settled.append(self._count)
         self._count += 1
 

@@ -11,6 +11,7 @@ from langgraph.errors import GraphBubbleUp
 
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
+from benthic._core.setup import AgentSetup
 from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
 from benthic.text.terminal import plain
@@ -89,11 +90,11 @@ class EnvironmentMiddleware(Middleware):
             raise ValueError(f"timeout and max_chars must be positive, got {timeout} and {max_chars}")
         self._backend, self._timeout, self._max_chars = backend, timeout, max_chars
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        joined = copy.copy(self)
+    def bind(self, setup: AgentSetup) -> Self:
+        bound = copy.copy(self)
         if self._backend is None:
-            joined._backend = backend
-        return joined
+            bound._backend = setup.backend
+        return bound
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         state: Mapping[str, Any] = request.state
@@ -118,12 +119,12 @@ class EnvironmentMiddleware(Middleware):
         return text
 
     async def _look(self, io: IO) -> list[str]:
-        workspace = Files(self._backend)
-        if workspace.can("execute"):
+        files = Files(self._backend)
+        if files.can("execute"):
             # In a subshell, since some sandboxes keep one shell for every command.
-            done = await workspace.execute(io, f"({_SCRIPT}\n)", self._timeout)
+            done = await files.execute(io, f"({_SCRIPT}\n)", self._timeout)
             return plain(done.output).strip().split("\n")
-        entries = (await workspace.ls(io, "/")).entries or []
+        entries = (await files.ls(io, "/")).entries or []
         names = [entry["path"] for entry in entries[:_LISTED]]
         if len(entries) > _LISTED:
             names.append(f"... and {len(entries) - _LISTED} more")

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from benthic._core.io import IO
 from benthic._core.media import api_of, text_block
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update, with_system
+from benthic._core.middleware import Middleware, Request, Update, with_system
 from benthic._core.sources import check_template, fill, mount_points, source_list
 from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol, FileDownloadResponse
@@ -71,7 +71,7 @@ class MemoryMiddleware(Middleware):
         self.sources = source_list(sources)
         self.system_prompt = system_prompt
         self._backend = backend
-        self._workspace = Files(backend)
+        self._files = Files(backend)
         self._add_cache_control = add_cache_control
         self._warned: set[str] = set()
 
@@ -97,7 +97,7 @@ class MemoryMiddleware(Middleware):
         return fill(template, agent_memory=memory or "(No memory loaded)")
 
     async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        found = await self._workspace.download(io, self.sources) if self.sources else []
+        found = await self._files.download(io, self.sources) if self.sources else []
         loaded = {path: self._text(path, file) for path, file in zip(self.sources, found, strict=True)}
         contents = {path: text for path, text in loaded.items() if text is not None}
         return None if contents == state.get("memory_contents") else {"memory_contents": contents}
@@ -113,10 +113,11 @@ class MemoryMiddleware(Middleware):
             raise ValueError(f"Failed to download {path}: {found.error or 'it is not a text file'}")
         return decode(found.content).text
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        return await handler(self.modify_request(request))
+    def _edit_request(self, request: Request) -> Request:
+        return self.modify_request(request)
 
-    def _mounts(self) -> Mapping[str, BackendProtocol]:
+    @property
+    def _mounted(self) -> Mapping[str, BackendProtocol]:
         return dict.fromkeys(mount_points(self.sources), self._backend)
 
 

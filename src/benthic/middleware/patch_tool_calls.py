@@ -9,7 +9,8 @@ from langgraph.runtime import Runtime
 
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Update
+from benthic._core.middleware import Middleware, Request, Update
+from benthic._core.setup import AgentSetup
 
 _UNFINISHED = "did not complete: it was cancelled or interrupted, and its outcome is unknown"
 _MALFORMED = "could not be executed: its arguments were malformed or truncated"
@@ -27,11 +28,11 @@ class _RequestRepair(Middleware):
     def name(self) -> str:
         return "PatchToolCallsMiddleware" if type(self) is _RequestRepair else super().name
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+    def _edit_request(self, request: Request) -> Request:
         pairing = scan_new_messages(self, request.messages, _Pairing)
         if pairing.reordered or pairing.waiting:
             request = request.override(messages=pairing.repaired())
-        return await handler(request)
+        return request
 
 
 class PatchToolCallsMiddleware(_RequestRepair):
@@ -48,7 +49,7 @@ class PatchToolCallsMiddleware(_RequestRepair):
             return None
         return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}
 
-    def _joined(self, backend: Any, mounts: Mapping[str, Any]) -> Any:
+    def bind(self, setup: AgentSetup) -> Any:
         # The hook is a graph node, and would cost every run and every subagent a checkpoint.
         return _RequestRepair() if type(self) is PatchToolCallsMiddleware else self
 

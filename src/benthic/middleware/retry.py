@@ -21,6 +21,8 @@ class RetryMiddleware(Middleware):
         max_delay: The longest wait. If a server asks for more, its error is raised at once.
     """
 
+    _updates_state = False
+
     def __init__(self, max_attempts: int = 6, *, initial_delay: float = 0.5, max_delay: float = 120) -> None:
         if max_attempts < 1 or initial_delay < 0 or max_delay < 0:
             raise ValueError("max_attempts must be at least 1, and delays must not be negative.")

@@ -1,6 +1,7 @@
 """A plan that the agent keeps in `state["todos"]`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware.types import AgentState, OmitFromInput
@@ -11,6 +12,7 @@ from typing_extensions import TypedDict
 
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware
+from benthic._core.scope import step_local
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._langgraph.step import current_step
 
@@ -34,10 +36,18 @@ class _Write(Arguments):
     todos: list[Todo] = Field(description="The whole list.")
 
 
+@dataclass
+class _Writer:
+    """The one call that may write the list in this step, since the key takes one value a step."""
+
+    call_id: str | None = None
+
+
 class TodoListMiddleware(Middleware):
     """Adds the `write_todos` and `read_todos` tools."""
 
     state_schema = _TodoState
+    private_keys = ("todos",)
 
     def __init__(self) -> None:
         self.tools = [
@@ -47,11 +57,11 @@ class TodoListMiddleware(Middleware):
 
 
 async def _write(io: IO, runtime: Context, args: _Write) -> Command[Any] | ToolMessage:
-    step = current_step()
+    step, writer = current_step(), step_local(_Writer)
     with step.lock:
-        # The key takes one value a step.
-        is_first = step.shared.setdefault("todos", runtime.tool_call_id) == runtime.tool_call_id
-    if not is_first or step.writes("todos"):
+        if writer.call_id is None:
+            writer.call_id = runtime.tool_call_id
+    if writer.call_id != runtime.tool_call_id or step.writes("todos"):
         text = "Error: not applied. Call write_todos once in a reply, with the whole list."
         return ToolMessage(text, tool_call_id=runtime.tool_call_id, name="write_todos", status="error")
     done = sum(todo["status"] == "completed" for todo in args.todos)

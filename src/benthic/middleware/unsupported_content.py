@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from benthic._core.io import IO
+from benthic._core import keys
 from benthic._core.media import (
     Block,
     MatchingIndexes,
@@ -18,7 +18,7 @@ from benthic._core.media import (
     with_media,
 )
 from benthic._core.messages import scan_new_messages
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
+from benthic._core.middleware import Middleware, Request
 
 __all__ = ["UnsupportedContentMiddleware"]
 
@@ -34,10 +34,10 @@ class UnsupportedContentMiddleware(Middleware):
     The model's `profile` decides; what it doesn't rule out is sent.
     """
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+    def _edit_request(self, request: Request) -> Request:
         indexes = scan_new_messages(self, request.messages, lambda: MatchingIndexes(has_media))
         if not indexes:
-            return await handler(request)
+            return request
         api = api_of(request.model)
         profile = getattr(request.model, "profile", None)
         messages = list(request.messages)
@@ -47,7 +47,7 @@ class UnsupportedContentMiddleware(Middleware):
             )
         if api == "chat-completions":
             messages = media_after_results(messages)
-        return await handler(request.override(messages=messages))
+        return request.override(messages=messages)
 
 
 def _without_unsupported(message: AnyMessage, profile: Mapping[str, Any], api: str | None) -> AnyMessage:
@@ -55,7 +55,7 @@ def _without_unsupported(message: AnyMessage, profile: Mapping[str, Any], api: s
         reason = _why_unsupported(block, message.type == "tool", profile, api)
         if reason is None:
             return block
-        path = message.additional_kwargs.get("read_file_path", "the requested file")
+        path = message.additional_kwargs.get(keys.READ_PATH, "the requested file")
         return text_block(f"[read_file: {path} was not attached because {reason}.]")
 
     return with_media(message, fit)

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from benthic._core import keys
 from benthic.cli.chat.terminal import Markdown
 from benthic.cli.common import safe
 from benthic.cli.session.events import Call, is_typed
@@ -54,8 +55,8 @@ def result(call: Call) -> str:
         return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
     if failed(call):
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
-    if call.result and call.result.response_metadata.get("syntax_error"):
-        return one_line(f"syntax error: {call.result.response_metadata['syntax_error']}")
+    if call.result and call.result.response_metadata.get(keys.SYNTAX_ERROR):
+        return one_line(f"syntax error: {call.result.response_metadata[keys.SYNTAX_ERROR]}")
     if call.name == "edit_file":
         old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
         same = len(set(old) & set(new))

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
+from benthic._core import keys
 from benthic.text.replies import StreamedWords
 
 
@@ -162,12 +163,12 @@ def from_user(text: str, files: Mapping[str, str]) -> list[HumanMessage]:
     if not files:
         return [HumanMessage(text)]
     attached = "\n\n".join(f'<file path="{path}">\n{content}\n</file>' for path, content in files.items())
-    return [HumanMessage(text), HumanMessage(attached, additional_kwargs={"lc_source": "attachment"})]
+    return [HumanMessage(text), HumanMessage(attached, additional_kwargs={keys.SOURCE: "attachment"})]
 
 
 def is_typed(message: AnyMessage) -> bool:
     """Whether the user wrote this message, as opposed to an attachment or a note from the harness."""
-    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+    return isinstance(message, HumanMessage) and keys.SOURCE not in message.additional_kwargs
 
 
 def turns(messages: Iterable[AnyMessage]) -> list[AnyMessage]:

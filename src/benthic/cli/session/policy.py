@@ -13,14 +13,18 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langgraph.types import Command
 
+from benthic._core import keys
 from benthic._core.middleware import tool_error
+from benthic._core.traits import CHANGES, DEFAULT_TRAITS, READS, paths_in
 from benthic._files.paths import ProjectPaths
 from benthic.cli.common import home
 from benthic.cli.settings import Mode
 from benthic.text.paths import PathError
 
-FILE_CHANGES = ("write_file", "edit_file", "delete")
-FILE_READS = ("ls", "read_file", "glob", "grep")
+# Each setting and question names a tool, so the built-in ones are grouped here by what they do.
+FILE_CHANGES = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect in CHANGES)
+FILE_READS = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect in READS)
+COMMANDS = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect == "execute")
 USER_FILES = "/.benthic-user/"
 
 # A change to one of these could run a program or loosen approvals, so it is never just an edit.
@@ -57,8 +61,8 @@ class Policy:
             return False
         if name in FILE_CHANGES:
             wanted = self.mode == "accept-edits" or name in self.tools
-            return wanted and not self._is_guarded(str(args.get("file_path")))
-        if name == "execute":
+            return wanted and not self._changes_guarded_file(name, args)
+        if name in COMMANDS:
             words = _simple_command(args.get("command"))
             for prefix in map(_simple_command, self.commands):
                 if prefix and words[: len(prefix)] == prefix:
@@ -69,21 +73,23 @@ class Policy:
         """Where a file tool's call leads, with links followed, if its path is outside the project."""
         if name not in (*FILE_READS, *FILE_CHANGES):
             return None
-        agent_path = args.get("path" if name in ("ls", "glob", "grep") else "file_path")
-        try:
-            real = self._paths.real(agent_path or ".")
-        except PathError:  # the tool will refuse it
-            return None
-        return None if self._paths.is_inside(real) else Path(os.path.realpath(real))
+        for agent_path in paths_in(DEFAULT_TRAITS[name], args) or ["."]:
+            try:
+                real = self._paths.real(agent_path or ".")
+            except PathError:  # the tool will refuse it
+                continue
+            if not self._paths.is_inside(real):
+                return Path(os.path.realpath(real))
+        return None
 
     def rule_for(self, name: str, args: Mapping[str, Any]) -> str | None:
         """What "always" would allow: the tool, a folder, or a command's prefix. None if nothing sensible."""
         if name in FILE_READS:
             folder = self._folder_read(name, args)
             return None if folder is None else f"reading {folder}"
-        if name in FILE_CHANGES and self._is_guarded(str(args.get("file_path"))):
+        if name in FILE_CHANGES and self._changes_guarded_file(name, args):
             return None
-        if name != "execute":
+        if name not in COMMANDS:
             return name
         words = _simple_command(args.get("command"))
         if not words or (len(words) == 1 and Path(words[0]).name not in _READ_OR_CHECK):
@@ -95,7 +101,7 @@ class Policy:
         rule = self.rule_for(name, args)
         if rule is None:
             return
-        if name == "execute":
+        if name in COMMANDS:
             self.commands.append(rule)
         elif name in FILE_READS:
             folder = self._folder_read(name, args)
@@ -115,6 +121,9 @@ class Policy:
             return None
         folder = place if os.path.isdir(place) else place.parent
         return None if Path.home().resolve().is_relative_to(folder) else folder
+
+    def _changes_guarded_file(self, name: str, args: Mapping[str, Any]) -> bool:
+        return any(map(self._is_guarded, paths_in(DEFAULT_TRAITS[name], args)))
 
     def _is_guarded(self, agent_path: str) -> bool:
         """Whether a change to this path needs approval even where edits don't."""
@@ -157,9 +166,6 @@ def _prefix(words: list[str]) -> list[str]:
     return words
 
 
-# Keys in a reply's `response_metadata`. Each holds a list of the ids of its calls.
-_ALLOWED = "benthic_allowed"
-_OUTSIDE = "benthic_outside"
 _MOVED_OUTSIDE = "Error: this path now leads outside the project. Call again, and the user will be asked."
 PLAN_MODE = (
     "The user has turned plan mode on: file changes and commands are refused. "
@@ -201,7 +207,10 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         Where `/etc/x` leads depends on what exists, which the reply's earlier calls may change.
         """
         call, record = request.tool_call, _last_reply(request).response_metadata
-        if call["id"] in record.get(_OUTSIDE, ()) or record.get("decisions", {}).get(call["id"]) == "edit":
+        if (
+            call["id"] in record.get(keys.OUTSIDE_CALLS, ())
+            or record.get(keys.DECISIONS, {}).get(call["id"]) == "edit"
+        ):
             return await handler(request)
         if await asyncio.to_thread(self._leaves_project, call["name"], call["args"]):
             return tool_error(request, _MOVED_OUTSIDE)
@@ -211,10 +220,12 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         calls = reply.tool_calls
         # Some servers give every call the same id, so one refusal counts for all that share it.
         refused = {call["id"] for call in calls if not self.policy.allows(call["name"], call["args"])}
-        reply.response_metadata[_ALLOWED] = [call["id"] for call in calls if call["id"] not in refused]
+        reply.response_metadata[keys.ALLOWED_CALLS] = [
+            call["id"] for call in calls if call["id"] not in refused
+        ]
         outside = [call["id"] for call in calls if self._leaves_project(call["name"], call["args"])]
         if outside:
-            reply.response_metadata[_OUTSIDE] = outside
+            reply.response_metadata[keys.OUTSIDE_CALLS] = outside
 
     def _leaves_project(self, name: str, args: dict[str, Any]) -> bool:
         return self.policy.outside_path(name, args) is not None and not self.policy.allows(name, args)
@@ -229,8 +240,8 @@ def interrupt_on(tools: Iterable[str]) -> dict[str, Any]:
 def _must_ask(request: ToolCallRequest) -> bool:
     call, record = request.tool_call, _last_reply(request).response_metadata
     if call["name"] in FILE_READS:  # a reply stored by an earlier version lists no read as allowed
-        return call["id"] in record.get(_OUTSIDE, ())
-    return call["id"] not in record.get(_ALLOWED, ())
+        return call["id"] in record.get(keys.OUTSIDE_CALLS, ())
+    return call["id"] not in record.get(keys.ALLOWED_CALLS, ())
 
 
 def _last_reply(request: ToolCallRequest) -> AIMessage:

@@ -19,12 +19,12 @@ from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
 from benthic._agent.model_size import uses_small_profile
-from benthic._agent.profiles import profile_for
+from benthic._agent.plan import profile_for
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.events import Event, Reader, from_user
-from benthic.cli.session.policy import FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
+from benthic.cli.session.policy import COMMANDS, FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.memory import Learning
@@ -119,7 +119,7 @@ class Session:
             self.model,
             self.tools,
             backend=self.project.backend,
-            interrupt_on=interrupt_on([*FILE_CHANGES, "execute", *(tool.name for tool in self.tools)]),
+            interrupt_on=interrupt_on([*FILE_CHANGES, *COMMANDS, *(tool.name for tool in self.tools)]),
             checkpointer=self.checkpointer,
             journal=self.journal,
             budget=Budget(**limits) if limits else None,

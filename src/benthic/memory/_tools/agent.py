@@ -8,9 +8,10 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
-from benthic._core.asking import APPROVED, ask
+from benthic._core.asking import ask
 from benthic._core.io import IO
 from benthic._core.metering import spent
+from benthic._core.scope import current_scope
 from benthic._core.tools import Context, make_tool
 from benthic._langgraph.step import current_step
 from benthic.memory import _prompts
@@ -53,7 +54,7 @@ class AgentTools:
         try:
             if (answer := await io.run(call.look, writer)) is not None:
                 return answer
-            if APPROVED.get():
+            if current_scope().approved:
                 change = await io.run(write, replace(writer, hold=False), call, own)
             elif self._inline:
                 # The draft is queued under the call's name, so a resumed call applies what was shown.

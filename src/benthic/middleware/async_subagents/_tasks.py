@@ -13,9 +13,10 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from typing_extensions import TypedDict
 
-from benthic._core.asking import SUBAGENTS
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, Update
+from benthic._core.scope import current_scope
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ def _text(message: Any) -> Any:
 
 
 # The names on the wire are deepagents', so that either can be the other's subagent.
-EVENT_KEY = "deepagents_notification"
+EVENT_KEY = keys.TASK_EVENT
 PARENT_KEY = "deepagents_parent"
 NUM_CHARS_PER_TOKEN = 4
 _MAX_REPORT = 2000 * NUM_CHARS_PER_TOKEN
@@ -141,7 +142,7 @@ def notice(task: AsyncTask, report: Mapping[str, Any]) -> HumanMessage:
         text = f"{text[:_MAX_REPORT]}... (check_async_task gives the rest)"
     return HumanMessage(
         f"[Automatic, not from the user] Task {task['task_id']} ({task['agent_name']}): {text}",
-        additional_kwargs={EVENT_KEY: event, "lc_source": "async_subagent"},
+        additional_kwargs={EVENT_KEY: event, keys.SOURCE: "async_subagent"},
     )
 
 
@@ -151,7 +152,7 @@ class ParentNotifier(Middleware):
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
         configurable = get_config().get("configurable", {})
         parent = configurable.get(PARENT_KEY)
-        if io.sync or SUBAGENTS.get() or not isinstance(parent, Mapping):
+        if io.sync or current_scope().subagents or not isinstance(parent, Mapping):
             return None
         try:
             client = connect(io, None, {})

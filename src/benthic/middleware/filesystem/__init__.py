@@ -1,11 +1,24 @@
 """The file tools, their permissions, and moving what is too large for a prompt into files."""
 
+from benthic._files.permissions import FilesystemOperation, FilesystemPermission
 from benthic._files.state import FilesState as FilesystemState
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import sanitize_tool_call_id
 
-from ._arguments import (
+from ._middleware import FilesystemMiddleware, supports_execution
+from ._offload import TOO_LARGE_HUMAN_MSG, TOO_LARGE_TOOL_MSG
+from ._results import (
+    EMPTY_CONTENT_WARNING,
+    GLOB_TRUNCATION_NOTE,
+    GLOB_UNREADABLE_NOTE,
+    GREP_TRUNCATION_NOTE,
+    NO_LINES_REQUESTED_WARNING,
+    NUM_CHARS_PER_TOKEN,
+    READ_FILE_TRUNCATION_MSG,
+)
+from ._results import MAX_MEDIA_BYTES as MAX_VIDEO_INPUT_BYTES
+from ._tools import (
     DEFAULT_READ_LIMIT,
     DEFAULT_READ_OFFSET,
     DELETE_TOOL_DESCRIPTION,
@@ -21,27 +34,14 @@ from ._arguments import (
     WRITE_FILE_TOOL_DESCRIPTION,
     FsToolName,
 )
-from ._arguments import Delete as DeleteSchema
-from ._arguments import Edit as EditFileSchema
-from ._arguments import Execute as ExecuteSchema
-from ._arguments import Glob as GlobSchema
-from ._arguments import Grep as GrepSchema
-from ._arguments import Ls as LsSchema
-from ._arguments import Read as ReadFileSchema
-from ._arguments import Write as WriteFileSchema
-from ._middleware import FilesystemMiddleware, supports_execution
-from ._offload import TOO_LARGE_HUMAN_MSG, TOO_LARGE_TOOL_MSG
-from ._permissions import FilesystemOperation, FilesystemPermission
-from ._results import (
-    EMPTY_CONTENT_WARNING,
-    GLOB_TRUNCATION_NOTE,
-    GLOB_UNREADABLE_NOTE,
-    GREP_TRUNCATION_NOTE,
-    NO_LINES_REQUESTED_WARNING,
-    NUM_CHARS_PER_TOKEN,
-    READ_FILE_TRUNCATION_MSG,
-)
-from ._results import MAX_MEDIA_BYTES as MAX_VIDEO_INPUT_BYTES
+from ._tools import Delete as DeleteSchema
+from ._tools import Edit as EditFileSchema
+from ._tools import Execute as ExecuteSchema
+from ._tools import Glob as GlobSchema
+from ._tools import Grep as GrepSchema
+from ._tools import Ls as LsSchema
+from ._tools import Read as ReadFileSchema
+from ._tools import Write as WriteFileSchema
 
 __all__ = [
     "DEFAULT_READ_LIMIT",

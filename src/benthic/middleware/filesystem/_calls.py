@@ -1,108 +1,157 @@
 """A call's way to its tool: past the permissions and, if they say so, a person."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.messages import ToolMessage
 from pydantic import ValidationError
 
-from benthic._core.asking import APPROVED, DECISIONS, ask, rejection
+from benthic._core.asking import DECISIONS, approval_request, ask, decision_on, rejection
+from benthic._core.errors import Refusal
 from benthic._core.io import IO
+from benthic._core.middleware import ToolHandler, ToolResult
+from benthic._core.scope import current_scope, in_scope
 from benthic._core.tools import Arguments, Context
+from benthic._core.traits import DEFAULT_TRAITS, ToolTraits
 from benthic._files.files import Files
+from benthic._files.permissions import Access
+from benthic._files.preview import preview
+from benthic._files.tool_files import ToolFiles
+from benthic.text.paths import canonical
 
-from ._access import Access, resolved, target
-from ._arguments import ARGUMENTS, Read
-from ._lookalikes import lookalike, naming
-from ._preview import preview
-from ._results import Refusal, Reply
-from ._tools import FileTools, Settings
+from ._results import Reply
+from ._tools import ARGUMENTS, FileTools, Settings
+
+_SPACE = re.compile(r"\s")
 
 
 @dataclass
 class Calls:
+    """Runs calls of the built-in file tools, and of users' tools that declare paths."""
+
     names: list[str]
-    workspace: Files
     access: Access
     settings: Settings
 
     async def run(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+        """Answer a call of a built-in tool."""
+        traits, files = DEFAULT_TRAITS[name], self.access.files
+        state = context.state if isinstance(context.state, Mapping) else {}
+        tool = getattr(FileTools(io, files, self.access, self.settings, state), name)
         try:
-            exact = await resolved(io, self.workspace, call)
-            if await self.access.needs_approval(io, exact) and not APPROVED.get():
-                return await self._ask(name, io, context, call)
-            state = context.state if isinstance(context.state, Mapping) else {}
-            reply = await self._reply(name, io, state, exact)
+            paths = await self.access.paths_of(io, traits, dict(call))
+            if (
+                await self.access.needs_approval(io, traits, dict(call), paths)
+                and not current_scope().approved
+            ):
+                return await self._ask(name, io, context, call, paths)
+            try:
+                reply = await tool(_at_path(call, traits, paths))
+            except Refusal as refusal:
+                if not isinstance(traits.paths, str):
+                    raise
+                reply = await self._recover(io, tool, traits, call, paths[0], refusal)
         except Refusal as refusal:
-            reply = refusal.reply()
+            return refusal.result(name, context.tool_call_id)
         return ToolMessage(**vars(reply), name=name, tool_call_id=context.tool_call_id)
 
-    async def _reply(self, name: str, io: IO, state: Mapping[str, Any], call: Arguments) -> Reply:
-        """What the tool answers to a resolved call. An error spells the path as the model should."""
-        tool = getattr(FileTools(io, self.workspace, self.access, self.settings, state), name)
-        path = target(call)
-        try:
-            reply: Reply = await tool(call)
-            return reply
-        except Refusal as refusal:
-            if name == "execute":
-                raise
-            error = str(refusal).replace(f"'{path}'", f"'{self.workspace.shown([path])[0]}'")
-        other = await lookalike(io, self.workspace, path) if "not found" in error else None
+    async def _recover(
+        self, io: IO, tool: Any, traits: ToolTraits, call: Arguments, path: str, refusal: Refusal
+    ) -> Reply:
+        """Raise the refusal with the path spelled as the model should, or read the file that was meant."""
+        files = self.access.files
+        error = str(refusal).replace(f"'{path}'", f"'{files.shown([path])[0]}'")
+        other = await _lookalike(io, files, path) if refusal.code == "not_found" else None
         if other is None or await self.access.denies_reading(io, other):
-            raise Refusal(error)
-        note = naming(self.workspace.shown([other])[0])
-        if isinstance(call, Read):  # a model can seldom type the other kind of space
-            call = call.model_copy(update={"file_path": other})
-            if not await self.access.needs_approval(io, call):
-                reply = await tool(call)
-                if isinstance(reply.content, str):
-                    reply.content = f"[{note}]\n{reply.content}"
-                return reply
-        raise Refusal(f"{error}\n{note}")
+            raise Refusal(error, refusal.code)
+        shown = files.shown([other])[0]
+        note = f"The name has another kind of space: '{shown}', or in JSON {json.dumps(shown)}."
+        # A model can seldom type the other kind of space.
+        if traits.effect == "read" and await self.access.read_mode(io, other) == "allow":
+            reply: Reply = await tool(_at_path(call, traits, [other]))
+            if isinstance(reply.content, str):
+                reply.content = f"[{note}]\n{reply.content}"
+            return reply
+        raise Refusal(f"{error}\n{note}", refusal.code)
 
-    async def _ask(self, name: str, io: IO, context: Context, call: Arguments) -> ToolMessage:
+    async def _ask(
+        self, name: str, io: IO, context: Context, call: Arguments, paths: list[str]
+    ) -> ToolMessage:
         """Ask from inside the tool, since no approval middleware has."""
         args = call.model_dump(exclude_defaults=True)
-        diff = await preview(io, self.workspace, await resolved(io, self.workspace, call))
-        description = f"Tool execution requires approval\n\nTool: {name}\n" + (diff or f"Args: {args}")
-        request = {"name": name, "args": args, "description": description, **({"diff": diff} if diff else {})}
-        decision: Mapping[str, Any] = ask([request], DECISIONS, tools=self.names)[0]
+        diff = await preview(io, self.access.files, DEFAULT_TRAITS[name], dict(call), paths)
+        decision: Mapping[str, Any] = ask([approval_request(name, args, diff)], DECISIONS, tools=self.names)[
+            0
+        ]
         if decision["type"] == "reject":
-            raise Refusal(rejection(name, decision.get("message")))
+            raise Refusal(rejection(name, decision.get("message")), "rejected")
         if decision["type"] == "respond":
             return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
         if decision["type"] == "edit":
             name, args = decision["edited_action"]["name"], decision["edited_action"]["args"]
-        token = APPROVED.set(True)
-        try:
+        with in_scope(approved=True):
             return await self.run(name, io, context, _parsed(name, args))
-        finally:
-            APPROVED.reset(token)
 
-    async def needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
-        """Whether an interrupt rule applies. A call that the tool will refuse needs none."""
-        if tool_call["name"] not in self.names:
-            return False
+    async def run_users_tool(
+        self, io: IO, request: ToolCallRequest, handler: ToolHandler, traits: ToolTraits
+    ) -> ToolResult:
+        """Hold the call to the permissions, and let the tool reach its files through `tool_files`."""
+        name, args = request.tool_call["name"], request.tool_call["args"]
         try:
-            call = await resolved(io, self.workspace, _parsed(tool_call["name"], tool_call["args"]))
-            return await self.access.needs_approval(io, call)
-        except Refusal:
-            return False
+            paths = await self.access.paths_of(io, traits, args)
+            approved = decision_on(request) is not None
+            if await self.access.needs_approval(io, traits, args, paths) and not approved:
+                diff = await preview(io, self.access.files, traits, args, paths)
+                decision: Mapping[str, Any] = ask(
+                    [approval_request(name, args, diff)], ("approve", "reject")
+                )[0]
+                if decision["type"] == "reject":
+                    raise Refusal(rejection(name, decision.get("message")), "rejected")
+                approved = True
+            with in_scope(ToolFiles(self.access, traits, paths, approved)):
+                return await handler(request)
+        except Refusal as refusal:
+            return refusal.result(name, request.tool_call["id"])
 
-    async def preview(self, io: IO, tool_call: ToolCall) -> str | None:
-        if tool_call["name"] not in self.names:
-            return None
-        try:
-            call = await resolved(io, self.workspace, _parsed(tool_call["name"], tool_call["args"]))
-            return await preview(io, self.workspace, call)
-        except Refusal:
-            return None
+
+def _at_path(call: Arguments, traits: ToolTraits, paths: list[str]) -> Arguments:
+    """The call with its path resolved. A tool that has several paths resolves them itself."""
+    if isinstance(traits.paths, str) and (traits.effect != "search" or getattr(call, traits.paths)):
+        return call.model_copy(update={traits.paths: paths[0]})
+    return call
 
 
 def _parsed(name: str, args: Mapping[str, Any]) -> Arguments:
     try:
         return ARGUMENTS[name].model_validate(args)
     except ValidationError as error:
-        raise Refusal(f"Invalid arguments for {name}: {error}") from None
+        raise Refusal(f"Invalid arguments for {name}: {error}", "invalid_arguments") from None
+
+
+# Names that differ only in their kind of space, such as those of macOS's screenshots.
+
+
+async def _lookalike(io: IO, files: Files, path: str) -> str | None:
+    """The one existing path that differs only in its kinds of space, as macOS's screenshots do."""
+    if not _SPACE.search(path):
+        return None
+    found = ""
+    for name in path.split("/")[1:]:
+        if _SPACE.search(name):
+            entries = (await files.ls(io, found or "/")).entries or []
+            names = [entry["path"].rstrip("/").rpartition("/")[2] for entry in entries]
+            alike = [other for other in names if _with_plain_spaces(other) == _with_plain_spaces(name)]
+            if name not in alike:
+                if len(alike) != 1:
+                    return None
+                name = alike[0]
+        found += "/" + name
+    return None if found == path else found
+
+
+def _with_plain_spaces(name: str) -> str:
+    return _SPACE.sub(" ", canonical(name))

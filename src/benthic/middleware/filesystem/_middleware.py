@@ -1,13 +1,16 @@
+"""Gives an agent the file tools, and passes each tool result and each request through the offloader."""
+
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self, get_args
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.exceptions import ModelInvalidRequestError
-from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from benthic._core.call_order import in_call_order
@@ -19,35 +22,25 @@ from benthic._core.middleware import (
     ModelHandler,
     ModelResult,
     Request,
-    Response,
     ToolHandler,
     ToolResult,
     Update,
     with_system,
     with_update,
 )
-from benthic._core.tools import make_tool
+from benthic._core.setup import AgentSetup
+from benthic._core.tools import is_built_in, make_tool
+from benthic._core.traits import DEFAULT_TRAITS, ToolTraits, declared_traits, traits_of_call, with_traits
 from benthic._files.files import Files
+from benthic._files.permissions import Access, FilesystemPermission
 from benthic._files.state import FilesState
 from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend
 
-from ._access import Access
-from ._arguments import (
-    ARGUMENTS,
-    DEFAULT_READ_LIMIT,
-    READ_ONLY,
-    FsToolName,
-    Overwrite,
-    arguments_of,
-    descriptions,
-)
-from ._attachments import Blobs, without_new_files
 from ._calls import Calls
-from ._offload import Offloader, as_sent
-from ._permissions import FilesystemPermission, Rules
-from ._tools import Settings
+from ._offload import Blobs, Offloader, as_sent, without_new_files
+from ._tools import ARGUMENTS, DEFAULT_READ_LIMIT, FsToolName, Overwrite, Settings, arguments_of, descriptions
 
 
 def supports_execution(backend: BackendProtocol) -> bool:
@@ -120,45 +113,37 @@ class FilesystemMiddleware(Middleware):
         self._message_tokens = human_message_token_limit_before_evict
         self._offload_binary_content = offload_binary_content
         self._permissions = list(permissions or _permissions or ())
-        self._alone = True
-        self._mount({})
+        self._in_deep_agent = False
+        self._use(Files(self.backend))
         self._warn_of_shell()
 
-    @property
-    def _asks(self) -> bool:
-        return any(rule.mode == "interrupt" for rule in self._permissions)
+    def bind(self, setup: AgentSetup) -> Self:
+        """A copy that reaches the agent's mounts, and obeys its rules wherever none of its own matches."""
+        bound = copy.copy(self)
+        bound._in_deep_agent = True
+        inherited = [rule for rule in setup.permissions if rule not in self._permissions]
+        bound._permissions = [*self._permissions, *inherited]
+        bound._use(Files(self.backend, setup.files.mounts))
+        return bound
 
-    def _mount(self, mounts: Mapping[str, BackendProtocol]) -> None:
-        self._workspace = Files(self.backend, mounts)
-        access = Access(self._workspace, Rules(self._permissions))
-        self._calls = Calls(self._names, self._workspace, access, self._settings)
-        self._offloader = Offloader(self._workspace, access, self._settings.tokens, self._message_tokens)
-        self._blobs = Blobs(self._workspace)
+    def _use(self, files: Files) -> None:
+        self._files = files
+        access = Access(files, self._permissions)
+        self._calls = Calls(self._names, access, self._settings)
+        self._offloader = Offloader(self._files, access, self._settings.tokens, self._message_tokens)
+        self._blobs = Blobs(self._files)
         if "tools" in vars(self):  # already handed out, so the user may have changed the list
             self.tools = [
-                self._tool(tool.name, tool.description) if tool.name in ARGUMENTS and _is_ours(tool) else tool
+                self._tool(tool.name, tool.description) if _is_file_tool(tool) else tool
                 for tool in self.tools
             ]
-
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        joined = copy.copy(self)
-        joined._alone = False
-        joined._mount({path: other for path, other in mounts.items() if other is not self.backend})
-        return joined
-
-    def _under(self, permissions: Sequence[FilesystemPermission]) -> Self:
-        """A copy that obeys an agent's rules wherever none of its own matches."""
-        other = copy.copy(self)
-        other._permissions = [*self._permissions, *(r for r in permissions if r not in self._permissions)]
-        other._mount({})
-        return other
 
     def _warn_of_shell(self) -> None:
         routes = tuple(getattr(self.backend, "routes", ()))
         guarded = [path for rule in self._permissions if rule.mode != "allow" for path in rule.paths]
         if "execute" not in self._names or all(path.startswith(routes) for path in guarded):
             return
-        if callable(self.backend) or self._workspace.can("execute"):
+        if callable(self.backend) or self._files.can("execute"):
             warnings.warn(
                 "Permissions bind the file tools only: the shell (`execute`) is not bound by them. "
                 "Use a sandbox, or ask about commands with interrupt_on={'execute': True}.",
@@ -177,61 +162,65 @@ class FilesystemMiddleware(Middleware):
         timeout = getattr(getattr(self.backend, "default", self.backend), "_default_timeout", None)
         seconds = timeout if isinstance(timeout, int | float) else None
         arguments = arguments_of(name, self._read_limit, self._settings.grep_max_count, seconds)
-        return make_tool(name, description, arguments, run, idempotent=name in READ_ONLY)
-
-    async def _needs_approval(self, io: IO, tool_call: ToolCall) -> bool:
-        return self._asks and await self._calls.needs_approval(io, tool_call)
-
-    async def _preview(self, io: IO, tool_call: ToolCall) -> str | None:
-        return await self._calls.preview(io, tool_call)
+        traits = DEFAULT_TRAITS[name]
+        tool = make_tool(name, description, arguments, run, idempotent=traits.idempotent is True)
+        return with_traits(traits)(tool)
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        async with in_call_order(io, request):
-            result = await handler(request)
+        traits = traits_of_call(request)
+        async with in_call_order(io, request.runtime, request.tool_call["id"], traits.effect):
+            if traits.paths and declared_traits(request.tool) and not _is_file_tool(request.tool):
+                result = await self._calls.run_users_tool(io, request, handler, traits)
+            else:
+                result = await handler(request)
         if isinstance(result, ToolMessage):
-            return await self._kept(io, request, result)
-        if isinstance(result.update, dict) and isinstance(messages := result.update.get("messages"), list):
-            kept = [await self._kept(io, request, m) if isinstance(m, ToolMessage) else m for m in messages]
-            return replace(result, update={**result.update, "messages": kept})
+            return await self._offload(io, result, traits)
+        if not isinstance(result.update, dict) or not isinstance(result.update.get("messages"), list):
+            return result
+        messages = []
+        for message in result.update["messages"]:
+            if isinstance(message, ToolMessage):
+                message = await self._offload(io, message, traits)
+            messages.append(message)
+        return replace(result, update={**result.update, "messages": messages})
+
+    async def _offload(self, io: IO, result: ToolMessage, traits: ToolTraits) -> ToolMessage:
+        """A result as the thread should keep it."""
+        if not traits.bounds_output:
+            return await self._offloader.result(io, result, traits)
+        if self._offload_binary_content and has_media(result):
+            return await self._blobs.store(io, result)
         return result
 
-    async def _kept(self, io: IO, request: ToolCallRequest, result: ToolMessage) -> ToolMessage:
-        """A result as the thread should keep it."""
-        name = request.tool_call["name"]
-        if name == "execute" or name not in ARGUMENTS or not (request.tool is None or _is_ours(request.tool)):
-            return await self._offloader.result(io, result)
-        # The other file tools bound their own text.
-        return (
-            await self._blobs.store(io, result)
-            if self._offload_binary_content and has_media(result)
-            else result
-        )
-
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        if not self._alone:
-            return await self._call_model(io, request, handler)
-        with files_undone_on_failure():
-            return await self._call_model(io, request, handler)
-
-    async def _call_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        hidden = [name for name in ("delete", "execute") if not self._workspace.can(name)]
-        tools = [
-            tool for tool in request.tools if not (getattr(tool, "name", "") in hidden and _is_ours(tool))
-        ]
-        has_shell = "execute" in self._names and "execute" not in hidden
-        request = with_system(request, self._custom_system_prompt)
-        request = with_system(request, self._workspace.shell_note() if has_shell else None)
-        messages, changed = await self._prepared(io, request.messages)
-        try:
-            response = await self._send(request.override(tools=tools, messages=messages), handler)
-        except ModelInvalidRequestError:
-            # Left in the thread, a damaged image would fail every later request too.
-            if not (notes := without_new_files(messages)):
-                raise
-            messages = [notes.get(place, message) for place, message in enumerate(messages)]
-            response = await self._send(request.override(tools=tools, messages=messages), handler)
-            changed |= notes
+        request = self._with_tools_and_notes(request)
+        # In a deep agent, outer middleware undoes the writes of a failed step.
+        with nullcontext() if self._in_deep_agent else files_undone_on_failure():
+            messages, changed = await self._prepared(io, request.messages)
+            try:
+                response = await handler(self._with_messages(request, messages))
+            except ModelInvalidRequestError:
+                # Left in the thread, a damaged image would fail every later request too.
+                notes = without_new_files(messages)
+                if not notes:
+                    raise
+                messages = [notes.get(place, message) for place, message in enumerate(messages)]
+                response = await handler(self._with_messages(request, messages))
+                changed |= notes
         return with_update(response, _replacing(request, changed))
+
+    def _with_tools_and_notes(self, request: Request) -> Request:
+        """The request without the tools that the backend can't serve, and with our part of the prompt."""
+        missing = [effect for effect in ("delete", "execute") if not self._files.can(effect)]
+        tools = [
+            tool
+            for tool in request.tools
+            if not (missing and _is_file_tool(tool) and DEFAULT_TRAITS[tool.name].effect in missing)  # type: ignore[union-attr]
+        ]
+        request = with_system(request.override(tools=tools), self._custom_system_prompt)
+        if "execute" in self._names and "execute" not in missing:
+            request = with_system(request, self._files.shell_note())
+        return request
 
     async def _prepared(
         self, io: IO, history: list[AnyMessage]
@@ -252,11 +241,11 @@ class FilesystemMiddleware(Middleware):
             messages[place] = await self._blobs.restore(io, messages[place])
         return messages, changed
 
-    async def _send(self, request: Request, handler: ModelHandler) -> Response:
+    def _with_messages(self, request: Request, messages: list[AnyMessage]) -> Request:
         # In a deep agent, UnsupportedContentMiddleware does this later, once the model is settled.
-        if self._alone and api_of(request.model) == "chat-completions":
-            request = request.override(messages=media_after_results(request.messages))
-        return await handler(request)
+        if not self._in_deep_agent and api_of(request.model) == "chat-completions":
+            messages = media_after_results(messages)
+        return request.override(messages=messages)
 
 
 def _replacing(request: Request, changed: Mapping[int, AnyMessage]) -> Update:
@@ -280,7 +269,7 @@ def _tool_names(tools: Sequence[str] | None) -> list[str]:
     return [name for name in ARGUMENTS if name in tools]
 
 
-def _is_ours(tool: Any) -> bool:
+def _is_file_tool(tool: Any) -> bool:
     """False for a tool of the user's that has the name of a file tool."""
-    schema = getattr(tool, "args_schema", None)
-    return isinstance(schema, type) and tool.name in ARGUMENTS and issubclass(schema, ARGUMENTS[tool.name])
+    name = getattr(tool, "name", None)
+    return name in ARGUMENTS and is_built_in(tool) and issubclass(tool.args_schema, ARGUMENTS[name])

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
+from benthic._core import keys
+from benthic._core.errors import Refusal
 from benthic.backends.protocol import GrepMatch, ReadResult
 from benthic.text.tokens import count_tokens
-
-from ._arguments import Grep
 
 NUM_CHARS_PER_TOKEN = 4
 EMPTY_CONTENT_WARNING = "System reminder: File exists but has empty contents"
 NO_LINES_REQUESTED_WARNING = (
-    "System reminder: no lines were read because `limit` was {limit}. "
-    "The file was not inspected: pass a `limit` of 1 or more."
+    "System reminder: a `limit` of {limit} asks for no lines, so this says nothing of what the file holds. "
+    "Ask for 1 or more."
 )
 GLOB_UNREADABLE_NOTE = "Note: some folders could not be read, so the paths above are valid but incomplete."
 STOPPED_EARLY = (
@@ -56,21 +56,12 @@ _TYPES = {
 
 @dataclass
 class Reply:
-    """A ToolMessage, but for the call that it answers."""
+    """The fields of a successful ToolMessage, without the name and id of its call."""
 
     content: str | list[Any]
-    status: Literal["success", "error"] = "success"
     artifact: Any = None
     additional_kwargs: dict[str, Any] = field(default_factory=dict)
     response_metadata: dict[str, Any] = field(default_factory=dict)
-
-
-class Refusal(Exception):
-    """Ends a file tool with an error result."""
-
-    def reply(self) -> Reply:
-        text = str(self)
-        return Reply(text if text.startswith("Error") else f"Error: {text}", "error")
 
 
 def exceeds(text: str, tokens: int | None) -> bool:
@@ -112,7 +103,7 @@ def page(
         return EMPTY_CONTENT_WARNING
     if text.count("\n") > last - first:
         text = text.removesuffix("\n")
-    width = len(text) if (end := text.find("\n")) < 0 else end
+    width = len(text.partition("\n")[0])
     if skip > width:
         raise Refusal(f"char_offset {skip} is past the end of line {first} ({width} characters)")
 
@@ -122,7 +113,8 @@ def page(
         tokens -= min(2 * (last - first + 1), tokens // 2)
     shown = _head(text[skip:], tokens, len(READ_FILE_TRUNCATION_MSG) + 150)
     if len(shown) == len(text) - skip:
-        fields += [f"next offset {read.next_offset}"] if read.next_offset is not None else []
+        if read.next_offset is not None:
+            fields.append(f"next offset {read.next_offset}")
     elif "\n" in shown:
         shown = shown[: shown.rindex("\n")]
         last = first + shown.count("\n")
@@ -142,10 +134,13 @@ def page(
 def media(path: str, encoded: str) -> Reply:
     """A binary file as a content block."""
     mime, size = _mime_type(path, encoded), len(encoded) * 3 // 4
-    if size > (limit := MAX_MEDIA_BYTES if _VIEWABLE.match(mime) else _MAX_OTHER_BYTES):
+    limit = MAX_MEDIA_BYTES if _VIEWABLE.match(mime) else _MAX_OTHER_BYTES
+    if size > limit:
         raise Refusal(f"'{path}' is binary ({mime}) and has {size:,} bytes; the limit is {limit:,}")
-    kind = family if (family := mime.partition("/")[0]) in ("image", "audio", "video") else "file"
-    about = {"read_file_path": path, "read_file_media_type": mime}
+    kind = mime.partition("/")[0]
+    if kind not in ("image", "audio", "video"):
+        kind = "file"
+    about = {keys.READ_PATH: path, keys.READ_MEDIA_TYPE: mime}
     return Reply([{"type": kind, "base64": encoded, "mime_type": mime}], additional_kwargs=about)
 
 
@@ -177,15 +172,15 @@ def match_list(matches: Sequence[GrepMatch], mode: str) -> str:
     return "\n".join(rows)
 
 
-def no_match_hint(call: Grep) -> str | None:
-    """Why a search may have found nothing although the text is there."""
-    if "\n" in call.pattern or (call.regex and "\\n" in call.pattern):
+def no_match_hint(pattern: str, regex: bool, glob: str | None, path: str | None) -> str | None:
+    """Why a grep may have found nothing although the text is there."""
+    if "\n" in pattern or (regex and "\\n" in pattern):
         return "Note: grep matches within one line, so a pattern with a line end finds nothing."
-    if (call.glob or "").startswith("!"):
+    if (glob or "").startswith("!"):
         return "Note: glob names the files to search; it can't exclude with '!'."
-    if not call.regex and _REGEX_SIGNS.search(call.pattern):
+    if not regex and _REGEX_SIGNS.search(pattern):
         return "Note: grep matches literal text, not regex, unless you pass regex=true."
-    return anchor_hint(call.glob, call.path)
+    return anchor_hint(glob, path)
 
 
 def anchor_hint(glob: str | None, path: str | None) -> str | None:

@@ -5,27 +5,29 @@ conversation, and is sent to no model.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from benthic._langgraph.step import current_step
+from benthic._core import keys
+from benthic._core.scope import step_local
 
-_KEY = "benthic_seen_v1"
+
+@dataclass
+class _SeenInStep:
+    """The results of one reply reach the state only together, so until then their records are here."""
+
+    records: list[tuple[str, dict[str, str]]] = field(default_factory=list)  # with the tool's name
 
 
 def record(tool: str, path: str, version: str | None, changed: str | None = None) -> dict[str, Any]:
     """Metadata for a result after which `path` has `version`. An edit names the version that it `changed`."""
     if version is None:
         return {}
-    entry = {"path": path, "version": version, **({"changed": changed} if changed else {})}
-    # The results of one reply reach the state only together.
-    current_step().shared.setdefault(_KEY, []).append((tool, entry))
-    return {_KEY: entry}
-
-
-def path_seen(result: Any) -> str | None:
-    """The backend's name for the file that a result is about, if it was recorded."""
-    path: str | None = result.response_metadata.get(_KEY, {}).get("path")
-    return path
+    entry = {"path": path, "version": version}
+    if changed:
+        entry["changed"] = changed
+    step_local(_SeenInStep).records.append((tool, entry))
+    return {keys.SEEN: entry}
 
 
 def has_seen(messages: Sequence[Any], path: str, version: str) -> bool:
@@ -46,7 +48,7 @@ def knows_of(messages: Sequence[Any], path: str) -> bool:
 
 def _entries(messages: Sequence[Any], path: str) -> Iterator[dict[str, str]]:
     """The latest first."""
-    for tool, entry in reversed(current_step().shared.get(_KEY, ())):
+    for tool, entry in reversed(step_local(_SeenInStep).records):
         # A write beside a reread was composed from the older text, so that reread vouches for nothing.
         if entry["path"] == path and not (tool == "read_file" and knows_of(messages, path)):
             yield entry
@@ -55,6 +57,6 @@ def _entries(messages: Sequence[Any], path: str) -> Iterator[dict[str, str]]:
 
 def _stored(messages: Sequence[Any], path: str) -> Iterator[dict[str, str]]:
     for message in reversed(messages):
-        entry = getattr(message, "response_metadata", {}).get(_KEY)
+        entry = getattr(message, "response_metadata", {}).get(keys.SEEN)
         if entry is not None and entry["path"] == path:
             yield entry

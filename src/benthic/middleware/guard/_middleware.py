@@ -7,6 +7,7 @@ from langchain.agents.middleware.types import AgentState, ModelResponse, ToolCal
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
 from benthic._core.middleware import (
@@ -59,6 +60,7 @@ class LoopGuardMiddleware(Middleware):
     """
 
     state_schema = _GuardState
+    private_keys = ("stop_reason",)
 
     def __init__(
         self,
@@ -79,7 +81,7 @@ class LoopGuardMiddleware(Middleware):
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         for result in last_results(request.messages):
-            count = result.response_metadata.get("failures", 0)
+            count = result.response_metadata.get(keys.FAILURES, 0)
             if count >= self.stop_after:
                 notice = AIMessage(_STUCK.format(name=result.name, count=count, result=result.text[:500]))
                 return with_update(ModelResponse([notice]), {"stop_reason": "repeated_failure"})
@@ -114,7 +116,7 @@ class LoopGuardMiddleware(Middleware):
             if count < min(self.warn_after, self.stop_after):
                 return message
             message = with_note(message, _REPEATING.format(count=count))
-            message.response_metadata = {**message.response_metadata, "failures": count}
+            message.response_metadata = {**message.response_metadata, keys.FAILURES: count}
             return message
 
         return map_result(result, count_failures)

@@ -18,6 +18,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, BaseM
 from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from benthic._core import keys
 from benthic._core.endings import EXPLANATIONS, ending_of, refusal_text
 from benthic._core.messages import scan_new_messages
 from benthic._core.middleware import (
@@ -240,7 +241,7 @@ def refuse_broken_calls(
     if not refusals and calls == reply.tool_calls:
         return response
 
-    earlier = (result.response_metadata.get("bad_replies", 0) for result in last_results(request.messages))
+    earlier = (result.response_metadata.get(keys.BAD_REPLIES, 0) for result in last_results(request.messages))
     count = 0  # the replies in a row of which no call could run
     if len(refusals) == len(calls):
         count = 1 + max(earlier, default=0)
@@ -253,7 +254,7 @@ def refuse_broken_calls(
             name=calls[index]["name"],
             tool_call_id=calls[index]["id"],
             status="error",
-            response_metadata={"bad_replies": count},
+            response_metadata={keys.BAD_REPLIES: count},
         )
         for index, text in refusals.items()
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from langchain.agents.middleware.types import ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
+from benthic._core import keys
 from benthic._core.endings import ending_of
 from benthic._core.messages import is_user_turn
 from benthic._core.metering import spent
@@ -88,7 +89,7 @@ class Asker:
                 break
             go_on = []
             if is_cut:
-                go_on.append(HumanMessage(_CONTINUE, additional_kwargs={"lc_source": "continuation"}))
+                go_on.append(HumanMessage(_CONTINUE, additional_kwargs={keys.SOURCE: "continuation"}))
             response = await self._send([*added, part, *go_on])
             before, rest, after = split_response(response)
             if rest is None:

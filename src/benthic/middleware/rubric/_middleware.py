@@ -19,6 +19,7 @@ from langgraph.runtime import Runtime
 from pydantic import BaseModel, Discriminator, Field, model_validator
 from typing_extensions import TypedDict
 
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.metering import BudgetSpentError, metering, run_meter
@@ -133,7 +134,7 @@ def revision_request(evaluation: RubricEvaluation) -> HumanMessage:
             "It could not verify every criterion: show the evidence for each, and keep what is right."
         )
     source = RUBRIC_GRADER_MESSAGE_SOURCE
-    return HumanMessage("\n".join(lines), name=source, additional_kwargs={"lc_source": source})
+    return HumanMessage("\n".join(lines), name=source, additional_kwargs={keys.SOURCE: source})
 
 
 class RubricState(AgentState[Any]):
@@ -161,6 +162,7 @@ class RubricMiddleware(Middleware):
     """
 
     state_schema = RubricState
+    private_keys = ("rubric",)
 
     def __init__(
         self,

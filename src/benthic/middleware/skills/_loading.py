@@ -14,6 +14,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._files.files import Files, text_of
 from benthic.backends.protocol import FileDownloadResponse
@@ -210,5 +211,5 @@ def pinned_message(skill: SkillMetadata, body: str) -> HumanMessage:
     about = {"name": name, "path": path, "description": skill["description"]}
     return HumanMessage(
         f'<skill name="{html.escape(name)}" path="{html.escape(path)}">\n{body.strip()}\n</skill>',
-        additional_kwargs={"lc_source": "pinned_skill", "skill": about},
+        additional_kwargs={keys.SOURCE: "pinned_skill", keys.SKILL: about},
     )

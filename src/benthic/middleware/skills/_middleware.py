@@ -16,6 +16,7 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict, TypeVar
 
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
 from benthic._core.middleware import (
@@ -32,7 +33,6 @@ from benthic._core.middleware import (
 from benthic._core.sources import check_template, fill, mount_points, source_list
 from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
-from benthic.middleware.filesystem._seen import path_seen
 from benthic.middleware.skills._loading import (
     SKILLS_SYSTEM_PROMPT,
     SkillMetadata,
@@ -129,9 +129,10 @@ class _PathsRead:
             self._reads = {call["id"]: str(call["args"].get("file_path")) for call in reads}
         elif message.type == "tool" and message.status != "error":
             path = self._reads.get(message.tool_call_id)
-            path = path and (path_seen(message) or path)  # the model may have given a real path
-        elif message.additional_kwargs.get("lc_source") == "pinned_skill":
-            path = message.additional_kwargs["skill"]["path"]
+            if path:  # the model may have given a real path, and the result has the backend's name for it
+                path = message.response_metadata.get(keys.SEEN, {}).get("path", path)
+        elif message.additional_kwargs.get(keys.SOURCE) == "pinned_skill":
+            path = message.additional_kwargs[keys.SKILL]["path"]
         if path:
             self.paths[_absolute(path)] = None
 
@@ -197,6 +198,7 @@ class SkillsMiddleware(Middleware):
     """
 
     state_schema = SkillsState
+    private_keys = ("pinned_skills", "skills_metadata")
 
     def __init__(
         self,
@@ -272,7 +274,8 @@ class SkillsMiddleware(Middleware):
                     return await handler(request.override(tool=tool))
         return await handler(request)
 
-    def _mounts(self) -> Mapping[str, BackendProtocol]:
+    @property
+    def _mounted(self) -> Mapping[str, BackendProtocol]:
         folders = mount_points(path.removesuffix("SKILL.md") for path in self.sources)
         return {f"{folder}/": self._backend for folder in folders}
 

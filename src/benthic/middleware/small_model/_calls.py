@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import ToolCall
 
-from benthic.middleware.syntax import syntax_error
+from benthic.text.syntax import syntax_error
 
 from . import _edits
 from ._actions import FIELDS

@@ -21,10 +21,9 @@ from langgraph.constants import TAG_NOSTREAM
 from benthic._core.io import IO
 from benthic._core.media import api_of
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
+from benthic._core.setup import AgentSetup
 from benthic._files.files import Files
-from benthic.middleware.filesystem import FilesystemMiddleware, FilesystemPermission
-from benthic.middleware.filesystem._access import Access
-from benthic.middleware.filesystem._permissions import Rules
+from benthic._files.permissions import Access, FilesystemPermission
 
 from . import _prompt
 from ._actions import Choices, open_choices, parse
@@ -68,10 +67,10 @@ class SmallModelMiddleware(Middleware):
         self._permissions: list[FilesystemPermission] = []
         self._takes_schemas = True
 
-    def _for_files(self, files: FilesystemMiddleware) -> Self:
-        """A copy that looks at what these file tools reach, under their permissions."""
+    def bind(self, setup: AgentSetup) -> Self:
+        """A copy that looks at what the agent's file tools reach, under their permissions."""
         joined = copy.copy(self)
-        joined._workspace, joined._permissions = files._workspace, files._permissions
+        joined._workspace, joined._permissions = setup.files, list(setup.permissions)
         return joined
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
@@ -92,7 +91,7 @@ class SmallModelMiddleware(Middleware):
     async def _project(self, io: IO) -> Project:
         workspace = self._workspace
         root = await workspace.resolve(io, ".")
-        return Project(io, workspace, Access(workspace, Rules(self._permissions)), root)
+        return Project(io, workspace, Access(workspace, self._permissions), root)
 
     async def _decide(self, now: _Situation, handler: ModelHandler, record: dict[str, Any]) -> Response:
         """Ask until the model gives an action that can run. The refused ones stay out of the thread."""

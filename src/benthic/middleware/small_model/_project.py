@@ -13,9 +13,7 @@ from typing import Any
 
 from benthic._core.io import IO
 from benthic._files.files import Files
-from benthic.middleware.filesystem._access import Access
-from benthic.middleware.filesystem._arguments import Grep, Ls, Read
-from benthic.middleware.filesystem._results import Refusal
+from benthic._files.permissions import Access
 from benthic.text import lines as text_lines
 from benthic.text.paths import as_folder
 
@@ -75,7 +73,7 @@ class Project:
 
     async def _entries(self, folder: str) -> list[Any]:
         listing = await self.workspace.ls(self.io, folder)
-        return await self.access.visible(self.io, Ls(path=folder), listing.entries or [])
+        return await self.access.visible(self.io, folder, listing.entries or [])
 
     async def is_folder(self, path: str) -> bool:
         listing = await self.workspace.ls(self.io, self._name(path))
@@ -87,7 +85,7 @@ class Project:
             return None
         where = self._name(path)
         try:
-            if await self.access.needs_approval(self.io, Read.model_construct(file_path=where)):
+            if await self.access.read_mode(self.io, where) != "allow":
                 return None
             sizes = [
                 each.get("size", 0)
@@ -97,7 +95,7 @@ class Project:
             if max(sizes, default=0) > _MAX_FILE_BYTES:
                 return None
             text = await self.workspace.read_text(self.io, where)
-        except (Refusal, OSError, ValueError):
+        except (OSError, ValueError):
             return None
         if text is None:
             return None
@@ -105,8 +103,7 @@ class Project:
 
     async def containing(self, term: str, *, ignore_case: bool = False) -> list[str]:
         found = await self.workspace.grep(self.io, term, self.root, max_count=2000, ignore_case=ignore_case)
-        call = Grep.model_construct(pattern=term, path=self.root)
-        matches = await self.access.visible(self.io, call, found.matches or [])
+        matches = await self.access.visible(self.io, self.root, found.matches or [], follow=True)
         return sorted({self._from_name(match["path"]) for match in matches})
 
     async def relevant(self, intent: Intent, sizes: dict[str, int], recent: Iterable[str]) -> list[str]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
+from benthic._core import keys
 from benthic._core.messages import is_user_turn
 
 # In a reply's `response_metadata`: the model's `action`, or `automatic` if no model wrote the reply; and in
 # a turn's first reply the project's `files`.
-METADATA_KEY = "benthic_small_v1"
+METADATA_KEY = keys.SMALL_MODEL
 CHANGING_TOOLS = ("write_file", "edit_file", "delete")
 
 Action = dict[str, Any]

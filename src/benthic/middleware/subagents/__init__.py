@@ -14,6 +14,7 @@ from benthic.middleware.subagents._specs import (
     CompiledSubAgent,
     SubAgent,
 )
+from benthic.middleware.subagents._specs import by_name as by_name
 
 __all__ = [
     "DEFAULT_GENERAL_PURPOSE_DESCRIPTION",

@@ -5,24 +5,26 @@ import copy
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from langchain.agents import create_agent
-from langchain.agents.middleware.types import AgentMiddleware, ToolCallRequest
+from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable
 from langgraph.types import Command
 from pydantic import Field
 
-from benthic._core.asking import SUBAGENTS
 from benthic._core.call_order import in_call_order
 from benthic._core.io import IO
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system
+from benthic._core.middleware import Middleware, Request, with_system
 from benthic._core.models import resolve_model
-from benthic._core.state import DeepAgentState
+from benthic._core.scope import current_scope, step_local
+from benthic._core.setup import AgentSetup, Spec
+from benthic._core.state import DeepAgentState, private_keys_of
 from benthic._core.tools import Arguments, Context, make_tool
-from benthic._langgraph.step import current_step
+from benthic._core.traits import Args, ToolTraits, with_traits
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.subagents._specs import GENERAL_PURPOSE_SUBAGENT, CompiledSubAgent, SubAgent, by_name
 from benthic.middleware.subagents._task import run_task
@@ -34,6 +36,7 @@ TASK_TOOL_DESCRIPTION = (
 )
 # A configurable value under this key is the response format of the subagents that the run calls.
 SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY = "__deepagents_subagent_response_format"
+_FORK_REFUSAL = "Error: you are a subagent and cannot delegate to another subagent. Do this job yourself."
 _FORKED = " (inherits your full conversation)"
 
 Builder = Callable[[Mapping[str, Any]], Runnable[Any, Any]]
@@ -42,6 +45,13 @@ Builder = Callable[[Mapping[str, Any]], Runnable[Any, Any]]
 class TaskToolSchema(Arguments):
     description: str = Field(description="The whole job, with all the context it needs and what to report.")
     subagent_type: str = Field(description="A name from the list.")
+
+
+@dataclass
+class _Slots:
+    """Limits how many subagents of one reply run at once."""
+
+    semaphores: dict[IO, Any] = field(default_factory=dict)  # sync and async runs need different kinds
 
 
 def create_sub_agent(
@@ -104,7 +114,7 @@ class SubAgentMiddleware(Middleware):
             k: v for k, v in (("model", default_model), ("tools", default_tools)) if v is not None
         }
         self._inherits = bool(self._defaults) or default_middleware is not None
-        self._refusal: str | None = None
+        self._setup: AgentSetup | None = None
         self._declared = by_name(subagents)
         if not self._inherits:
             if not subagents:
@@ -120,30 +130,51 @@ class SubAgentMiddleware(Middleware):
         general = {GENERAL_PURPOSE_SUBAGENT["name"]: GENERAL_PURPOSE_SUBAGENT} if self._inherits else {}
         self._offer({**general, **self._declared}, build)
 
-    def _with(self, specs: Mapping[str, Mapping[str, Any]], build: Builder) -> Self:
-        """A copy that offers `specs` and builds them with `build`."""
-        other = copy.copy(self)
-        other._offer(specs, build)
-        return other
+    def bind(self, setup: AgentSetup) -> Self:
+        """A copy for one agent. If it was given defaults, its subagents inherit from that agent."""
+        bound = copy.copy(self)
+        bound._setup = setup
+        bound.private_state_keys = setup.private_keys.union(self.private_state_keys)
+        if not self._inherits:
+            bound._offer(self._specs, self._build)
+            return bound
+
+        specs = {**setup.subagents.specs(), **self._declared}
+        for spec in specs.values():
+            ApprovalMiddleware(spec.get("interrupt_on") or {})  # a bad rule fails now, not at first use
+
+        def build(spec: Spec) -> Runnable[Any, Any]:
+            return setup.subagents.build({**self._defaults, **spec}, self._default_middleware)
+
+        bound._offer(specs, build)
+        return bound
 
     def _offer(self, specs: Mapping[str, Mapping[str, Any]], build: Builder) -> None:
         self._specs, self._build = specs, build
         self._built: dict[str, Runnable[Any, Any]] = {}
         self._building = threading.Lock()
         self.subagent_names = frozenset(specs)
-        listing = "\n".join(
-            f"- {name}: {spec['description']}{_FORKED * (spec.get('mode') == 'fork')}"
-            for name, spec in specs.items()
-        )
+        listing = "\n".join(map(_listed, specs.values()))
         self.system_prompt = self._prompt and f"{self._prompt}\n\nAvailable subagent types:\n\n{listing}"
         try:
             description = self._description.format(available_agents=listing)
         except (KeyError, IndexError, ValueError):  # its other braces are just text
             description = self._description.replace("{available_agents}", listing)
-        self.tools = [make_tool("task", description, TaskToolSchema, self._task)]
+        traits = ToolTraits(effect="delegate", idempotent=self._resumes)
+        self.tools = [with_traits(traits)(make_tool("task", description, TaskToolSchema, self._task))]
 
-    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        return await handler(with_system(request, self.system_prompt))
+    def _resumes(self, args: Args) -> bool:
+        """Whether the subagent goes on from its own checkpoint after a crash, and so repeats no call."""
+        spec = self._specs.get(str(args.get("subagent_type")), {})
+        if "runnable" not in spec:
+            return self._inherits
+        return self._setup is not None and self._setup.subagents.resumes(spec["runnable"])
+
+    def _subagent(self, name: str) -> Runnable[Any, Any] | None:
+        return self._agent(name, None) if name in self._specs else None
+
+    def _edit_request(self, request: Request) -> Request:
+        return with_system(request, self.system_prompt)
 
     async def _task(self, io: IO, runtime: Context, args: TaskToolSchema) -> Command[Any] | ToolMessage:
         name = args.subagent_type
@@ -162,24 +193,26 @@ class SubAgentMiddleware(Middleware):
             "tool_call_id": runtime.tool_call_id,
             "namespace": namespace,
         }
-        call: Any = {"name": "task", "args": {}, "id": runtime.tool_call_id}
-        async with in_call_order(io, ToolCallRequest(call, None, runtime.state, runtime)), self._slot(io):
+        private = set(self.private_state_keys)
+        if self._setup is None:
+            private |= _built_in_private_keys()
+        async with in_call_order(io, runtime, runtime.tool_call_id, "delegate"), self._slot(io):
             runtime.stream_writer({**event, "status": "started"})
             try:
-                return await run_task(
-                    io, runtime, agent, self._specs[name], args.description, self.private_state_keys
-                )
+                return await run_task(io, runtime, agent, self._specs[name], args.description, private)
             finally:
                 runtime.stream_writer({**event, "status": "finished"})
 
     def _why_not(self, name: str) -> str | None:
-        if self._refusal is None and name not in self._specs:
+        # A fork keeps the tool, so that its prompt starts as its parent's does and the cache holds.
+        is_fork = self._setup is not None and self._setup.role == "fork"
+        if not is_fork and name not in self._specs:
             names = ", ".join(f"`{known}`" for known in self._specs)
             missing = f"cannot invoke subagent {name} because it does not exist"
             return f"Error: {missing}, the only allowed types are {names}"
-        if len(SUBAGENTS.get()) >= self.max_depth:
+        if len(current_scope().subagents) >= self.max_depth:
             return f"Error: subagents may be nested only {self.max_depth} levels deep. Do this job yourself."
-        return self._refusal
+        return _FORK_REFUSAL if is_fork else None
 
     def _agent(self, name: str, response_format: Any) -> Runnable[Any, Any]:
         spec = self._specs[name]
@@ -195,13 +228,26 @@ class SubAgentMiddleware(Middleware):
     @asynccontextmanager
     async def _slot(self, io: IO) -> AsyncIterator[None]:
         kind: Any = threading.Semaphore if io.sync else asyncio.Semaphore
-        slots = current_step().shared.setdefault("subagent slots", kind(self.max_parallel))
+        slots = step_local(_Slots).semaphores.setdefault(io, kind(self.max_parallel))
         if io.sync:
             with slots:
                 yield
         else:
             async with slots:
                 yield
+
+
+def _listed(spec: Spec) -> str:
+    line = f"- {spec['name']}: {spec['description']}"
+    return line + _FORKED if spec.get("mode") == "fork" else line
+
+
+def _built_in_private_keys() -> frozenset[str]:
+    """A plain `create_agent` doesn't say which middleware it has, so take what any of ours declares."""
+    classes: list[type[Middleware]] = [Middleware]
+    for each in classes:
+        classes += [child for child in each.__subclasses__() if child.__module__.startswith("benthic.")]
+    return private_keys_of(classes)
 
 
 def _named(spec: Mapping[str, Any]) -> Runnable[Any, Any]:
@@ -213,6 +259,8 @@ def _named(spec: Mapping[str, Any]) -> Runnable[Any, Any]:
 
 
 def _require_model_and_tools(spec: Mapping[str, Any]) -> None:
-    for key in () if "runnable" in spec else ("model", "tools"):
+    if "runnable" in spec:
+        return
+    for key in ("model", "tools"):
         if key not in spec:
             raise ValueError(f"SubAgent {spec['name']!r} must specify {key!r}.")

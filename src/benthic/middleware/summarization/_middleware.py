@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, Self, cast
 
@@ -16,10 +15,10 @@ from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
 from benthic._core.retrying import is_overflow
+from benthic._core.setup import AgentSetup
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._files.files import Files
 from benthic._langgraph.undo import files_undone_on_failure
-from benthic.backends.protocol import BackendProtocol
 from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._context import MIN_ROOM, Archive, Conversation
 from benthic.middleware.summarization._limits import (
@@ -115,45 +114,44 @@ class SummarizationMiddleware(Middleware):
         self._backend = backend
         self._archive = Archive(Files(backend))
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
+    def bind(self, setup: AgentSetup) -> Self:
         if self._backend is not None:
             return self
-        joined = copy.copy(self)
-        joined._archive = Archive(Files(backend))
-        return joined
+        bound = copy.copy(self)
+        bound._archive = Archive(Files(setup.backend))
+        return bound
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         if PROBING.get():
             raise RequestReached(self, request)
         with files_undone_on_failure():
-            return await self._fit_and_call(io, request, handler)
-
-    async def _fit_and_call(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
-        conversation = self._conversation(io, request)
-        key = conversation.event, conversation.trims, conversation.saves_tokens
-        conversation.view = scan_new_messages(self, conversation.unsummarized, conversation.new_view, key)
-        await conversation.shelve()
-        messages, tokens = self._prepare(conversation, request)
-        window = window_of(request.model)
-        if (window and tokens >= window) or self._limits.reached(tokens, len(messages), conversation.window):
-            await self._shrink(conversation, self._room(request))
-            messages, _ = self._prepare(conversation, request)
-        overflows = 0
-        while True:
-            state = {**request.state, **conversation.update} if conversation.update else request.state
-            try:
-                response = await handler(request.override(messages=messages, state=cast(Any, state)))
-                return with_update(response, conversation.update)
-            except Exception as error:
-                overflows += 1
-                if not is_overflow(error) or overflows > _MAX_OVERFLOWS:
-                    raise
-                before = conversation.view.tokens
-                summarized = await self._shrink(conversation, max(before // 2, MIN_ROOM))
-                # A first summary gets its try even if, by our estimate, it is no smaller.
-                if conversation.view.tokens >= before and not (summarized and overflows == 1):
-                    raise
+            conversation = self._conversation(io, request)
+            key = conversation.event, conversation.trims, conversation.saves_tokens
+            conversation.view = scan_new_messages(self, conversation.unsummarized, conversation.new_view, key)
+            await conversation.shelve()
+            messages, tokens = self._prepare(conversation, request)
+            window = window_of(request.model)
+            if (window and tokens >= window) or self._limits.reached(
+                tokens, len(messages), conversation.window
+            ):
+                await self._shrink(conversation, self._room(request))
                 messages, _ = self._prepare(conversation, request)
+            overflows = 0
+            while True:
+                state = {**request.state, **conversation.update} if conversation.update else request.state
+                try:
+                    response = await handler(request.override(messages=messages, state=cast(Any, state)))
+                    return with_update(response, conversation.update)
+                except Exception as error:
+                    overflows += 1
+                    if not is_overflow(error) or overflows > _MAX_OVERFLOWS:
+                        raise
+                    before = conversation.view.tokens
+                    summarized = await self._shrink(conversation, max(before // 2, MIN_ROOM))
+                    # A first summary gets its try even if, by our estimate, it is no smaller.
+                    if conversation.view.tokens >= before and not (summarized and overflows == 1):
+                        raise
+                    messages, _ = self._prepare(conversation, request)
 
     async def _shrink(self, conversation: Conversation, room: int) -> int:
         """Fit the conversation into `room` tokens, and return how many messages were summarized."""
@@ -246,11 +244,11 @@ class SummarizationToolMiddleware(Middleware):
             )
         ]
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        joined = copy.copy(self)
-        summarization = self._summarization._joined(backend, mounts)
-        SummarizationToolMiddleware.__init__(joined, summarization, system_prompt=self.system_prompt)
-        return joined
+    def bind(self, setup: AgentSetup) -> Self:
+        bound = copy.copy(self)
+        summarization = self._summarization.bind(setup)
+        SummarizationToolMiddleware.__init__(bound, summarization, system_prompt=self.system_prompt)
+        return bound
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         # The summary must take effect in an agent that has no SummarizationMiddleware, too.

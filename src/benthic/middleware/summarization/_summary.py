@@ -9,6 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_NOSTREAM
 
+from benthic._core import keys
 from benthic._core.endings import EXPLANATIONS, ending_of
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
@@ -23,7 +24,7 @@ Summarizer: TypeAlias = (
     str | BaseChatModel | Runnable[list[AnyMessage], str] | Callable[[list[AnyMessage]], Any]
 )
 
-_CONFIG: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
+_CONFIG: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {keys.SOURCE: "summarization"}}
 _HALVINGS = 5
 _QUOTE_TOKENS = 2000
 
@@ -127,7 +128,7 @@ def summary_message(
             f"- [{t.get('status')}] {t.get('content')}" if isinstance(t, Mapping) else f"- {t}" for t in todos
         ]
         parts.append("\n".join([prompts.TODOS, *lines]))
-    return HumanMessage("\n\n".join(filter(None, parts)), additional_kwargs={"lc_source": "summarization"})
+    return HumanMessage("\n\n".join(filter(None, parts)), additional_kwargs={keys.SOURCE: "summarization"})
 
 
 def _section(text: str, tag: str) -> str:

@@ -13,7 +13,7 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 from typing_extensions import TypedDict
 
-from benthic._core.messages import CACHE_POINT
+from benthic._core import keys
 from benthic._files.state import FilesState
 from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._limits import KEEP_MESSAGES, Limits, TruncateArgsSettings
@@ -188,7 +188,7 @@ class View:
         if movable and self._shelving:
             metadata = dict(result.response_metadata)
             if result.id in self._batch_ends:
-                metadata[CACHE_POINT] = True
+                metadata[keys.CACHE_POINT] = True
             pointer = prompts.SHELVED.format(lines=text.count("\n") + 1, path=shelf(text))
             return result.model_copy(update={"content": pointer, "response_metadata": metadata})
         if shown is result:

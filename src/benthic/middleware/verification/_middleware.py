@@ -1,7 +1,9 @@
+"""Tracks which code a turn changed and how its checks went, and sends back an unchecked answer."""
+
 import copy
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
@@ -10,11 +12,16 @@ from langchain.agents.middleware.types import AgentState, OmitFromInput, ToolCal
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langgraph.runtime import Runtime
 
+from benthic._core import keys
+from benthic._core.errors import error_code
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, map_result
+from benthic._core.scope import current_scope, in_scope
+from benthic._core.setup import AgentSetup
 from benthic._core.shell_commands import MARK_TIME, ShellCommand, is_code, list_changed_code
 from benthic._core.state import emit
+from benthic._core.traits import ToolTraits, paths_in, traits_of, traits_of_call
 from benthic._files.files import Files
 from benthic._langgraph.channels import NoneUntilSet
 from benthic.backends.protocol import BackendProtocol
@@ -22,7 +29,6 @@ from benthic.backends.protocol import BackendProtocol
 logger = logging.getLogger(__name__)
 
 _SOURCE = "verification"  # the `lc_source` of a reminder
-_KEY = "benthic_work"  # in a result's `response_metadata`
 _SCAN_SECONDS = 5
 
 _UNCHECKED = "You changed {files} and have run no check since."
@@ -42,8 +48,11 @@ class _Step(TypedDict, total=False):
     passed: bool
 
 
-# Where a subagent's steps go, for the `task` call that it serves.
-_parent_steps: ContextVar[list[_Step] | None] = ContextVar("benthic_parent_steps", default=None)
+@dataclass
+class _Parent:
+    """Collects a subagent's steps, for the call that delegated to it."""
+
+    steps: list[_Step]
 
 
 class _VerificationState(AgentState[Any]):
@@ -63,6 +72,7 @@ class VerificationMiddleware(Middleware):
     """
 
     state_schema = _VerificationState
+    private_keys = ("verification",)
 
     def __init__(
         self, *, max_reminders: int = 2, checks: Sequence[str] = (), backend: BackendProtocol | None = None
@@ -73,40 +83,40 @@ class VerificationMiddleware(Middleware):
             raise TypeError(f"checks must be a list of commands, such as [{checks!r}].")
         self.max_reminders = max_reminders
         self.checks = list(checks)
-        self._workspace = Files(backend)
+        self._files = Files(backend)
+        self._traits: Callable[[str], ToolTraits] = traits_of
 
-    def _joined(self, backend: Any, mounts: Mapping[str, BackendProtocol]) -> Self:
-        joined = copy.copy(self)
-        joined._workspace = Files(backend, mounts)
-        return joined
+    def bind(self, setup: AgentSetup) -> Self:
+        bound = copy.copy(self)
+        bound._files = setup.files
+        bound._traits = setup.traits
+        return bound
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        name, args = request.tool_call["name"], request.tool_call["args"]
+        traits, args = traits_of_call(request), request.tool_call["args"]
         steps: list[_Step] = []
-        if name == "task":
-            token = _parent_steps.set(steps)
-            try:
+        if traits.effect == "delegate":
+            with in_scope(_Parent(steps)):
                 result = await handler(request)
-            finally:
-                _parent_steps.reset(token)
-        elif name == "execute" and isinstance(args.get("command"), str):
+        elif traits.effect == "execute" and isinstance(args.get("command"), str):
             result, steps = await self._run_command(io, request, handler)
         else:
             result = await handler(request)
-            path = str(args.get("file_path"))
-            if is_code(path) and getattr(result, "status", None) != "error":
-                if name in ("write_file", "edit_file"):
-                    steps = [{"changed": [path]}]
-                elif name == "delete":
-                    steps = [{"removed": [path]}]
+            code = [path for path in paths_in(traits, args) if is_code(path)]
+            if code and getattr(result, "status", None) != "error":
+                if traits.effect == "write":
+                    steps = [{"changed": code}]
+                elif traits.effect == "delete":
+                    steps = [{"removed": code}]
         if not steps:
             return result
-        if (parent := _parent_steps.get()) is not None:
-            parent += steps  # now, in case this subagent never reaches its end
+        parent = current_scope().get(_Parent)
+        if parent is not None:
+            parent.steps += steps  # now, in case this subagent never reaches its end
 
         def record(message: ToolMessage) -> ToolMessage:
             return message.model_copy(
-                update={"response_metadata": {**message.response_metadata, _KEY: steps}}
+                update={"response_metadata": {**message.response_metadata, keys.WORK: steps}}
             )
 
         return map_result(result, record)
@@ -135,10 +145,10 @@ class VerificationMiddleware(Middleware):
 
     async def _shell(self, io: IO, command: str) -> list[str]:
         """The lines that one of our own commands prints. Its failure must not fail the agent's command."""
-        if not self._workspace.can("execute"):
+        if not self._files.can("execute"):
             return []
         try:
-            done = await self._workspace.execute(io, command, _SCAN_SECONDS)
+            done = await self._files.execute(io, command, _SCAN_SECONDS)
         except Exception:
             logger.info("Could not look for changed code.", exc_info=True)
             return []
@@ -151,10 +161,11 @@ class VerificationMiddleware(Middleware):
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
         turn = _last_turn(state["messages"])
         outcome = verification_of(turn)
-        if (parent := _parent_steps.get()) is not None:
+        parent = current_scope().get(_Parent)
+        if parent is not None:
             # The steps from before a pause are only in the messages. Those since move to the end.
             steps = _steps(turn)
-            parent[:] = [*(step for step in parent if step not in steps), *steps]
+            parent.steps[:] = [*(step for step in parent.steps if step not in steps), *steps]
         elif outcome == "unverified" and not state.get("stop_reason") and self._may_send_back(turn):
             files, passed = _replay(_steps(turn))
             emit(runtime, {"type": "verification", "status": "sent_back", "files": files})
@@ -164,12 +175,13 @@ class VerificationMiddleware(Middleware):
         return {"verification": outcome}
 
     def _may_send_back(self, turn: Sequence[AnyMessage]) -> bool:
-        if not isinstance(turn[-1], AIMessage) or not self._workspace.can("execute"):
+        if not isinstance(turn[-1], AIMessage) or not self._files.can("execute"):
             return False
-        commands = [each for each in turn if isinstance(each, ToolMessage) and each.name == "execute"]
-        if commands and commands[-1].artifact is None and "rejected" in commands[-1].text:
+        results = [each for each in turn if isinstance(each, ToolMessage)]
+        commands = [each for each in results if self._traits(each.name or "").effect == "execute"]
+        if commands and error_code(commands[-1]) == "rejected":
             return False  # a person has just said no
-        reminders = sum(each.additional_kwargs.get("lc_source") == _SOURCE for each in turn)
+        reminders = sum(each.additional_kwargs.get(keys.SOURCE) == _SOURCE for each in turn)
         return reminders < self.max_reminders
 
     def _reminder(self, files: list[str], passed: bool | None) -> HumanMessage:
@@ -179,7 +191,7 @@ class VerificationMiddleware(Middleware):
         problem = _UNCHECKED if passed is None else _FAILED
         check = " or ".join(f"`{each}`" for each in self.checks) or _ANY_CHECK
         text = _REMINDER.format(problem=problem.format(files=named), check=check)
-        return HumanMessage(text, additional_kwargs={"lc_source": _SOURCE})
+        return HumanMessage(text, additional_kwargs={keys.SOURCE: _SOURCE})
 
 
 def verification_of(messages: Sequence[AnyMessage]) -> Literal["passed", "unverified"] | None:
@@ -199,7 +211,7 @@ def _last_turn(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
 
 
 def _steps(turn: Iterable[AnyMessage]) -> list[_Step]:
-    return [step for message in turn for step in message.response_metadata.get(_KEY, ())]
+    return [step for message in turn for step in message.response_metadata.get(keys.WORK, ())]
 
 
 def _replay(steps: Iterable[_Step]) -> tuple[list[str], bool | None]:

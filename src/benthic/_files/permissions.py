@@ -1,19 +1,24 @@
-"""Rules for what the file tools may read and write."""
+"""Rules for what tools may read and write, and holding a call to them."""
 
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
+from benthic._core.errors import Refusal
 from benthic._core.io import IO
+from benthic._core.scope import current_scope
+from benthic._core.traits import CHANGES, READS, Args, Effect, ToolTraits, holds, paths_in
 from benthic._files.files import Files
+from benthic.backends.protocol import FileInfo, GrepMatch
 from benthic.text.glob import MAX_ALTERNATIVES
-from benthic.text.paths import canonical, within
+from benthic.text.paths import PathError, canonical, within
 
 FilesystemOperation = Literal["read", "write"]
 Mode = Literal["allow", "interrupt", "deny"]  # from the most lenient
+Found = TypeVar("Found", FileInfo, GrepMatch)
 
 _OFFLOADED = re.compile(r"/(large_tool_results|conversation_history)/((?:session_)?[0-9a-f]{8,}(?:\.md)?)\Z")
 
@@ -57,13 +62,13 @@ def _spelling(path: str) -> str:
     return posixpath.normpath("/" + canonical(path).lstrip("/"))
 
 
-def _is_offloaded(workspace: Files, path: str) -> bool:
+def _is_offloaded(files: Files, path: str) -> bool:
     """Whether this is text that was moved out of a prompt, under a name that can only be known from there.
 
     A rule such as "deny /**" isn't meant to take from the model what it has been shown.
     """
     found = _OFFLOADED.search(path)
-    return found is not None and workspace.artifacts_root + found[0][1:] == path
+    return found is not None and files.artifacts_root + found[0][1:] == path
 
 
 class Pattern:
@@ -125,19 +130,19 @@ class Rules:
             for glob in bracex.expand(path, keep_escapes=True, limit=MAX_ALTERNATIVES)
         ]
 
-    async def judge(self, io: IO, workspace: Files, operation: FilesystemOperation, path: str) -> "Judge":
+    async def judge(self, io: IO, files: Files, operation: FilesystemOperation, path: str) -> "Judge":
         """The rules for a call on `path`, with the links that their own paths go through as they are now."""
         patterns = [pattern for pattern in self._patterns if operation in pattern.operations]
-        if operation == "read" and _is_offloaded(workspace, path):
+        if operation == "read" and _is_offloaded(files, path):
             patterns = [pattern for pattern in patterns if pattern.anchor != "/"]
         anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
         links = [
             (real, anchor)
             for anchor in anchors
-            for real in map(_spelling, await workspace.aliases(io, anchor))
+            for real in map(_spelling, await files.aliases(io, anchor))
             if real != anchor
         ]
-        return Judge(io, workspace, patterns, links)
+        return Judge(io, files, patterns, links)
 
 
 @dataclass
@@ -145,12 +150,12 @@ class Judge:
     """Decides by the strictest answer for any name that a file goes by."""
 
     io: IO
-    workspace: Files
+    files: Files
     patterns: list[Pattern]
     links: list[tuple[str, str]]  # where a rule's folder really is, and the rule's name for it
 
     async def names(self, path: str) -> set[str]:
-        names = {_spelling(name) for name in (path, *await self.workspace.aliases(self.io, path))}
+        names = {_spelling(name) for name in (path, *await self.files.aliases(self.io, path))}
         return names | {
             _spelling(f"{anchor}/{name.removeprefix(real)}")
             for name in names
@@ -192,3 +197,84 @@ class Judge:
                 names |= {anchor for real, anchor in self.links if real in names}
             modes[path] = self.mode(names)
         return modes
+
+
+# Holding a tool call to the permissions.
+
+
+class Access:
+    """An agent's files under its permissions. Every path here is one that `Files.resolve` gave."""
+
+    def __init__(self, files: Files, permissions: Sequence[FilesystemPermission]) -> None:
+        self.files = files
+        self.rules = Rules(permissions)
+        self.may_ask = any(rule.mode == "interrupt" for rule in permissions)
+
+    async def paths_of(self, io: IO, traits: ToolTraits, args: Args) -> list[str]:
+        """The resolved paths that a call names. Raises Refusal for one that is malformed."""
+        given = paths_in(traits, args)
+        if traits.effect == "search" and not any(given):
+            return ["/"]
+        return [await self.resolve(io, path) for path in given]
+
+    async def resolve(self, io: IO, given: str) -> str:
+        try:
+            return await self.files.resolve(io, given)
+        except PathError as error:
+            raise Refusal(error, "invalid_arguments") from None
+
+    async def needs_approval(self, io: IO, traits: ToolTraits, args: Args, paths: Sequence[str]) -> bool:
+        """Whether a rule asks about a call on these paths. Raises Refusal if one denies it."""
+        operations: list[FilesystemOperation] = []
+        if traits.effect in CHANGES:
+            operations.append("write")
+        if traits.effect in READS or holds(traits.also_reads, args):
+            operations.append("read")
+        modes = [
+            await self._mode(io, traits.effect, operation, path)
+            for operation in filter(self.rules.restrict, operations)
+            for path in paths
+        ]
+        return strictest(modes) == "interrupt"
+
+    async def _mode(self, io: IO, effect: Effect, operation: FilesystemOperation, path: str) -> Mode:
+        judge = await self.rules.judge(io, self.files, operation, path)
+        names = await judge.names(path)
+        mode = judge.mode(names)
+        denied = f"permission denied for {operation} on {path}"
+        if effect == "search":
+            # A search that could show anything goes ahead, and `visible` leaves out the rest.
+            if mode == "interrupt" or any(pattern.mode == "interrupt" for pattern in judge.inside(names)):
+                return "interrupt"
+            if judge.allows_inside(names):
+                return "allow"
+        elif effect == "delete":
+            is_file = await self.files.version(io, path) is not None
+            inside = [] if is_file else judge.inside(names)
+            mode = strictest([mode, *(pattern.mode for pattern in inside)])
+            matching = [pattern for pattern in judge.patterns if any(map(pattern.matches, names))]
+            rules = dict.fromkeys(p.written for p in (*matching, *inside) if p.mode == "deny")
+            denied += f" (matches deny rule(s): {', '.join(rules)})"
+        if mode == "deny":
+            raise Refusal(denied, "denied")
+        return mode
+
+    async def visible(
+        self, io: IO, folder: str | None, found: Sequence[Found], *, follow: bool = False
+    ) -> list[Found]:
+        """The results of a search in `folder` that the model may see. Pass `follow` if they show content."""
+        if not self.rules.restrict("read"):
+            return list(found)
+        judge = await self.rules.judge(io, self.files, "read", folder or "/")
+        modes = await judge.modes((each["path"] for each in found), follow=follow)
+        shown = ("allow", "interrupt") if current_scope().approved else ("allow",)
+        return [each for each in found if modes[each["path"]] in shown]
+
+    async def read_mode(self, io: IO, path: str) -> Mode:
+        if not self.rules.restrict("read"):
+            return "allow"
+        judge = await self.rules.judge(io, self.files, "read", path)
+        return judge.mode(await judge.names(path))
+
+    async def denies_reading(self, io: IO, path: str) -> bool:
+        return await self.read_mode(io, path) == "deny"

@@ -32,8 +32,8 @@ class Row:
 FLOORS = ("agent_work.plain_agent", "agent_work.bare_graph")
 
 ROWS = {
-    "steps": Row("agent_work.steps", 30, (Figure("ms", "CPU per step, {size} steps", 2.5),), floors=FLOORS),
-    "long": Row("agent_work.steps", 600, (Figure("ms", "CPU per step, {size} steps", 5),), floors=FLOORS),
+    "steps": Row("agent_work.steps", 30, (Figure("ms", "CPU per step, {size} steps", 1.5),), floors=FLOORS),
+    "long": Row("agent_work.steps", 600, (Figure("ms", "CPU per step, {size} steps", 4),), floors=FLOORS),
     "checkpoints": Row(
         "agent_work.checkpoints",
         600,

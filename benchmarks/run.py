@@ -130,6 +130,15 @@ def show(line):
     sys.stdout.flush()
 
 
+def save(lines, path):
+    """Rows that weren't run keep the figures that the file has."""
+    ran = {line["row"] for line in lines}
+    earlier = json.loads(path.read_text()) if path.exists() else []
+    kept = [line for line in earlier if line["row"] in ROWS and line["row"] not in ran]
+    in_order = sorted(kept + lines, key=lambda line: list(ROWS).index(line["row"]))
+    path.write_text(json.dumps(in_order, indent=1) + "\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
@@ -138,7 +147,7 @@ def main():
     parser.add_argument("--limit", type=int, default=120, help="seconds after which a side is stopped")
     parser.add_argument("--bare-model", action="store_true", help="a model that ignores the tools' schemas")
     parser.add_argument("--alone", action="store_true", help="leave deepagents out")
-    parser.add_argument("--save", type=Path, help="write the results as JSON, for chart.py")
+    parser.add_argument("--save", type=Path, help="renew these rows in a JSON file, for chart.py")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}. The rows are {', '.join(ROWS)}.")
@@ -153,7 +162,7 @@ def main():
                 lines.append({"row": name, **summarize(figure, size, rounds)})
                 show(lines[-1])
     if options.save:
-        options.save.write_text(json.dumps(lines, indent=1) + "\n")
+        save(lines, options.save)
     if any(isinstance(line["benthic"], str) for line in lines):
         raise SystemExit("Benthic did not finish every row.")
 

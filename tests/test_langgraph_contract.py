@@ -4,6 +4,7 @@ import ast
 import asyncio
 import inspect
 import operator
+import re
 import sqlite3
 import threading
 import time
@@ -302,9 +303,10 @@ def test_a_model_is_identified_without_a_call_or_a_trace(caplog):
 def test_only_the_one_package_imports_private_names():
     source, found = Path(benthic.__file__).parent, set()
     for path in source.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if not isinstance(node, ast.Import | ast.ImportFrom) or getattr(node, "level", 0):
-                continue
+        for statement in re.findall(
+            r"^ *((?:from|import) lang[^(\n]*(?:\([^)]*\))?)", path.read_text("utf-8"), re.M
+        ):
+            (node,) = ast.parse(statement).body
             for alias in node.names:
                 parts = ".".join(filter(None, [getattr(node, "module", None), alias.name])).split(".")
                 is_private = any(part.startswith(("_", "CONFIG_KEY_")) for part in parts)

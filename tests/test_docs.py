@@ -3,14 +3,21 @@
 Code that names a hosted model gets a loopback server that always answers "Done."
 """
 
+import os
 import re
 import sys
+import traceback
 import types
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 
+from benthic import create_deep_agent
+from benthic.backends import FilesystemBackend
 from benthic.profiles.harness.harness_profiles import _HARNESS_PROFILES
 from benthic.profiles.provider.provider_profiles import _PROVIDER_PROFILES
+from benthic.testing import ScriptedModel, call
 from tests.support.providers import ModelServer
 from tests.support.services import ROOT
 
@@ -64,3 +71,23 @@ def test_no_page_installs_benthic_from_an_index():
     # It is on none, so that command could fetch a stranger's package.
     by_name = re.compile(r"benthic\[|pip install ['\"]?benthic")
     assert [page.name for page in PAGES if by_name.search(page.read_text())] == []
+
+
+def test_an_edit_takes_the_way_that_the_architecture_describes(tmp_path, monkeypatch):
+    page = (ROOT / "docs/architecture.md").read_text()
+    described = re.findall(r"^\| `([\w.]+)` \| `(\S+\.py)` \|", page, re.MULTILINE)
+    taken, rename = [], os.replace
+
+    def watched_rename(*names):
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            taken.insert(0, (frame.f_code.co_qualname, frame.f_code.co_filename.rpartition("benthic/")[2]))
+        rename(*names)
+
+    (tmp_path / "a.txt").write_text("one")
+    model = ScriptedModel([call("edit_file", file_path="/a.txt", old_string="one", new_string="1"), "Done."])
+    agent = create_deep_agent(
+        model, backend=FilesystemBackend(tmp_path), checkpointer=InMemorySaver(), journal=InMemoryStore()
+    )
+    monkeypatch.setattr(os, "replace", watched_rename)
+    agent.invoke({"messages": "Edit it."}, {"configurable": {"thread_id": "1"}})
+    assert described and [step for step in taken if step in described] == described

@@ -15,6 +15,11 @@ _STATE = (  # what people say of a password, other than its value
     r"(?:\w+(?:ed|ing|ble|al|ry|ive|ent|less)|(?:in)?(?:correct|valid|secure)|unknown|string|secret|private"
     r"|strong|simple|complex|random|unique|hidden|forgotten|elsewhere|needed|enough)\b"
 )
+_PASSWORD_OPTION = (  # commands that take a password as a short option; after MySQL's, a space means a prompt
+    r"\b(?:mysql|mariadb)[\w-]{0,10}(?: [^\n|;&]{0,200}?)? -p(?![\d.]+:\d)|\bsshpass -p ?"
+    r"|\b(?:(?:docker|podman|az) login|mongo[a-z]{0,7})(?: [^\n|;&]{0,200}?)? -p (?![\d.]+:\d)"
+    r"|\bredis-cli(?: [^\n|;&]{0,200}?)? -a |\bsqlcmd(?: [^\n|;&]{0,200}?)? -P "
+)
 
 # The secret is the group `value` if there is one, and otherwise the match. A `guess` must look random too.
 _SHAPES = (
@@ -48,6 +53,10 @@ _SHAPES = (
     ("a password", rf"""(?i){_PASSWORD}{_OF} is ["“](?P<value>[^\n"”]{{4,200}})["”]"""),
     ("a password", rf"(?m)(?i:{_PASSWORD}{_OF})(?: is|:) (?!{_STATE})(?P<value>[a-z]{{6,}})\.?$"),
     ("a password", r"(?:--password |\bcurl\b[^\n]{0,200}? (?:-u|--user) [\w.@-]+:)(?P<guess>[!#-&(-~]{6,})"),
+    (
+        "a password",
+        rf"""(?:{_PASSWORD_OPTION})(?P<value>'[^'\n]{{1,200}}'|\\?"[^"\n]{{1,200}}"|[^\s"'`\\]+)""",
+    ),
     ("a password", rf"""(?i){_PASSWORD}{_IS}["'](?P<value>[^\s"']{{4,200}})["']"""),
     (
         "a password",
@@ -57,12 +66,30 @@ _SHAPES = (
 )
 # Text that says where a secret is kept, or stands in for one.
 _REFERENCE = (
-    r"\$[{(]|\$[A-Z_]+\b|[<{\[%]|~/|\.{1,2}/|/[a-z]+/|\w+://|(?i:your|x{4}|\*{3}|\.{3}|(?:1)?password\W*$)"
+    r"""\\?["']?\$(?:[{(]|[A-Z_]+\b)|"""
+    r"[<{\[%]|~/|\.{1,2}/|/[a-z]+/|\w+://|(?i:your|x{4}|\*{3}|\.{3}|(?:1)?password\W*$)"
     r"|[A-Z][A-Z\d]*(?:_[A-Z\d]+)+\W*$|[A-Za-z_.]+[(\[]"
     r"|[a-z\d-]+-(?:[a-z]+ed|char[a-z]*|bits?|bytes?|digits?)\W*$"  # "base64-encoded" describes one
 )
 # Every shape holds one of these words or a long run, and most text has neither.
-_CLUES = "key secret token pass pwd :// bearer auth curl slack xox xapp eyj 密 令牌 パス".split()  # noqa: SIM905
+_CLUES = (
+    *(
+        "key",
+        "secret",
+        "token",
+        "pass",
+        "pwd",
+        "://",
+        "bearer",
+        "auth",
+        "curl",
+        "slack",
+        "xox",
+        "xapp",
+        "eyj",
+    ),
+    *(" -p", "redis-cli", "密", "令牌", "パス"),
+)
 _RUN = re.compile(r"[\w-]{16}", re.ASCII)
 
 

@@ -6,13 +6,20 @@ import pytest
 from typer.testing import CliRunner
 
 from benthic.cli.common import memory_folder
-from benthic.cli.memory import app, finish, slash
+from benthic.cli.memory import app, slash
+from benthic.cli.session.learning import finish_learning
+from benthic.cli.settings import Settings
 from benthic.memory import Learning
 from tests.support.learning import TOKEN, ListEngine, agent_with, config, remember, skill, texts
 from tests.support.providers import ModelServer
 from tests.support.services import wait_for
 
 ENGINE = ListEngine()
+
+
+@pytest.fixture(autouse=True)
+def outside_any_repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -121,11 +128,11 @@ def test_forget_reaches_an_applications_database_and_engine(postgres_url, monkey
 def test_reviews_finish_after_the_command_has_left(learning, monkeypatch):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)))
-    finish(learning, "openai:any")
+    finish_learning(learning, Settings(model="openai:any"))
     assert started == []
     talk(learning, "I like tea.")
     with ModelServer([remember("Likes tea"), "Done."]) as server:
-        finish(learning, "openai:any", server.url + "/v1")
+        finish_learning(learning, Settings(model="openai:any", base_url=server.url + "/v1"))
         wait_for(lambda: started[0].poll() is not None, "the review's process")
     assert (started[0].returncode, texts(learning, user="default")) == (0, ["Likes tea"])
 
@@ -135,7 +142,8 @@ def test_the_background_review_uses_the_chosen_openai_api(learning, monkeypatch)
     monkeypatch.setattr(subprocess, "Popen", lambda command, **_: commands.append(command))
     talk(learning, "I like tea.")
     with ModelServer([]) as server:
-        finish(learning, "openai:any", server.url + "/v1", "responses")
+        settings = Settings(model="openai:any", base_url=server.url + "/v1", openai_api="responses")
+        finish_learning(learning, settings)
         [command] = commands
         made = []
         monkeypatch.setattr(

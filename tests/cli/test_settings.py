@@ -129,7 +129,7 @@ def test_doctor_tries_the_model_and_says_what_fails(benthic, project):
         well, ill = benthic("doctor", *served_by(server)), benthic("doctor", *served_by(server))
     assert well.status == 0 and "ok   model     openai:gpt-4.1 answers" in well.out
     assert [line[5:15].strip() for line in well.out.splitlines()] == [
-        *("settings", "model", "sandbox", "ripgrep", "storage", "mcp")
+        *("settings", "model", "sandbox", "ripgrep", "learning", "storage", "mcp")
     ]
     assert ill.status == 1 and "FAIL model     The API key was refused" in ill.out
     write(project / "benthic.toml", "modle = 1")

@@ -95,6 +95,13 @@ def learning(where):
         agent.invoke(say("I like tea, and we moved billing to Frankfurt."), config("chat"))
 
 
+def export(folder):
+    with tempfile.TemporaryDirectory() as where:
+        learning(where)
+        with Learning(where) as learned:
+            learned.of("ann").export(folder)
+
+
 def search(folder):
     index = SessionIndex(folder, models=LocalModels(reranker=None))
     said = {"pet": "Our puppy chewed the sofa", "food": "I can't eat peanuts", "trip": "我下周要去北京出差"}
@@ -203,7 +210,7 @@ def keep(folder, output):
         target.write_bytes(data)
 
 
-PARTS = [threads, journal, learning, search, command, workers, backends, interface]
+PARTS = [threads, journal, learning, export, search, command, workers, backends, interface]
 
 if __name__ == "__main__":
     for part in PARTS:

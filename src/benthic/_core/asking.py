@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 from pydantic import AfterValidator, WithJsonSchema
 
 from benthic._core import keys
+from benthic._core.errors import Refusal
 from benthic._core.scope import current_scope
 from benthic._langgraph.step import current_step
 
@@ -162,11 +163,28 @@ def rejection(name: str, reason: str | None) -> str:
     return f"User rejected the tool call for `{name}`, so it was not executed. {more}"
 
 
+def with_user_words(result: ToolMessage, decision: Mapping[str, Any]) -> ToolMessage:
+    """The result, marked with what a person wrote in their decision, so that it is told from a tool's output.
+
+    A program that decides by a rule of its own says so with `"automatic": True`.
+    """
+    if not decision.get("message") or decision.get("automatic"):
+        return result
+    metadata = {**result.response_metadata, keys.USER_WORDS: decision["message"]}
+    return result.model_copy(update={"response_metadata": metadata})
+
+
+def rejected_result(name: str, call_id: str | None, decision: Mapping[str, Any]) -> ToolMessage:
+    """The result of a call that a person rejected when the tool itself asked."""
+    result = Refusal(rejection(name, decision.get("message")), "rejected").result(name, call_id)
+    return with_user_words(result, decision)
+
+
 def _answer_instead(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage:
     kind, text = decision["type"], decision.get("message") or ""
     if kind == "reject":
         text = rejection(call["name"], text)
-    return ToolMessage(
+    result = ToolMessage(
         _UNASKED if kind == "unasked" else text,
         name=call["name"],
         tool_call_id=call["id"],
@@ -174,3 +192,4 @@ def _answer_instead(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage:
         response_metadata={keys.DECISION: kind},
         additional_kwargs={keys.SOURCE: "hitl_interrupt_decision", keys.SOURCE_DATA: {"decision": kind}},
     )
+    return with_user_words(result, decision)

@@ -24,6 +24,7 @@ OUTSIDE_CALLS = "benthic_outside"  # the ids of those that reach outside the pro
 # In a tool result's `response_metadata`.
 ERROR_CODE = "benthic_error"  # an ErrorCode
 DECISION = "decision"  # the kind of decision that a person gave in place of running the call
+USER_WORDS = "benthic_user_words"  # what that person wrote with their decision
 SEEN = "benthic_seen_v1"  # the path and version of the file that was read or written
 WORK = "benthic_work"  # the code that the call changed, and how its check went
 SYNTAX_ERROR = "syntax_error"

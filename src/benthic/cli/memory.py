@@ -1,7 +1,5 @@
 """`benthic memory`, and the chat's /memory and /skills."""
 
-import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from benthic.cli.commands import memory_views as views
-from benthic.cli.common import fail, home, memory_folder, safe
+from benthic.cli.common import Failure, fail, safe
 
 if TYPE_CHECKING:
+    from benthic.cli.settings import Settings
     from benthic.memory import Learning, UserMemory
 
 app = typer.Typer(help="See and change what the agent has learned.", rich_markup_mode=None)
 
 _REVIEW_SECONDS = 600
-_USAGE = "/memory [history | undo [N] | pending | approve N | reject N | search WORDS]"
+_USAGE = (
+    "/memory [history | undo [N] | pending | approve N | reject N | pin TEXT | unpin TEXT | search WORDS]"
+)
+_TARGETS: tuple[Literal["user", "memory"], ...] = ("user", "memory")
 
 Target = Annotated[Literal["user", "memory"], typer.Argument(help="The profile, or the agent's notes.")]
 Numbers = Annotated[list[int] | None, typer.Argument(metavar="[N]...", help="Numbers of waiting changes.")]
@@ -30,8 +32,12 @@ SkillName = Annotated[str, typer.Argument(help="A learned skill.")]
 
 @dataclass
 class _Choice:
+    """The options that come before the subcommand."""
+
     user: str
     where: str | None
+    project: str | None
+    everywhere: bool
 
 
 @app.callback(invoke_without_command=True)
@@ -39,22 +45,30 @@ def _options(
     context: typer.Context,
     user: Annotated[str, typer.Option(help="Whose memory.")] = "default",
     where: Annotated[str | None, typer.Option(help="An application's directory or Postgres URL.")] = None,
+    project: Annotated[
+        str | None, typer.Option(help="Whose notes and skills. By default, this folder's project.")
+    ] = None,
+    everywhere: Annotated[
+        bool, typer.Option("--everywhere", help="Work on the notes and skills that every project sees.")
+    ] = False,
 ) -> None:
-    context.obj = _Choice(user, where)
+    if project is not None and everywhere:
+        raise typer.BadParameter("--project and --everywhere contradict each other.")
+    context.obj = _Choice(user, where, project, everywhere)
     if context.invoked_subcommand is None:
         show(context)
 
 
 @app.command()
 def show(context: typer.Context) -> None:
-    """Show the profile, the notes and the learned skills."""
+    """Show the profile, the notes and the learned skills that a conversation here would see."""
     with _memory(context) as memory:
         _say(f"{views.entries(memory)}\n\n{views.skills(memory)}")
 
 
 @app.command()
 def add(context: typer.Context, target: Target, text: str) -> None:
-    """Add an entry."""
+    """Add an entry. A note is for this project, unless --everywhere comes before `add`."""
     with _memory(context) as memory:
         _say(views.done(memory.add(target, text)))
 
@@ -78,8 +92,8 @@ def edit(context: typer.Context, what: Annotated[str, typer.Argument(metavar="us
 @app.command()
 def search(context: typer.Context, words: list[str], limit: Annotated[int, typer.Option(min=1)] = 10) -> None:
     """Search past conversations and archived entries."""
-    with _memory(context) as memory:
-        _say(views.hits(memory.search(" ".join(words), limit)))
+    with _memory(context, with_models=True) as memory:
+        _say(views.hits(memory, " ".join(words), limit))
 
 
 @app.command()
@@ -121,17 +135,29 @@ def reject(context: typer.Context, numbers: Numbers = None, every: Every = False
 
 @app.command()
 def skills(context: typer.Context, name: Annotated[str, typer.Argument()] = "") -> None:
-    """List the learned skills, or show one."""
+    """List the learned skills with how their uses went, or show one."""
     with _memory(context) as memory:
         _say(views.skills(memory, name))
 
 
 @app.command()
-def pin(context: typer.Context, name: SkillName, off: Annotated[bool, typer.Option("--off")] = False) -> None:
-    """Keep a skill from being archived, or changed by a review."""
+def pin(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="user|memory|SKILL")],
+    text: Annotated[str | None, typer.Argument(help="A part of the entry.")] = None,
+    off: Annotated[bool, typer.Option("--off", help="Unpin it.")] = False,
+) -> None:
+    """Keep an entry or a skill from being archived, or changed by a review."""
     with _memory(context) as memory:
-        memory.pin(name, not off)
-    _say(f"{name} is {'not ' if off else ''}pinned.")
+        if text is None:
+            if name in _TARGETS and name not in [skill.name for skill in memory.skills()]:
+                fail(f"Say which entry: benthic memory pin {name} TEXT", 2)
+            memory.pin(name, not off)
+            _say(f"{name} is {'not ' if off else ''}pinned.")
+        elif name in _TARGETS:
+            _say(views.done(memory.pin_entry(name, text, not off)))
+        else:
+            fail(f"Only an entry takes a TEXT, and {name!r} is neither user nor memory.", 2)
 
 
 @app.command()
@@ -143,7 +169,7 @@ def delete_skill(context: typer.Context, name: SkillName) -> None:
 
 @app.command()
 def export(context: typer.Context, folder: Path) -> None:
-    """Write memory, skills, history and conversations into a new folder."""
+    """Write memory, skills, history and conversations, of all projects, into a new folder."""
     with _memory(context) as memory:
         memory.export(folder)
     _say(f"Exported to {folder}.")
@@ -151,10 +177,11 @@ def export(context: typer.Context, folder: Path) -> None:
 
 @app.command("import")
 def import_files(context: typer.Context, path: Path) -> None:
-    """Add Hermes' USER.md or MEMORY.md, or those of a folder such as ~/.hermes."""
+    """Add an export, or Hermes' USER.md and MEMORY.md, or those of a folder such as ~/.hermes."""
     with _memory(context) as memory:
-        result = memory.import_files(path)
-    _say(f"Entries imported: {result.added}, of which archived for lack of room: {result.archived}.")
+        # Hermes has no projects, so its notes are for all of them unless one is named.
+        result = memory.in_project(context.obj.project).import_files(path)
+    _say(views.imported(result))
     if result.refused:
         fail("\n".join(result.refused))
 
@@ -174,7 +201,7 @@ def forget(
         if not sys.stdin.isatty():
             fail("Forgetting can't be undone. Add --yes to go ahead.")
         typer.confirm(f"Erase all that was learned of {user!r}?", abort=True)
-    with _learning(context, engine=_load(engine) if engine else None) as learning:
+    with _learning(context, with_engine=True, engine_name=engine) as learning:
         learning.of(user).forget()
     _say(f"Forgot {user!r}. Saved threads are kept apart from memory: see `benthic threads`.")
 
@@ -182,23 +209,36 @@ def forget(
 @app.command()
 def review(
     context: typer.Context,
-    model: Annotated[str, typer.Option(help="The reviewing model, as provider:name.")],
+    model: Annotated[
+        str | None,
+        typer.Option(help="The reviewing model, as provider:name. By default, that of the settings."),
+    ] = None,
     base_url: Annotated[
         str | None, typer.Option(envvar="BENTHIC_BASE_URL", help="A chat-completions server.")
     ] = None,
-    openai_api: Annotated[
-        str, typer.Option(envvar="BENTHIC_OPENAI_API", help="auto, responses or chat-completions.")
-    ] = "auto",
+    openai_api: Annotated[str | None, typer.Option(help="auto, responses or chat-completions.")] = None,
+    profile: Annotated[str | None, typer.Option(help="auto, small or standard.")] = None,
 ) -> None:
     """Review the conversations that are waiting for it."""
-    from benthic.cli.session.models import ModelOptions, make_model
-    from benthic.cli.settings import checked
+    from benthic.cli.session import models
+    from benthic.cli.session.learning import review_profile
 
-    options = checked({"openai_api": openai_api}, {"openai_api": "--openai-api"})
-    reviewer = make_model(model, base_url, ModelOptions(**options))
-    with _learning(context, review_model=reviewer, on_change=lambda c: _say(views.done(c))) as learning:
+    given = {"model": model, "base_url": base_url, "openai_api": openai_api, "profile": profile}
+    settings = _settings({key: value for key, value in given.items() if value})
+    if model:  # named with its server, if it has one
+        spec, url = model, base_url
+    else:
+        url = settings.base_url
+        spec = settings.review_model or models.choose(settings.model, url)
+    options = {
+        "review_model": models.make_model(spec, url, models.ModelOptions(openai_api=settings.openai_api)),
+        "review_profile": profile or review_profile(settings),
+        "on_change": lambda change: _say(views.done(change)),
+    }
+    with _learning(context, with_engine=True, **options) as learning:
         if not learning.flush(_REVIEW_SECONDS):
-            fail("Not every review finished. Those left stay queued.")
+            causes = learning.of(context.obj.user).review_errors()[:1]
+            fail("\n".join(["Not every review finished. Those left stay queued.", *causes]))
     _say("No review is waiting.")
 
 
@@ -208,32 +248,11 @@ def slash(learning: "Learning", command: str, argument: str) -> str:
 
     try:
         memory = learning.of()
-        return safe(
-            views.skills(memory, argument.strip()) if command == "skills" else _slash(memory, argument)
-        )
+        if command == "skills":
+            return safe(views.skills(memory, argument.strip()))
+        return safe(_slash(memory, argument))
     except Refused as refusal:
         return safe(str(refusal))
-
-
-def finish(learning: "Learning", model: str, base_url: str | None = None, openai_api: str = "auto") -> None:
-    """Close `learning`, leaving its reviews to a process of their own so that nobody waits for them."""
-    waiting = learning.unfinished
-    learning.close()
-    if waiting:
-        # -P keeps the project's own modules out of the import path.
-        command = [sys.executable, "-P", "-m", "benthic", "memory", "review", f"--model={model}"]
-        command.append(f"--openai-api={openai_api}")
-        # A URL can hold a password, and anyone can read a command line.
-        environment = {**os.environ, "BENTHIC_HOME": str(home()), "BENTHIC_BASE_URL": base_url or ""}
-        nowhere = subprocess.DEVNULL
-        subprocess.Popen(
-            command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment, start_new_session=True
-        )
-        if sys.stderr.isatty():
-            print(
-                "Reviewing what to remember, in the background. --no-learning turns this off.",
-                file=sys.stderr,
-            )
 
 
 def _slash(memory: "UserMemory", argument: str) -> str:
@@ -248,8 +267,12 @@ def _slash(memory: "UserMemory", argument: str) -> str:
             return views.done(memory.undo())
         case ["undo" | "approve" | "reject" as action, number] if number.isdecimal():
             return views.done(getattr(memory, action)(int(number)))
+        case ["pin" | "unpin" as action, *words] if words:
+            text = " ".join(words)
+            in_profile = any(text in entry.text for entry in memory.entries("user"))
+            return views.done(memory.pin_entry("user" if in_profile else "memory", text, action == "pin"))
         case ["search", *words] if words:
-            return views.hits(memory.search(" ".join(words), 5))
+            return views.hits(memory, " ".join(words), 5)
     return f"Usage: {_USAGE}"
 
 
@@ -258,7 +281,9 @@ def _decide(context: typer.Context, action: str, numbers: list[int] | None, ever
 
     refusals = []
     with _memory(context) as memory:
-        if not numbers and not (every and (numbers := [change.id for change in memory.pending()])):
+        if every and not numbers:
+            numbers = [change.id for change in memory.pending()]
+        if not numbers:
             _say(views.pending(memory))
         for number in numbers or ():
             try:
@@ -269,36 +294,54 @@ def _decide(context: typer.Context, action: str, numbers: list[int] | None, ever
         fail("\n".join(refusals))
 
 
+def _settings(flags: dict[str, Any] | None = None) -> "Settings":
+    from benthic.cli.session.trust import is_trusted
+    from benthic.cli.settings import load_settings
+
+    return load_settings(Path.cwd(), flags or {}, trusted=is_trusted(Path.cwd()))
+
+
 @contextmanager
-def _learning(context: typer.Context, **options: Any) -> Iterator["Learning"]:
+def _learning(
+    context: typer.Context,
+    *,
+    with_engine: bool = False,
+    with_models: bool = False,
+    engine_name: str | None = None,
+    **options: Any,
+) -> Iterator["Learning"]:
+    """The command's memory with its settings, or with --where an application's, which they don't describe."""
+    from benthic.cli.session.learning import load_engine, open_learning
     from benthic.memory import Learning
 
     where = context.obj.where
     if where and "://" not in where and not Path(where).expanduser().is_dir():
         fail(f"{where} is not a directory.")
     try:
-        with Learning(where or memory_folder(), **options) as learning:
+        if engine_name:
+            options["engine"] = load_engine(engine_name, Path.cwd())
+        if where:
+            learning = Learning(where, **options)
+        else:
+            learning = open_learning(_settings(), with_engine=with_engine, with_models=with_models, **options)
+        with learning:
             yield learning
+    except Failure as failure:
+        fail(str(failure), failure.status)
     except Exception as error:  # a refusal, or whatever a database or an engine raises
         fail(str(error) or type(error).__name__)
 
 
 @contextmanager
-def _memory(context: typer.Context) -> Iterator["UserMemory"]:
-    with _learning(context) as learning:
-        yield learning.of(context.obj.user)
+def _memory(context: typer.Context, *, with_models: bool = False) -> Iterator["UserMemory"]:
+    from benthic.cli.session.learning import project_of
 
-
-def _load(name: str) -> Any:
-    """The engine at `module:name`, where the module may be in the current directory."""
-    from pkgutil import resolve_name
-
-    sys.path.insert(0, "")
-    try:
-        found = resolve_name(name)
-        return found() if callable(found) else found
-    except Exception as error:
-        fail(f"Can't load the engine {name}: {error}")
+    choice = context.obj
+    with _learning(context, with_models=with_models) as learning:
+        project = choice.project
+        if project is None and not choice.everywhere and not choice.where:
+            project = project_of(Path.cwd(), _settings())
+        yield learning.of(choice.user, project)
 
 
 def _say(text: str) -> None:

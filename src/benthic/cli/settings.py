@@ -29,7 +29,18 @@ MODES: dict[Mode, str] = {
 
 PROJECT_FILE = "benthic.toml"
 LIMITS = ("max_model_calls", "max_tokens", "max_cost_usd", "max_seconds")
-_NUMBERS = (*LIMITS, "context_window", "undo_days")  # each must be greater than 0
+_NUMBERS = (
+    *LIMITS,
+    "context_window",
+    "undo_days",
+    "user_chars",
+    "memory_chars",
+)  # each must be greater than 0
+# All projects share one journal and one memory, so no project may set these.
+_USER_ONLY = (
+    *("undo_days", "user_chars", "memory_chars"),
+    *("memory_approval", "memory_embeddings", "memory_engine", "memory_engine_url"),
+)
 _LISTS = ("allow_tools", "allow_commands")  # every source adds to these
 
 
@@ -81,6 +92,13 @@ class Settings:
     review_model: Annotated[
         str | None, Flag("A cheaper model for learning's background review.", "PROVIDER:NAME")
     ] = None
+    memory_project: str | None = None
+    memory_approval: bool = False
+    memory_embeddings: bool = False
+    memory_engine: str | None = None
+    memory_engine_url: str | None = None
+    user_chars: int = 1375
+    memory_chars: int = 2200
     max_model_calls: Annotated[int | None, Flag("Stop a turn after this many model calls.", "N")] = None
     max_tokens: Annotated[int | None, Flag("Stop a turn after this many tokens.", "N")] = None
     max_cost_usd: Annotated[float | None, Flag("Stop a turn at this cost.", "USD")] = None
@@ -174,9 +192,9 @@ def _read(path: Path) -> dict[str, Any]:
             line = text.split("\n")[int(line_numbers[-1]) - 1]
             message += f"\n  {line!r}"  # repr() shows what can't be seen, such as a no-break space
         raise Failure(message, 2) from None
-    if "undo_days" in values and path.name == PROJECT_FILE:
-        raise Failure(f"{path}: undo_days is for all projects, so it goes in {home() / 'config.toml'}.", 2)
     for key, value in values.items():
+        if key in _USER_ONLY and path.name == PROJECT_FILE:
+            raise Failure(f"{path}: {key} is for all projects, so it goes in {home() / 'config.toml'}.", 2)
         if key not in SETTING_TYPES:
             hint = did_you_mean(key.lower(), SETTING_TYPES) or f"Use: {', '.join(SETTING_TYPES)}."
             if isinstance(value, dict):

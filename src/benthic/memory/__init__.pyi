@@ -9,4 +9,5 @@ from .index import IndexedThread as IndexedThread
 from .index import LocalModels as LocalModels
 from .index import SessionIndex as SessionIndex
 from .learning import Learning as Learning
+from .user_memory import MemoryHit as MemoryHit
 from .user_memory import UserMemory as UserMemory

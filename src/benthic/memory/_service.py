@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.tools import BaseTool
 
-from benthic.memory._review.reviewer import review
-from benthic.memory._review.transcript import distinct, for_engine, for_review, spoken
+from benthic._core.messages import is_user_turn
+from benthic._core.model_size import uses_small_profile
+from benthic.memory._review.reviewer import Review
+from benthic.memory._review.transcript import distinct, for_engine, for_review
 from benthic.memory._storage.database import Database
 from benthic.memory._storage.jobs import Job, Jobs
 from benthic.memory._storage.records import Change, Source
@@ -19,17 +21,20 @@ from benthic.memory._storage.writer import Writer
 from benthic.memory.engines import Engine
 from benthic.memory.index import SessionIndex
 
-UNFINISHED = 3600  # seconds after which a turn that never ended is taken as it is
+ABANDONED_AFTER = 3600  # seconds after which a turn that never ended is reviewed as it is
+# Their calls and results repeat what is stored, and would keep a removed entry alive in search.
+_OWN_TOOLS = ("memory", "skill_manage", "session_search")
 
 log = logging.getLogger("benthic.memory")
 
 
-@dataclass
-class Core:
+@dataclass(kw_only=True)
+class Service:
     database: Database
     index: SessionIndex
     limits: Mapping[str, int]
     review_model: BaseChatModel | str | None
+    review_profile: str
     review_every: int
     review_after: float
     needs_approval: bool
@@ -47,13 +52,18 @@ class Core:
         """The model that reviews and consolidates."""
         return self.agent_model if self.review_model is None else self._review_model
 
-    def writer(self, user: str, source: Source = "person", thread_id: str | None = None) -> Writer:
-        hold = self.needs_approval and source != "person"
-        return Writer(self.database, self.index, self.limits, user, source, thread_id, hold)
+    def writer(
+        self, user: str, project: str | None, source: Source = "person", thread_id: str | None = None
+    ) -> Writer:
+        needs_approval = self.needs_approval and source != "person"
+        return Writer(
+            self.database, self.index, self.limits, user, project, source, thread_id, needs_approval
+        )
 
     def record(
         self,
         user: str,
+        project: str | None,
         thread: str,
         messages: Sequence[BaseMessage],
         own_skills: list[str],
@@ -62,15 +72,16 @@ class Core:
         review_now: bool = False,
     ) -> None:
         """Index new messages, and queue them for the review and the engine."""
-        self.index.add(user, thread, spoken(messages))
+        self.index.add(user, thread, _searchable(messages), project=project, tools=True)
+        turns = int(finished)
         if self.review_every:
             records = for_review(messages)
             if records and own_skills:
                 records.append({"own_skills": own_skills})
-            delay = 0 if review_now else self.review_after if finished else UNFINISHED
-            self.reviews.add(user, thread, records, int(finished), delay)
+            delay = self.review_after if finished else ABANDONED_AFTER
+            self.reviews.add(user, thread, project, records, turns, 0 if review_now else delay)
         if self.engine is not None:
-            self.uploads.add(user, thread, for_engine(messages), int(finished), UNFINISHED)
+            self.uploads.add(user, thread, project, for_engine(messages, project), turns, ABANDONED_AFTER)
 
     def announce(self, change: Change) -> None:
         """Tell the application of a change that no tool result shows."""
@@ -91,9 +102,17 @@ class Core:
         return self.review_model
 
     def _review(self, job: Job) -> None:
+        if not distinct(job.records):
+            return
         model = self.model
         assert model is not None, "reviews start only once a model is known"
-        review(job, self.writer(job.user, "review", job.thread_id), model, self.review_tools, self.announce)
+        review = Review(
+            job, self.writer(job.user, job.project, "review", job.thread_id), model, self.announce
+        )
+        if uses_small_profile(self.review_profile, model):
+            review.by_message()
+        else:
+            review.with_tools(self.review_tools)
 
     def _upload(self, job: Job) -> None:
         assert self.engine is not None
@@ -101,3 +120,15 @@ class Core:
             job.fence(rows.tx)
             rows.note_engine(type(self.engine).__name__)
         self.engine.store(job.user, job.thread_id, convert_to_messages(distinct(job.records)))
+
+
+def _searchable(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The conversation and its tools' work, without middleware's messages and learning's own tools."""
+    kept: list[BaseMessage] = []
+    for message in messages:
+        if isinstance(message, AIMessage):
+            calls = [call for call in message.tool_calls if call["name"] not in _OWN_TOOLS]
+            kept.append(message.model_copy(update={"tool_calls": calls}))
+        elif is_user_turn(message) or (isinstance(message, ToolMessage) and message.name not in _OWN_TOOLS):
+            kept.append(message)
+    return kept

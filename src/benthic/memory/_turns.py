@@ -1,89 +1,35 @@
-"""Asking an engine what it remembers, without ever failing the run."""
+"""Following a conversation: the frozen part of its prompt, what an engine recalled, and what is recorded."""
 
-import asyncio
 import logging
-import threading
-from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage
 
+from benthic._core.checks import verification_of
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.middleware import Request, with_system
 from benthic._langgraph.channels import delta_channel
 from benthic.memory import _prompts
-from benthic.memory._identity import current_thread
-from benthic.memory._prompts import snapshot
-from benthic.memory._review.transcript import cut
-from benthic.memory._service import Core
-from benthic.memory._storage.jobs import in_background
-from benthic.memory._storage.screen import planted
-from benthic.memory._storage.tables import reading
+from benthic.memory._identity import Identity, configured_thread, current_thread
+from benthic.memory._recall import Recall, with_recall
+from benthic.memory._service import Service
+from benthic.memory._storage import rewinds
+from benthic.memory._storage.replaced import Replacements
+from benthic.memory._storage.tables import reading, writing
 from benthic.memory._tools.agent import own_skills
-from benthic.memory.engines import Engine
-from benthic.text.secrets import mask_secrets
-
-LIMIT = 5
-MAX_CALLS = 64  # in flight, so that an engine that hangs can't use up the process's threads
-
-log = logging.getLogger("benthic.memory")
-
-
-class Recall:
-    def __init__(self, engine: Engine, timeout: float) -> None:
-        self._engine, self._timeout = engine, timeout
-        self._slots = threading.Semaphore(MAX_CALLS)
-
-    async def __call__(self, io: IO, user: str, query: str, shown: Collection[str]) -> list[str]:
-        """What the engine recalls in time, apart from the texts already `shown`."""
-        if not query.strip():
-            return []
-        try:
-            if not self._slots.acquire(blocking=False):
-                raise RuntimeError(f"{MAX_CALLS} earlier calls haven't returned")
-            answer: Future[list[str]] = Future()
-            answer.set_running_or_notify_cancel()
-            in_background(self._ask, answer, user, query)
-            if io.sync:
-                texts = answer.result(self._timeout)
-            else:
-                texts = await asyncio.wait_for(asyncio.wrap_future(answer), self._timeout)
-        except Exception as error:
-            cause = mask_secrets(str(error)) or f"no answer in {self._timeout:g} s"
-            log.warning("The turn goes on without recall from %s: %s", type(self._engine).__name__, cause)
-            return []
-        return [text for text in dict.fromkeys(texts) if text not in shown]
-
-    def _ask(self, answer: Future[list[str]], user: str, query: str) -> None:
-        try:
-            found = self._engine.recall(user, cut(mask_secrets(query), 2000), LIMIT)[:LIMIT]
-            texts = [cut(" ".join(mask_secrets(text).split()), 600) for text in found]
-            answer.set_result([text for text in texts if text and not planted(text)])
-        except Exception as error:
-            answer.set_exception(error)
-        finally:
-            self._slots.release()
-
-
-def with_recall(message: AnyMessage, texts: list[str]) -> AnyMessage:
-    note = "\n\n" + _prompts.RECALLED.format(items="\n".join(f"- {text}" for text in texts))
-    content = message.content
-    grown = content + note if isinstance(content, str) else [*content, {"type": "text", "text": note}]
-    return message.model_copy(update={"content": grown})
-
-
-# Following a conversation: the frozen part of its prompt, what an engine recalled, what is recorded.
-
 
 KEY = "_learning"
 VERSION = 1
 _RECALLED = "recalled:"  # and a message's id
 
+log = logging.getLogger("benthic.memory")
+
 
 def _merged(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The value with each write made in it. Writing None deletes a key."""
     merged = dict(value or {})
     for write in writes:
         merged.update(write)
@@ -96,10 +42,15 @@ class LearningState(AgentState[Any]):
 
 
 class Turn:
-    """One hook's view of a thread. What it learns of the thread gathers in `update`."""
+    """One hook's view of a thread. Its changes to the thread's learning state gather in `update`.
 
-    def __init__(self, core: Core, user: str, state: Mapping[str, Any]) -> None:
-        self._core, self._user, self._state = core, user, state
+    That state holds the frozen `prompt`; the `user`, `project`, `first_change` and `era` that it was written
+    for; the id of the last message that was `recorded`; and what an engine recalled for each message.
+    """
+
+    def __init__(self, service: Service, identity: Identity, state: Mapping[str, Any]) -> None:
+        self._service, self._state = service, state
+        self.user, self._project = identity.user(), identity.project()
         self._messages: Sequence[AnyMessage] = state["messages"]
         self._saved: Mapping[str, Any] = state.get(KEY) or {}
         self.update: dict[str, Any] = {}
@@ -110,46 +61,25 @@ class Turn:
 
     async def prepare(self, io: IO, request: Request, recall: Recall | None, how_to_read: str) -> Request:
         """The request with memory in it. Only a new turn or a compaction reaches the database."""
-        asked = self._question()
-        # Benthic's summaries move a cut-off; LangChain's replace the first messages.
-        cutoff = (self._state.get("_summarization_event") or {}).get("cutoff_index")
-        era = f"{self._messages[0].id if self._messages else ''}/{cutoff}"
+        question = self._unanswered()
+        era = self._era()
         compacted = self._saved.get("era", era) != era
-        if asked or compacted or "prompt" not in self._saved:
-            await io.run(self._freeze, era, how_to_read)
-            await io.run(self.record, finished=False, review_now=compacted)
-        if recall and asked and _RECALLED + str(asked.id) not in self._now():
-            shown = {
-                text for key, texts in self._now().items() if key.startswith(_RECALLED) for text in texts
-            }
-            if texts := await recall(io, self._user, asked.text, shown):
-                self.update[_RECALLED + str(asked.id)] = texts
-        now = self._now()
+        if question or compacted or "prompt" not in self._saved:
+            await io.run(self._freeze_prompt, era, how_to_read)
+            await io.run(self._record, starts=question is not None, review_now=compacted)
         if recall:
-            messages = [
-                with_recall(message, found) if (found := now.get(f"{_RECALLED}{message.id}")) else message
-                for message in request.messages
-            ]
-            request = request.override(messages=messages)
-        return with_system(request, now["prompt"])
+            if question:
+                await self._recall_for(io, recall, question)
+            request = request.override(messages=[self._with_recalled(each) for each in request.messages])
+        return with_system(request, self._current()["prompt"])
 
-    def record(self, *, finished: bool, review_now: bool = False) -> None:
-        """Record the messages since the last time. After a failure, the next time takes them too."""
-        thread = current_thread(self._state)
-        try:
-            new = self._unrecorded(thread)
-            own = own_skills(self._state)
-            self._core.record(self._user, thread, new, own, finished=finished, review_now=review_now)
-        except Exception as error:
-            log.warning("The latest messages of thread %r aren't recorded yet: %s", thread, error)
-            return
-        if new:
-            self.update["recorded"] = new[-1].id
+    def finish(self) -> None:
+        self._record(finished=True)
 
-    def _now(self) -> Mapping[str, Any]:
+    def _current(self) -> Mapping[str, Any]:
         return _merged(self._saved, [self.update]) if self.update else self._saved
 
-    def _question(self) -> AnyMessage | None:
+    def _unanswered(self) -> AnyMessage | None:
         """The user's latest message, if the model hasn't replied since."""
         for message in reversed(self._messages):
             if isinstance(message, AIMessage):
@@ -158,26 +88,84 @@ class Turn:
                 return message
         return None
 
-    def _freeze(self, era: str, how_to_read: str) -> None:
-        saved = self._saved
-        with reading(self._core.database, self._user) as rows:
-            first = rows.first_change()
-            same_user = saved.get("user") == self._user and saved.get("first_change", first) == first
-            if same_user and saved.get("era") == era:
+    def _era(self) -> str:
+        """A name for the stretch of the thread between two compactions."""
+        # Benthic's summaries move a cut-off; LangChain's replace the first messages.
+        cutoff = (self._state.get("_summarization_event") or {}).get("cutoff_index")
+        first_id = self._messages[0].id if self._messages else ""
+        return f"{first_id}/{cutoff}"
+
+    def _freeze_prompt(self, era: str, how_to_read: str) -> None:
+        """Write the prompt afresh, unless the saved one is for this user, project and era."""
+        saved, service = self._saved, self._service
+        written_for = {"user": self.user, "project": self._project, "era": era}
+        with reading(service.database, self.user) as rows:
+            first_change = rows.first_change()
+            forgotten = saved.get("first_change", first_change) != first_change
+            if not forgotten and all(saved.get(key) == value for key, value in written_for.items()):
                 return
-            sections = snapshot(rows, self._core.limits, _prompts.SKILLS.format(how=how_to_read))
-            if waiting := rows.waiting():
-                sections.append(_prompts.WAITING.format(count=waiting))
-        self.update = dict.fromkeys(key for key in saved if key.startswith(_RECALLED))
-        self.update |= {"version": VERSION, "user": self._user, "first_change": first, "era": era}
-        self.update["prompt"] = "\n\n".join([_prompts.MEMORY, *sections])
+            heading = _prompts.SKILLS.format(how=how_to_read)
+            sections = [_prompts.MEMORY, *_prompts.snapshot(rows, service.limits, self._project, heading)]
+            pending = rows.count_pending()
+        if pending:
+            sections.append(_prompts.WAITING.format(count=pending))
+        self.update = {key: None for key in saved if key.startswith(_RECALLED)}
+        self.update.update(
+            written_for, version=VERSION, first_change=first_change, prompt="\n\n".join(sections)
+        )
+
+    async def _recall_for(self, io: IO, recall: Recall, question: AnyMessage) -> None:
+        key, current = f"{_RECALLED}{question.id}", self._current()
+        if key in current:
+            return
+        texts = await recall(io, self.user, question.text)
+        if texts:
+            texts = await io.run(self._marked, texts)
+        shown = {text for name, earlier in current.items() if name.startswith(_RECALLED) for text in earlier}
+        new = [text for text in texts if text not in shown]
+        if new:
+            self.update[key] = new
+
+    def _marked(self, recalled: list[str]) -> list[str]:
+        with reading(self._service.database, self.user) as rows:
+            replacements = Replacements(rows)
+        notes = [replacements.note_on_recalled(text, self._project) for text in recalled]
+        return [f"{text} [{note}]" if note else text for text, note in zip(recalled, notes, strict=True)]
+
+    def _with_recalled(self, message: AnyMessage) -> AnyMessage:
+        key = f"{_RECALLED}{message.id}"
+        texts = self.update.get(key, self._saved.get(key))
+        return with_recall(message, texts) if texts else message
+
+    def _record(self, *, starts: bool = False, finished: bool = False, review_now: bool = False) -> None:
+        """Record the messages since the last time. After a failure, the next time takes them too."""
+        service, user, thread = self._service, self.user, current_thread(self._state)
+        try:
+            if starts:
+                present = {str(message.id) for message in self._messages}
+                rewinds.restore(service.database, service.index, user, thread, present, final=True)
+            new = self._unrecorded(thread)
+            own = own_skills(self._state)
+            service.record(user, self._project, thread, new, own, finished=finished, review_now=review_now)
+            with writing(service.database, user) as rows:
+                if starts:
+                    rows.clear_skill_reads(configured_thread())
+                if finished:
+                    rows.count_skill_reads(configured_thread(), verification_of(self._messages) == "passed")
+        except Exception as error:
+            log.warning("The latest messages of thread %r aren't recorded yet: %s", thread, error)
+            return
+        if new:
+            self.update["recorded"] = new[-1].id
 
     def _unrecorded(self, thread: str) -> Sequence[AnyMessage]:
-        messages, last = self._messages, self._now().get("recorded")
-        for place in reversed(range(len(messages)) if last else ()):
-            if messages[place].id == last:
-                return messages[place + 1 :]
-        if not last and not self._core.index.read(self._user, thread, limit=1):
+        messages, last = self._messages, self._current().get("recorded")
+        if last:
+            for place in reversed(range(len(messages))):
+                if messages[place].id == last:
+                    return messages[place + 1 :]
+        elif not self._service.index.read(self.user, thread, limit=1):
             return messages
         # The thread was rewound or rewritten, or a client sent its history again: only this turn is new.
-        return messages[max((place for place, m in enumerate(messages) if is_user_turn(m)), default=0) :]
+        start = max((place for place, message in enumerate(messages) if is_user_turn(message)), default=0)
+        return messages[start:]

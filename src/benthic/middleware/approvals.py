@@ -22,6 +22,7 @@ from benthic._core.asking import (
     decision_on,
     last_reply,
     shown_in,
+    with_user_words,
 )
 from benthic._core.errors import Refusal
 from benthic._core.io import IO
@@ -225,11 +226,12 @@ class ApprovalMiddleware(Middleware):
         decisions: list[Any] = ask(
             requests, ("approve", *RESULT_NOTES), approve_on_resume=self.approve_on_resume
         )
-        return {
-            result.id: with_note(result, f"{RESULT_NOTES[d['type']]} {d.get('message') or ''}".rstrip())
-            for (_, result), d in zip(shown, decisions, strict=True)
-            if d["type"] != "approve"
-        }
+        noted = {}
+        for (_, result), decision in zip(shown, decisions, strict=True):
+            if decision["type"] != "approve":
+                note = f"{RESULT_NOTES[decision['type']]} {decision.get('message') or ''}".rstrip()
+                noted[result.id] = with_user_words(with_note(result, note), decision)
+        return noted
 
 
 # The rules of `interrupt_on`.

@@ -86,7 +86,7 @@ def test_a_budget_counts_consolidation_and_not_the_review(tmp_path, run):
         result = run(agent, "I like tea.", config=config())
         assert learning.flush()
         assert (result["usage"]["model_calls"], result["messages"][-1].text) == (3, "OK")
-        assert (texts(learning), texts(learning, "memory")) == (["Likes tea", "Cats"], ["Uses uv"])
+        assert (texts(learning), texts(learning, "memory")) == (["Cats", "Likes tea"], ["Uses uv"])
 
 
 @pytest.mark.parametrize("options", [{}, {"interrupt_on": {"memory": True}}])

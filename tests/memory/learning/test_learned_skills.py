@@ -2,10 +2,14 @@ from datetime import timedelta
 
 import pytest
 import yaml
+from langgraph.checkpoint.memory import InMemorySaver
 
+from benthic import create_deep_agent
+from benthic.backends import LocalShellBackend
 from benthic.memory import Learning, Refused
 from benthic.memory._storage.tables import SCHEMA
-from benthic.testing import call
+from benthic.middleware import VerificationMiddleware
+from benthic.testing import ScriptedModel, call
 from tests.support.learning import TOKEN, agent_with, config, create, prompt, results, reviewer, skill
 
 
@@ -74,16 +78,17 @@ def test_the_next_conversation_lists_and_reads_a_reviewers_skill(make, run):
     assert "2. Run make push." in answer.text
 
 
-def test_a_near_duplicate_is_patched(make, use):
+def test_the_model_sees_a_near_skill_first_and_chooses(make, use):
     learning = make()
-    again = create(
-        "staging-release", "Releasing the shop on staging", "1. Run make build.\n3. Clear the cache."
-    )
-    _, answer = use(learning, create("release-shop"), again)
-    assert "patched instead" in answer.text
-    ((name, folder),) = files(learning).items()
-    assert name == "release-shop"
-    assert [folder["SKILL.md"].count(step) for step in ("make build", "make push", "the cache")] == [1, 1, 1]
+    backup = create("backup-database", "Back up the database", "1. Stop the app.\n2. Run pg_dump.")
+    restore = create("restore-database-backup", "Restore a database backup", "1. Stop the app.\n2. Run psql.")
+    insisting = call("skill_manage", **restore["args"], distinct=True)
+    same_name = call("skill_manage", **{**restore["args"], "name": "backup-database"}, distinct=True)
+    _, shown, created, taken = use(learning, backup, restore, insisting, same_name)
+    assert [answer.status for answer in (shown, created, taken)] == ["error", "success", "error"]
+    assert "Run pg_dump" in shown.text and "distinct=true" in shown.text
+    assert "psql" not in files(learning)["backup-database"]["SKILL.md"]
+    assert "pg_dump" not in files(learning)["restore-database-backup"]["SKILL.md"]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +106,7 @@ def test_a_near_duplicate_is_patched(make, use):
 )
 def test_what_counts_as_a_near_duplicate(tmp_path, use, one, other, count):
     with Learning(tmp_path) as learning:
-        answers = use(learning, create(*one), create(*other))
-        assert {answer.status for answer in answers} == {"success"}
+        use(learning, create(*one), create(*other))
         assert len(files(learning)) == count
 
 
@@ -121,7 +125,7 @@ def test_unused_skills_go_stale_then_leave_the_prompt_until_used(make, use, run)
     for name, days in {"fresh": 29, "stale": 31, "old": 91, "kept": 400}.items():
         ann.write_skill(name, skill(name, f"About {name}", "Steps."))
         ann.pin(name, name == "kept")
-        with learning._core.database.write(SCHEMA, "ann") as tx:
+        with learning._service.database.write(SCHEMA, "ann") as tx:
             seconds = timedelta(days=days).total_seconds()
             tx.run("UPDATE benthic_skill_use SET used_at = used_at - ? WHERE name = ?", seconds, name)
     agent, model = agent_with(learning)
@@ -139,3 +143,32 @@ def test_underscores_in_a_name_become_hyphens(make, use):
     _, viewed = use(learning, create("ship_it"), call("skill_manage", action="view", name="ship_it"))
     assert viewed.text.startswith("---\nname: ship-it\n")
     assert [found.name for found in learning.of("ann").skills()] == ["ship-it"]
+
+
+def test_uses_are_counted_with_how_their_turns_ended(make, run, tmp_path):
+    review = reviewer()
+    learning = make(review_model=review)
+    learning.of("ann").write_skill("release", skill("release", "Release it", "Run make."))
+    read = call("read_file", file_path="/learned-skills/release/SKILL.md")
+    turns = [
+        # Sent back for want of a check, which then passes.
+        [read, manage("view"), call("write_file", file_path="/a.sh", content="true"), "Done."],
+        [call("execute", command="sh a.sh"), "Done."],
+        [manage("view"), "Done."],
+        [call("execute", command="sh a.sh"), "Done."],
+    ]
+    (tmp_path / "project").mkdir()
+    agent = create_deep_agent(
+        ScriptedModel([step for turn in turns for step in turn]),
+        backend=LocalShellBackend(tmp_path / "project", virtual_mode=True),
+        middleware=[VerificationMiddleware(checks=["sh"])],
+        learning=learning,
+        checkpointer=InMemorySaver(),
+    )
+    counts = []
+    for _ in range(3):
+        run(agent, "Go.", config=config())
+        counts += [(each.uses, each.passed) for each in learning.of("ann").skills()]
+    assert counts == [(1, 1), (2, 1), (2, 1)]
+    assert learning.flush()
+    assert "release (turns that used it: 2, with a passing check: 1)" in prompt(review)

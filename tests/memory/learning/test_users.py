@@ -1,4 +1,3 @@
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -115,20 +114,6 @@ def test_forgetting_names_an_engine_that_was_not_given(make, use):
     assert texts(learning) == []
     learning.of("ann").forget()
     assert engine.turns == []
-
-
-def test_an_export_holds_everything_and_imports_again(make, use, tmp_path):
-    learning = make()
-    use(learning, remember("Likes tea"), remember("喜欢草莓\n第二行"), create("release"))
-    learning.of("ann").export(tmp_path / "out")
-    whole = json.loads((tmp_path / "out/export.json").read_bytes())
-    assert (whole["version"], len(whole["changes"])) == (1, 3)
-    assert [message["text"] for message in whole["messages"]] == ["Go on.", "OK"]
-    assert (tmp_path / "out/skills/release/SKILL.md").read_text().startswith("---\nname: release\n")
-    assert learning.of("bob").import_files(tmp_path / "out").added == 2
-    assert texts(learning, user="bob") == texts(learning)
-    with pytest.raises(FileExistsError):
-        learning.of("ann").export(tmp_path / "out")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from langchain_openai import ChatOpenAI
 
-from benthic._agent.model_size import is_local, uses_small_profile
+from benthic._core.model_size import is_local, uses_small_profile
 
 
 def llama_cpp(parameters):

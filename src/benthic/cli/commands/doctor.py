@@ -34,6 +34,7 @@ async def run_doctor(flags: Mapping[str, Any]) -> int:
         await _report("model", checks.check_model),
         await _report("sandbox", checks.check_sandbox),
         await _report("ripgrep", checks.check_ripgrep),
+        await _report("learning", checks.check_learning),
         await _report("storage", checks.check_storage),
         await _report("mcp", checks.check_mcp),
     ]
@@ -50,6 +51,15 @@ async def _report(name: str, check: Callable[[], Awaitable[str]]) -> bool:
     text = safe(text).replace("\n", "\n" + " " * 15)
     console().print(Text.assemble((f"{mark:5}", style), (f"{name:10}", "bold"), text), soft_wrap=True)
     return mark != "FAIL"
+
+
+async def _try_model(model: Any, spec: str, base_url: str | None) -> None:
+    try:
+        await asyncio.wait_for(model.ainvoke("Reply with the word OK."), _MODEL_SECONDS)
+    except TimeoutError:
+        raise Failure(f"{spec} gave no answer in {_MODEL_SECONDS} s.") from None
+    except Exception as error:
+        raise Failure(models.explain(error, spec, base_url)) from None
 
 
 @dataclass
@@ -73,15 +83,33 @@ class _Checks:
         base_url = self.settings.base_url
         spec = models.choose(self.settings.model, base_url)
         model = models.make_model(spec, base_url, models.ModelOptions.of(self.settings))
-        if self.settings.review_model:
-            models.make_model(self.settings.review_model, base_url)
-        try:
-            await asyncio.wait_for(model.ainvoke("Reply with the word OK."), _MODEL_SECONDS)
-        except TimeoutError:
-            raise Failure(f"{spec} gave no answer in {_MODEL_SECONDS} s.") from None
-        except Exception as error:
-            raise Failure(models.explain(error, spec, base_url)) from None
+        await _try_model(model, spec, base_url)
         return f"{spec} answers" + (f" at {base_url}" if base_url else "")
+
+    async def check_learning(self) -> str:
+        from benthic.cli.session.learning import configured_engine, open_learning, project_of
+
+        settings = self.settings
+        if not settings.learning:
+            return "off"
+        if settings.review_model:
+            options = models.ModelOptions(openai_api=settings.openai_api)
+            try:
+                reviewer = models.make_model(settings.review_model, settings.base_url, options)
+                await _try_model(reviewer, settings.review_model, settings.base_url)
+            except Failure as failure:
+                raise Failure(f"The review_model {settings.review_model} fails: {failure}") from None
+        engine = configured_engine(settings)
+        if engine is not None:
+            try:
+                await asyncio.to_thread(engine.recall, "default", "Is the engine there?")
+            except Exception as error:
+                raise Failure(f"The memory_engine {settings.memory_engine} fails: {error}") from None
+        with open_learning(settings, with_engine=False) as learning:
+            errors = learning.of().review_errors()
+        if errors:
+            raise _Advice(f"The last review failed: {errors[0]}\n`benthic memory review` tries again.")
+        return f"this folder is the project {project_of(self.folder, settings)}"
 
     async def check_sandbox(self) -> str:
         kind = self.settings.sandbox

@@ -7,20 +7,18 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from benthic.cli.commands.memory_views import skill
-from benthic.cli.common import Failure
+from benthic.cli.common import Failure, read_text
 from benthic.memory import Change, Refused, UserMemory
-from benthic.memory._storage.entries import SEPARATOR, split
-from benthic.memory._storage.portable import read_text
-from benthic.memory._storage.records import TARGETS
 
 
 def edit_in_editor(memory: UserMemory, what: str) -> Change | None:
-    if what in TARGETS:
-        old = [entry.text for entry in memory.entries(what)]
-        text = SEPARATOR.join(old) + "\n"
-        return _edit(f"{what.upper()}.md", text, lambda new: memory.rewrite(what, old, split(new)))
+    if what == "user":
+        return _edit_entries(memory, "user")
+    if what == "memory":
+        return _edit_entries(memory, "memory")
     before = skill(memory, what).files["SKILL.md"]
 
     def save(new: str) -> Change | None:
@@ -31,14 +29,23 @@ def edit_in_editor(memory: UserMemory, what: str) -> Change | None:
     return _edit("SKILL.md", before, save)
 
 
+def _edit_entries(memory: UserMemory, target: Literal["user", "memory"]) -> Change | None:
+    old = [entry.text for entry in memory.entries(target)]
+    text = "\n§\n".join(old) + "\n"
+    return _edit(f"{target.upper()}.md", text, lambda new: memory.rewrite(target, old, [new]))
+
+
 def _edit(name: str, text: str, save: Callable[[str], Change | None]) -> Change | None:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
     file = Path(tempfile.mkdtemp(prefix="benthic-")) / name
     file.write_text(text, encoding="utf-8")
     try:
         subprocess.run([*shlex.split(editor, posix=os.name != "nt"), file], check=True)
-        change = save(read_text(file))
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        edited = read_text(file)
+        if edited is None:
+            raise Failure("The editor left no file.")
+        change = save(edited)
+    except (Failure, OSError, ValueError, subprocess.CalledProcessError) as error:
         raise Failure(f"{error}\nNothing was saved. Your text is in {file}") from None
     shutil.rmtree(file.parent)
     return change

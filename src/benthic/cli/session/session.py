@@ -18,12 +18,13 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
-from benthic._agent.model_size import uses_small_profile
 from benthic._agent.plan import profile_for
+from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.events import Event, Reader, from_user
+from benthic.cli.session.learning import finish_learning, review_profile, start_learning
 from benthic.cli.session.policy import COMMANDS, FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
@@ -154,9 +155,15 @@ class Session:
     async def undo(self, to: int | None = None, *, force: bool = False) -> RewindResult:
         with threads.claim(self.thread_id):
             try:
-                return await arewind(self.agent(), self.config, to=to, force=force)
+                return await arewind(self._agent_for_undo(), self.config, to=to, force=force)
             except ValueError as error:
                 raise Failure(str(error)) from None
+
+    def _agent_for_undo(self) -> Any:
+        """The agent with learning, even where that is off now: the turn may have been recorded."""
+        if self.learning or not memory_folder().exists():
+            return self.agent()
+        return replace(self, learning=Learning(memory_folder())).agent()
 
     async def turn(
         self, text: str | None, frontend: Frontend, files: Mapping[str, str] | None = None
@@ -213,7 +220,7 @@ class Session:
             for action in question["action_requests"]:
                 decision: Decision | None = {"type": "approve"}
                 if self.policy.mode == "plan" and action["name"] not in FILE_READS:
-                    decision = {"type": "reject", "message": _PLAN_REFUSAL}
+                    decision = {"type": "reject", "message": _PLAN_REFUSAL, "automatic": True}
                 elif not self.policy.allows(action["name"], action["args"]):
                     decision = await frontend.ask(action)
                 if decision is None:
@@ -285,19 +292,23 @@ def _prune_daily(journal: Journal, days: int) -> None:
 
 def _start_learning(session: Session, stack: AsyncExitStack) -> None:
     """Give the session its `Learning`, which `stack` closes."""
-    from benthic.cli.memory import finish
-
-    spec, base_url = session.settings.review_model, session.settings.base_url
-    options = models.ModelOptions(openai_api=session.settings.openai_api)
-    reviewer = models.make_model(spec, base_url, options) if spec else None
-    learning = Learning(memory_folder(), review_model=reviewer, on_change=session.learned.append)
+    settings = session.settings
+    reviewer = None
+    if settings.review_model:
+        options = models.ModelOptions(openai_api=settings.openai_api)
+        reviewer = models.make_model(settings.review_model, settings.base_url, options)
+    learning = start_learning(
+        settings,
+        session.project.folder,
+        review_model=reviewer,
+        review_profile=review_profile(settings),
+        on_change=session.learned.append,
+    )
     session.learning = learning
 
     @stack.callback
     def close() -> None:
         if session.ends:
-            finish(
-                learning, spec or session.settings.model or "", session.settings.base_url, options.openai_api
-            )
+            finish_learning(learning, session.settings)
         else:
             learning.close()

@@ -18,6 +18,7 @@ from benthic.cli.common import Failure, did_you_mean, home
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from benthic.text.secrets import mask_secrets
 
 _VERSION = 1
 _BUSY_SECONDS = 60
@@ -70,7 +71,8 @@ def find_in(folder: Path, thread_id: str) -> Thread | None:
 
 
 def record(thread_id: str, folder: Path, title: str, settings: Mapping[str, Any]) -> None:
-    """Note that the thread ran just now. It keeps its first title."""
+    """Note that the thread ran just now. It keeps its first title, in which secrets are masked."""
+    title = mask_secrets(title[:20_000])
     with _index() as index:
         index.execute(
             "INSERT INTO threads VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
@@ -121,7 +123,7 @@ def _select(where: str, *values: str | bytes) -> list[Thread]:
     with _index() as index:
         rows = index.execute(f"SELECT * FROM threads {where} ORDER BY updated DESC", values).fetchall()
     return [
-        Thread(id_, Path(os.fsdecode(folder)), title, updated, json.loads(settings))
+        Thread(id_, Path(os.fsdecode(folder)), mask_secrets(title), updated, json.loads(settings))
         for id_, folder, title, updated, settings in rows
     ]
 

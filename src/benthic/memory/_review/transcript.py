@@ -1,80 +1,180 @@
-"""Messages as they wait in the job queue, and as the reviewer reads them."""
+"""Messages as they wait in the job queue, and as the reviewer reads them.
+
+A record has a message's `id`, its `role` ("user", "assistant" or "tool"), its `text` with secrets masked,
+and `at`, the time in seconds at which it was recorded.
+"""
 
 import json
+import re
+import time
 from collections.abc import Sequence
-from typing import Any
+from datetime import UTC, datetime
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from benthic._core import keys
 from benthic._core.messages import is_user_turn
+from benthic.memory._prompts import timestamp
+from benthic.memory._storage.jobs import Job, Record
+from benthic.memory.index import SessionIndex
 from benthic.text.secrets import mask_secrets
 
-RECENT = 24  # messages that the reviewer reads at length; it gets a digest of the rest
-DIGEST = 16_000
-_RECENT_LENGTH = {"user": 4000, "assistant": 1500, "tool": 600}
-_DIGEST_LENGTH = {"user": 1000, "assistant": 200, "tool": 100}
-
-Record = dict[str, Any]
-
-
-def spoken(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """What the user and the agent said to each other."""
-    return [m for m in messages if (is_user_turn(m) or isinstance(m, AIMessage)) and m.text.strip()]
+ROOM = 40_000  # characters of a transcript
+_LONGEST = {"user": 8000, "assistant": 4000, "tool": 4000}  # of one record
+_SHORTEST = 160  # below this, messages are left out instead of being cut further
+_USER_SHARE = 4  # a user's message may be this many times as long as the others
+_LINE_OVERHEAD = 42  # the date and the role
+_EARLIER_MESSAGES = 30
+_FAILURE = re.compile(r"(?i)(?:error|exception|fatal|panic|failed|failure|denied|refused)\b")
+_GAP = " […] "
 
 
-def for_engine(messages: Sequence[BaseMessage]) -> list[Record]:
-    return [{"id": m.id, "role": m.type, "content": mask_secrets(m.text)} for m in spoken(messages)]
+def for_engine(messages: Sequence[BaseMessage], project: str | None) -> list[Record]:
+    """What the user and the agent said to each other. An engine knows no projects, so the text names it."""
+    label = f"[In the project {project}] " if project else ""
+    return [
+        {"id": message.id, "role": message.type, "content": label + mask_secrets(message.text)}
+        for message in messages
+        if (is_user_turn(message) or isinstance(message, AIMessage)) and message.text.strip()
+    ]
 
 
 def for_review(messages: Sequence[BaseMessage]) -> list[Record]:
     records = []
     for message in messages:
         if is_user_turn(message):
-            role, text = "user", str(message.text)
+            records.append(_record(message.id, "user", message.text))
         elif isinstance(message, AIMessage):
             calls = [
-                f"{c['name']}({json.dumps(c['args'], ensure_ascii=False, default=str)})"
-                for c in message.tool_calls
+                f"{call['name']}({json.dumps(call['args'], ensure_ascii=False, default=str)})"
+                for call in message.tool_calls
             ]
-            role, text = "assistant", "\n".join([message.text, *calls]).strip()
+            records.append(_record(message.id, "assistant", "\n".join([message.text, *calls]).strip()))
         elif isinstance(message, ToolMessage):
-            role, text = "tool", ("(failed) " if message.status == "error" else "") + message.text
-        else:
-            continue
-        # Masked with a margin first, so that the cut can't leave half a secret.
-        length = _RECENT_LENGTH[role]
-        records.append(
-            {"id": message.id, "role": role, "text": cut(mask_secrets(cut(text, length + 8000)), length)}
-        )
+            records += _result_records(message)
     return records
 
 
+def _result_records(message: ToolMessage) -> list[Record]:
+    """A tool's result, and apart from it whatever the user said when they were asked about the call."""
+    said = message.response_metadata.get(keys.USER_WORDS)
+    text = str(message.text)
+    if said:
+        text = text.replace(said, "(see the user's next message)")
+    if message.status == "error":
+        text = f"(failed) {text}"
+    records = [_record(message.id, "tool", text)]
+    if said:
+        records.append(_record(message.id, "user", said))
+    return records
+
+
+def _record(message_id: str | None, role: str, text: str) -> Record:
+    # Masking comes before the last cut, which could otherwise leave half of a secret.
+    masked = mask_secrets(shortened(text, 50_000))
+    return {"id": message_id, "role": role, "text": shortened(masked, _LONGEST[role]), "at": time.time()}
+
+
 def distinct(records: Sequence[Record]) -> list[Record]:
-    """Each message once: a step that is run again queues its messages again."""
-    return list(
-        {record["id"] or place: record for place, record in enumerate(records) if "id" in record}.values()
-    )
+    """Each message once, as it was first recorded: a step that is run again queues its messages again."""
+    found: dict[object, Record] = {}
+    for place, record in enumerate(records):
+        if "id" in record:
+            found.setdefault((record["id"] or place, record["role"]), record)
+    return list(found.values())
 
 
-def transcript(records: Sequence[Record]) -> str:
-    """One JSON object a line, so that a tool's output can't pose as the user."""
-    earlier, recent = records[:-RECENT], records[-RECENT:]
-    lines = {
-        place: _line(r["role"], cut(r["text"], _DIGEST_LENGTH[r["role"]])) for place, r in enumerate(earlier)
-    }
-    room, digest = DIGEST, {}
-    for place in sorted(lines, key=lambda place: (earlier[place]["role"] != "user", -place)):
-        if (room := room - len(lines[place])) < 0:
+def dated_records(job: Job, index: SessionIndex) -> list[Record]:
+    """A job's messages. Those that the first release queued have no date, and take the index's."""
+    records = distinct(job.records)
+    if all("at" in record for record in records):
+        return records
+    indexed = {each.message_id: each.at.timestamp() for each in index.read(job.user, job.thread_id)}
+    dated, at = [], 0.0
+    for record in records:
+        at = record.get("at") or indexed.get(record["id"], at)
+        dated.append({**record, "at": at})
+    return dated
+
+
+def turn_before(job: Job, first: Record, index: SessionIndex) -> list[Record]:
+    """The end of the turn before a job's first message, which may be a correction of that turn."""
+    if not first["id"]:
+        return []
+    messages = index.around(job.user, job.thread_id, first["id"], before=_EARLIER_MESSAGES, after=0)[:-1]
+    start = max((place for place, message in enumerate(messages) if message.role == "user"), default=0)
+    return [
+        {
+            "id": message.message_id,
+            "role": message.role if message.role in _LONGEST else "assistant",
+            "text": message.text,
+            "at": message.at.timestamp(),
+        }
+        for message in messages[start:]
+    ]
+
+
+def transcript(earlier: Sequence[Record], records: Sequence[Record], room: int = ROOM) -> str:
+    """One dated JSON object a line, so that a tool's output can't pose as the user."""
+    lines = []
+    if earlier:
+        lines = ["The turn before, which has been reviewed already:", *_fitted(earlier, room // 5), ""]
+    room -= sum(map(len, lines))
+    return "\n".join([*lines, "The messages to review:", *_fitted(records, room)])
+
+
+def _fitted(records: Sequence[Record], room: int) -> list[str]:
+    """The records as lines. If they don't fit, the longest are cut, and then the least telling left out."""
+    length = max(_LONGEST.values())
+    while length > _SHORTEST and sum(_size(record, length) for record in records) > room:
+        length = max(length * 9 // 10, _SHORTEST)
+
+    def importance(place: int) -> tuple[bool, bool, int]:
+        # A failure, the call that met it and the call that came next are what a skill is made from.
+        near = records[max(place - 1, 0) : place + 2]
+        near_failure = any(each["role"] == "tool" and _FAILURE.search(each["text"]) for each in near)
+        return records[place]["role"] == "user", near_failure, place
+
+    kept = []
+    for place in sorted(range(len(records)), key=importance, reverse=True):
+        room -= _size(records[place], length)
+        if room < 0:
             break
-        digest[place] = lines[place]
-    parts = ["Earlier messages, shortened:", *(digest[p] for p in sorted(digest)), ""] if earlier else []
-    return "\n".join([*parts, "The latest messages:", *(_line(r["role"], r["text"]) for r in recent)])
+        kept.append(place)
+    lines = [_line(records[place], length) for place in sorted(kept)]
+    if len(kept) < len(records):
+        lines.append(f"(Left out for lack of room: {len(records) - len(kept)} messages.)")
+    return lines
+
+
+def _allowed(record: Record, length: int) -> int:
+    return length * _USER_SHARE if record["role"] == "user" else length
+
+
+def _size(record: Record, length: int) -> int:
+    return min(len(record["text"]), _allowed(record, length)) + _LINE_OVERHEAD
+
+
+def _line(record: Record, length: int) -> str:
+    said = {record["role"]: shortened(record["text"], _allowed(record, length))}
+    return f"[{timestamp(datetime.fromtimestamp(record['at'], UTC))}] {json.dumps(said, ensure_ascii=False)}"
 
 
 def cut(text: str, length: int) -> str:
     """The text, or if it is too long, its two ends."""
-    return text if len(text) <= length else f"{text[: length // 2]} […] {text[-length // 2 :]}"
+    if len(text) <= length:
+        return text
+    return text[: length // 2] + _GAP + text[-length // 2 :]
 
 
-def _line(role: str, text: str) -> str:
-    return json.dumps({role: text}, ensure_ascii=False)
+def shortened(text: str, length: int) -> str:
+    """Like `cut`, but keeping the lines from the middle that report a failure."""
+    if len(text) <= length:
+        return text
+    end = length // 4
+    failures = [cut(line, 300) for line in text[end:-end].splitlines() if _FAILURE.search(line)]
+    middle = "\n".join(dict.fromkeys(failures))[: length // 2]
+    if not middle:
+        return cut(text, length)
+    end = (length - len(middle)) // 2
+    return _GAP.join([text[:end], middle, text[-end:]])

@@ -1,4 +1,8 @@
-"""Connections to SQLite and Postgres. `transaction(lock)` writes under that lock, or reads if it is None."""
+"""One database for everything that is learned: a SQLite file in a directory, or Postgres.
+
+SQL is written once, with `?` for parameters. Schemas use TEXT, BIGINT and DOUBLE PRECISION, and for what
+the two databases spell differently, the markers in `_SPELLINGS`.
+"""
 
 import hashlib
 import os
@@ -7,16 +11,18 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-_PATIENCE = 120  # seconds to wait for another writer, which may be rewriting the whole file
+_BUSY_TIMEOUT = 120  # seconds to wait for another writer, which may be rewriting the whole file
 
 
 class SqliteConnections:
+    """A pool for one file. `transaction(lock)` writes, or only reads if `lock` is None."""
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / "memory.sqlite"
         self._idle: dict[int, list[sqlite3.Connection]] = {}  # by process: a fork mustn't use its parent's
@@ -24,9 +30,13 @@ class SqliteConnections:
 
     @contextmanager
     def transaction(self, lock: int | None) -> Iterator[sqlite3.Connection]:
-        with nullcontext() if lock is None else self._writing, self._borrow() as connection:
-            connection.execute("BEGIN" if lock is None else "BEGIN IMMEDIATE")
-            with connection:
+        if lock is None:
+            with self._borrow() as connection, connection:
+                connection.execute("BEGIN")
+                yield connection
+        else:
+            with self._writing, self._borrow() as connection, connection:
+                connection.execute("BEGIN IMMEDIATE")
                 yield connection
 
     def scrub(self) -> None:
@@ -63,7 +73,9 @@ class SqliteConnections:
         with FileLock(folder / "memory.lock"):
             if not self._file.exists():
                 self._file.touch(mode=0o600)
-            connection = sqlite3.connect(self._file, _PATIENCE, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self._file, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+            )
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
             except sqlite3.DatabaseError as error:
@@ -74,6 +86,8 @@ class SqliteConnections:
 
 
 class PostgresConnections:
+    """A pool for one server. `transaction(lock)` writes under that lock, or only reads if it is None."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._pools: dict[int, Any] = {}  # by process
@@ -136,12 +150,6 @@ class PostgresConnections:
             return self._pools[os.getpid()]
 
 
-# One database for everything that is learned: a SQLite file in a directory, or Postgres.
-#
-# SQL is written once, with `?` for parameters. Schemas use TEXT, BIGINT and DOUBLE PRECISION, and
-# for what the two spell differently, the markers in `_SPELLINGS`.
-
-
 _SPELLINGS = {  # marker: (SQLite, Postgres)
     "{serial}": ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
     "{blob}": ("BLOB", "BYTEA"),
@@ -155,7 +163,9 @@ _MAX_ID_BYTES = 800  # three of them must fit in an entry of a Postgres index
 
 def storable(text: str) -> str:
     """`text` with what Postgres or UTF-8 can't hold (NUL, lone surrogates) replaced."""
-    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def identifier(value: object, what: str) -> str:
@@ -292,7 +302,8 @@ class Database:
             tx.run("SELECT pg_advisory_xact_lock(?)", _lock("schemas"))
         tx.run("CREATE TABLE IF NOT EXISTS benthic_schemas (component TEXT PRIMARY KEY, version BIGINT)")
         row = tx.one("SELECT version FROM benthic_schemas WHERE component = ?", schema.component)
-        found, known = row[0] if row else 0, len(schema.scripts)
+        found = row[0] if row else 0
+        known = len(schema.scripts)
         if found > known:
             raise RuntimeError(
                 f"The {schema.component} tables have version {found}, and this Benthic reads up to "

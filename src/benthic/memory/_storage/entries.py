@@ -3,6 +3,7 @@
 import hashlib
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -11,6 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from benthic.memory._storage.records import Entry, Items, Refused, Target
 from benthic.memory._storage.screen import screen
+from benthic.memory._storage.tables import Rows
 
 SEPARATOR = "\n§\n"
 MAX_ENTRY = 100_000
@@ -20,6 +22,7 @@ class Operation(BaseModel):
     action: Literal["add", "replace", "remove"]
     content: str | None = None
     old_text: str | None = None
+    pinned: SkipJsonSchema[bool] = False
     target: SkipJsonSchema[Target | None] = None  # not offered, but a model that gives it means it
 
 
@@ -41,23 +44,32 @@ def split(text: str) -> list[str]:
             entries.append([])
         else:
             entries[-1].append(line.rstrip())
-    return [entry for lines in entries if (entry := "\n".join(lines).strip())]
+    texts = ["\n".join(lines).strip() for lines in entries]
+    return [text for text in texts if text]
 
 
 def edited(items: Items, operations: Sequence[Operation], thread_id: str | None) -> dict[str, Entry]:
-    """The entries after all the operations, or `Refused`."""
+    """The entries after all the operations, or `Refused`. What replaces a pinned entry is pinned."""
     result = dict(items)
     for operation in operations:
+        pinned = operation.pinned
         if operation.action != "add":
-            del result[_find(result, operation.old_text)]
-        if operation.action != "remove":
-            if not (texts := split(operation.content or "")):
-                raise Refused(f"`{operation.action}` needs `content`.")
-            result = added(result, texts, thread_id)
+            old = result.pop(find(result, operation.old_text))
+            pinned = pinned or old.pinned
+        if operation.action == "remove":
+            continue
+        texts = split(operation.content or "")
+        if not texts:
+            raise Refused(f"`{operation.action}` needs `content`.")
+        result = added(result, texts, thread_id)
+        if pinned:
+            for key in map(fingerprint, texts):
+                result[key] = replace(result[key], pinned=True)
     return result
 
 
 def added(items: Items, texts: Iterable[str], thread_id: str | None) -> dict[str, Entry]:
+    """The entries with those of `texts` that they lack, or `Refused` if one may not be stored."""
     result = dict(items)
     # Entries are ordered by date, so a new one comes last whatever the clocks of other workers say.
     at = max([datetime.now(UTC), *(entry.at for entry in items.values())])
@@ -77,10 +89,18 @@ def rewritten(items: Items, texts: Sequence[str], thread_id: str | None) -> dict
 
 
 def overflow(items: Items, limit: int, newest: Collection[str]) -> dict[str, Entry]:
-    """The entries that must leave for the rest to fit: any that never could, then the oldest."""
-    order = sorted(items, key=lambda key: (len(items[key].text) <= limit, key in newest, items[key].at))
-    size, leaving = len(joined(items.values())), {}
-    for key in order:
+    """The entries that must leave for the rest to fit.
+
+    First go any that could never fit, then the oldest, then the `newest`, and the pinned ones last.
+    """
+
+    def claim_to_stay(key: str) -> tuple[bool, bool, bool, datetime]:
+        entry = items[key]
+        return len(entry.text) <= limit, entry.pinned, key in newest, entry.at
+
+    size = len(joined(items.values()))
+    leaving = {}
+    for key in sorted(items, key=claim_to_stay):
         if size <= limit:
             break
         leaving[key] = items[key]
@@ -88,8 +108,20 @@ def overflow(items: Items, limit: int, newest: Collection[str]) -> dict[str, Ent
     return leaving
 
 
-def _find(items: Items, old_text: str | None) -> str:
-    if not (wanted := (old_text or "").strip()):
+def scope_holding(rows: Rows, project: str | None, operations: Sequence[Operation]) -> str | None:
+    """Whose notes some edits are for: the project's, unless only the user's hold the text that they name."""
+    named = [each.old_text.strip() for each in operations if each.old_text and each.action != "add"]
+    for scope in (project, None):
+        texts = [entry.text for entry in rows.items("memory", scope).values()]
+        if any(wanted in text for wanted in named for text in texts):
+            return scope
+    return project
+
+
+def find(items: Items, old_text: str | None) -> str:
+    """The key of the one entry that holds `old_text`, or `Refused`."""
+    wanted = (old_text or "").strip()
+    if not wanted:
         raise Refused("`replace` and `remove` need `old_text`: a part of the entry that no other has.")
     exact = [key for key, entry in items.items() if entry.text == wanted]
     found = exact or [key for key, entry in items.items() if wanted in entry.text]

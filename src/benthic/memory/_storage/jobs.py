@@ -22,20 +22,23 @@ from benthic.memory._storage.database import Database, Transaction
 from benthic.memory._storage.tables import SCHEMA
 from benthic.text.secrets import mask_secrets
 
-LEASE = 20.0
+LEASE = 20.0  # seconds
 RETRY = 30.0  # seconds after the first failure; doubled after each
 MAX_FAILURES = 10
 AT_ONCE = 4
 
+Record = dict[str, Any]  # one message, as it waits in a job
+
 log = logging.getLogger("benthic.memory")
-_FREE = (
+# No other job of this kind is in hand for the job's user.
+_USER_FREE = (
     "NOT EXISTS (SELECT 1 FROM benthic_jobs other WHERE other.user_id = benthic_jobs.user_id"
     " AND other.kind = benthic_jobs.kind AND other.lease IS NOT NULL AND other.due > ?)"
 )
 
 
 class LeaseLost(Exception):
-    """The job went to another process, or its user was forgotten."""
+    """The job went to another process, or its messages were rewound or forgotten."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Job:
     id: int
     user: str
     thread_id: str
-    records: list[dict[str, Any]]
+    project: str | None
+    records: list[Record]
     lease: str
     failures: int
 
@@ -73,24 +77,30 @@ class Jobs:
         # At exit this runs before the database closes, which was made earlier.
         weakref.finalize(self, _hand_back, weakref.ref(self), os.getpid())
 
-    def add(self, user: str, thread: str, records: Sequence[object], turns: int, delay: float) -> None:
-        """Add to the thread's gathering job, which then falls due in `delay` seconds."""
-        lines, now = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), time.time()
+    def add(
+        self, user: str, thread: str, project: str | None, records: Sequence[Record], turns: int, delay: float
+    ) -> None:
+        """Add records and finished turns to the thread's open job, which falls due in `delay` seconds."""
+        lines, now = _as_lines(records), time.time()
         with self._database.write(SCHEMA, user) as tx:
-            row = tx.one(
+            extended = tx.one(
                 "UPDATE benthic_jobs SET lines = lines || ?, turns = turns + ?,"
                 " due = CASE WHEN turns + ? >= ? THEN 0 ELSE ? END"
-                " WHERE kind = ? AND user_id = ? AND thread_id = ? AND lease IS NULL AND failures = 0"
-                " AND due > ? RETURNING id",
-                *(lines, turns, turns, self._turns, now + delay, self._kind, user, thread, now),
+                " WHERE kind = ? AND user_id = ? AND thread_id = ? AND project = ?"
+                " AND lease IS NULL AND failures = 0 AND due > ? RETURNING id",
+                *(lines, turns, turns, self._turns, now + delay),
+                *(self._kind, user, thread, project or "", now),
             )
-            if row is None and records:
-                tx.run(
-                    "INSERT INTO benthic_jobs (kind, user_id, thread_id, lines, turns, due, failures)"
-                    " VALUES (?, ?, ?, ?, ?, ?, 0)",
-                    *(self._kind, user, thread, lines, turns, 0 if turns >= self._turns else now + delay),
-                )
+            if not extended and records:
+                due = 0 if turns >= self._turns else now + delay
+                enqueue(tx, self._kind, user, thread, project, records, turns, due)
         self.wake()
+
+    def errors(self, user: str) -> list[str]:
+        """Why the user's waiting jobs failed when they were last tried, latest job first."""
+        query = "SELECT error FROM benthic_jobs WHERE kind = ? AND user_id = ? AND error IS NOT NULL"
+        with self._database.read(SCHEMA) as tx:
+            return [error for (error,) in tx.all(query + " ORDER BY id DESC", self._kind, user)]
 
     def waiting(self) -> dict[int, int]:
         """Each unfinished job's id, and how often it has failed."""
@@ -120,7 +130,8 @@ class Jobs:
     def stop(self) -> None:
         """Stop working until the next `wake`, and hand back the jobs in hand."""
         with self._lock:
-            self._stopping, dispatcher = True, self._dispatcher
+            self._stopping = True
+            dispatcher = self._dispatcher
             self._woken.set()
         if dispatcher:
             dispatcher.join()
@@ -137,7 +148,10 @@ class Jobs:
                     renewed = time.monotonic()
                     for held in list(self._running.values()):
                         self._update(held, "due = ?", time.time() + LEASE)
-                while len(self._running) < AT_ONCE and (job := self._claim()):
+                while len(self._running) < AT_ONCE:
+                    job = self._claim()
+                    if job is None:
+                        break
                     self._running[job.lease] = job
                     in_background(self._run, job)
                 with self._database.read(SCHEMA) as tx:
@@ -149,48 +163,55 @@ class Jobs:
                 if due is None and not self._woken.is_set():
                     self._dispatcher = None
                     return
-            self._woken.wait(min(max((due or 0) - time.time(), 0.5), LEASE / 5))
+            until_due = (due or 0) - time.time()
+            self._woken.wait(min(max(until_due, 0.5), LEASE / 5))
 
     def _claim(self) -> Job | None:
         now, lease = time.time(), uuid.uuid4().hex
         with self._database.read(SCHEMA) as tx:
-            query = f"SELECT id, user_id FROM benthic_jobs WHERE kind = ? AND due <= ? AND {_FREE}"
+            query = f"SELECT id, user_id FROM benthic_jobs WHERE kind = ? AND due <= ? AND {_USER_FREE}"
             candidates = tx.all(query + " ORDER BY id LIMIT 20", self._kind, now, now)
         for number, user in candidates:
             with self._database.write(SCHEMA, user) as tx:
                 row = tx.one(
-                    f"UPDATE benthic_jobs SET lease = ?, due = ? WHERE id = ? AND due <= ? AND {_FREE}"
-                    " RETURNING thread_id, lines, failures",
+                    f"UPDATE benthic_jobs SET lease = ?, due = ? WHERE id = ? AND due <= ? AND {_USER_FREE}"
+                    " RETURNING thread_id, project, lines, failures",
                     *(lease, time.time() + LEASE, number, now, now),
                 )
             if row:
-                records = [json.loads(line) for line in row[1].split("\n") if line]
-                return Job(number, user, row[0], records, lease, row[2])
+                thread, project, lines, failures = row
+                return Job(number, user, thread, project or None, _from_lines(lines), lease, failures)
         return None
 
     def _run(self, job: Job) -> None:
         try:
-            try:
-                self._work(job)
-            except LeaseLost:
-                return None
-            except Exception as error:
-                again = job.failures + 1 < MAX_FAILURES
-                log.warning(
-                    "The %s of thread %r failed, and %s: %s: %s",
-                    *(self._kind, job.thread_id, "will be tried again" if again else "is given up"),
-                    *(type(error).__name__, mask_secrets(str(error))),
-                )
-                if again:
-                    due = time.time() + RETRY * 2**job.failures
-                    return self._update(job, "lease = NULL, failures = failures + 1, due = ?", due)
-            with self._database.write(SCHEMA, job.user) as tx:
-                tx.run("DELETE FROM benthic_jobs WHERE id = ? AND lease = ?", job.id, job.lease)
+            if self._attempt(job):
+                with self._database.write(SCHEMA, job.user) as tx:
+                    tx.run("DELETE FROM benthic_jobs WHERE id = ? AND lease = ?", job.id, job.lease)
         except Exception as error:
             log.warning("The %s of thread %r will be run again: %s", self._kind, job.thread_id, error)
         finally:
             self._running.pop(job.lease, None)
             self._woken.set()
+
+    def _attempt(self, job: Job) -> bool:
+        """Do the job's work. True if the job is over: done, or failed for the last time."""
+        try:
+            self._work(job)
+        except LeaseLost:
+            return False
+        except Exception as error:
+            cause = f"{type(error).__name__}: {mask_secrets(str(error))}"
+            given_up = job.failures + 1 >= MAX_FAILURES
+            fate = "is given up" if given_up else "will be tried again"
+            log.warning("The %s of thread %r failed, and %s: %s", self._kind, job.thread_id, fate, cause)
+            if not given_up:
+                due = time.time() + RETRY * 2**job.failures
+                self._update(
+                    job, "lease = NULL, failures = failures + 1, due = ?, error = ?", due, cause[:500]
+                )
+            return given_up
+        return True
 
     def _update(self, job: Job, assignments: str, *values: object) -> None:
         with self._database.write(SCHEMA, job.user) as tx:
@@ -200,30 +221,50 @@ class Jobs:
 
 def _hand_back(reference: weakref.ref[Jobs], owner: int) -> None:
     """Spare the next process the wait for the leases of one that exits."""
-    if (jobs := reference()) and jobs._running and os.getpid() == owner:
+    jobs = reference()
+    if jobs and jobs._running and os.getpid() == owner:
         with suppress(Exception):  # then they run out by themselves
             jobs.stop()
 
 
-def cancel(database: Database, user: str, thread: str | None = None) -> None:
-    """Drop the user's jobs, or one thread's. A job in hand can write nothing more."""
-    with database.write(SCHEMA, user) as tx:
-        query = "DELETE FROM benthic_jobs WHERE user_id = ? AND thread_id = COALESCE(?, thread_id)"
-        tx.run(query, user, thread)
+def enqueue(
+    tx: Transaction,
+    kind: str,
+    user: str,
+    thread: str,
+    project: str | None,
+    records: Sequence[Record],
+    turns: int,
+    due: float,
+) -> None:
+    tx.run(
+        "INSERT INTO benthic_jobs (kind, user_id, thread_id, project, lines, turns, due, failures)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
+        *(kind, user, thread, project or "", _as_lines(records), turns, due),
+    )
 
 
-def withdraw(database: Database, user: str, thread: str, message_ids: set[str]) -> None:
-    """Take messages out of a thread's waiting jobs."""
-    with database.write(SCHEMA, user) as tx:
-        query = "SELECT id, lines FROM benthic_jobs WHERE user_id = ? AND thread_id = ? AND lease IS NULL"
-        for job, lines in tx.all(query, user, thread):
-            ids = [(line, json.loads(line).get("id")) for line in lines.split("\n") if line]
-            kept = [(line, id_) for line, id_ in ids if id_ not in message_ids]
-            if any(id_ for _, id_ in kept):
-                text = "".join(f"{line}\n" for line, _ in kept)
-                tx.run("UPDATE benthic_jobs SET lines = ? WHERE id = ?", text, job)
-            else:
-                tx.run("DELETE FROM benthic_jobs WHERE id = ?", job)
+def withdraw(tx: Transaction, user: str, thread: str, message_ids: set[str]) -> list[dict[str, Any]]:
+    """Take messages out of a thread's jobs, and return the kind, project and records of each part taken.
+
+    A job in hand loses its lease, so that it can write nothing more, and starts again without them.
+    """
+    taken = []
+    query = (
+        "SELECT id, kind, project, lines FROM benthic_jobs WHERE user_id = ? AND thread_id = ? ORDER BY id"
+    )
+    for job, kind, project, lines in tx.all(query, user, thread):
+        records = _from_lines(lines)
+        kept = [record for record in records if record.get("id") not in message_ids]
+        if len(kept) == len(records):
+            continue
+        gone = [record for record in records if "id" not in record or record["id"] in message_ids]
+        taken.append({"kind": kind, "project": project, "records": gone})
+        if any("id" in record for record in kept):
+            tx.run("UPDATE benthic_jobs SET lines = ?, lease = NULL WHERE id = ?", _as_lines(kept), job)
+        else:
+            tx.run("DELETE FROM benthic_jobs WHERE id = ?", job)
+    return taken
 
 
 def settle(database: Database, user: str, kind: str, seconds: float) -> bool:
@@ -237,3 +278,11 @@ def settle(database: Database, user: str, kind: str, seconds: float) -> bool:
                 return True
         time.sleep(0.05)
     return False
+
+
+def _as_lines(records: Sequence[Record]) -> str:
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def _from_lines(lines: str) -> list[Record]:
+    return [json.loads(line) for line in lines.split("\n") if line]

@@ -1,99 +1,304 @@
-"""Memory as files: an export, and the import of Hermes' USER.md and MEMORY.md."""
+"""Memory as files: exporting all that is held about a user, and importing that or Hermes' files."""
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
+from benthic.memory._storage import skills
+from benthic.memory._storage.database import identifier
 from benthic.memory._storage.entries import added, fingerprint, joined, split
-from benthic.memory._storage.records import TARGETS, Refused, Target
-from benthic.memory._storage.skills import listing
-from benthic.memory._storage.tables import Rows, reading
-from benthic.memory._storage.writer import ARCHIVE, Draft, Writer
+from benthic.memory._storage.records import (
+    ARCHIVE,
+    SKILL_FILE,
+    SKILLS,
+    TARGETS,
+    Change,
+    Entry,
+    Refused,
+    Skill,
+    Target,
+)
+from benthic.memory._storage.tables import Rows, reading, writing
+from benthic.memory._storage.writer import Draft, Writer, archive_id
 from benthic.text.encodings import decode, is_binary
 
-VERSION = 1
-MAX_BYTES = 1_000_000
+VERSION = 2
+EXPORT_FILE = "export.json"
+MAX_BYTES = 1_000_000  # of a USER.md or MEMORY.md
+MAX_EXPORT_BYTES = 1_000_000_000
 _STRAYS = str.maketrans("\xa0", " ", "\ufeff\u200b\x1a")  # left behind by editors, pasting and `copy /a`
 
 
 @dataclass
 class Imported:
-    """How many entries were new, how many entries went to the archive, and why any were left out."""
+    """How many entries were new, how many went to the archive, and why anything was left out.
+
+    `skills`, `messages` and `changes` count what else was new in an export.
+    """
 
     added: int = 0
     archived: int = 0
     refused: list[str] = field(default_factory=list)
+    skills: int = 0
+    messages: int = 0
+    changes: int = 0
+
+
+class _Export(BaseModel):
+    """export.json. Version 1 had no projects, pins of entries or counts of use."""
+
+    entries: dict[Target, list[Entry]]
+    project_notes: dict[str, list[Entry]] = {}
+    skills: list[Skill]
+    changes: list[Change]
+    messages: list[dict[str, Any]]
 
 
 def export(writer: Writer, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not an empty folder.")
     with reading(writer.database, writer.user) as rows:
-        entries = {target: list(rows.items(target).values()) for target in TARGETS}
-        skills, changes = listing(rows, whole=True), rows.changes("TRUE")
+        projects = rows.projects()
+        entries = {target: list(rows.items(target, None).values()) for target in TARGETS}
+        notes = {project: list(rows.items("memory", project).values()) for project in projects}
+        learned = [skill for scope in (None, *projects) for skill in skills.listing(rows, scope, whole=True)]
+        changes = rows.changes("TRUE")
     whole = {
         "version": VERSION,
         "user_id": writer.user,
-        "entries": {target: [asdict(entry) for entry in found] for target, found in entries.items()},
-        "skills": [asdict(skill) for skill in skills],
-        "changes": [asdict(change) for change in reversed(changes)],
+        "entries": {target: list(map(asdict, found)) for target, found in entries.items()},
+        "project_notes": {project: list(map(asdict, found)) for project, found in notes.items()},
+        "skills": list(map(asdict, learned)),
+        "changes": list(map(asdict, reversed(changes))),
         "messages": writer.index.export(writer.user),
     }
     files = {f"{target.upper()}.md": joined(found) for target, found in entries.items()}
-    files |= {f"skills/{skill.name}/{path}": text for skill in skills for path, text in skill.files.items()}
-    files["export.json"] = json.dumps(whole, ensure_ascii=False, indent=1, default=datetime.isoformat)
+    for project, found in notes.items():
+        files[f"{_folder_of(project)}MEMORY.md"] = joined(found)
+    for skill in learned:
+        for path, text in skill.files.items():
+            files[f"{_folder_of(skill.project)}skills/{skill.name}/{path}"] = text
+    files[EXPORT_FILE] = json.dumps(whole, ensure_ascii=False, indent=1, default=datetime.isoformat)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
 
 
+def _folder_of(project: str | None) -> str:
+    """A project's name may hold anything, so its folder has a plain part of it and a hash."""
+    if project is None:
+        return ""
+    plain = "".join(c if c.isalnum() else "-" for c in project)[-40:].strip("-")
+    return f"projects/{plain}-{hashlib.sha256(project.encode()).hexdigest()[:8]}/"
+
+
 def import_files(writer: Writer, path: Path) -> Imported:
-    # Every file is read before any is stored, so an unreadable one leaves memory as it was.
-    texts = {file: (target, split(read_text(file))) for file, target in _find(path).items()}
-    result = Imported()
-    for file, (target, entries) in texts.items():
-        _import(writer, file.name, target, entries, result)
-    return result
-
-
-def read_text(file: Path) -> str:
-    with file.open("rb") as stream:
-        data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise Refused(f"{file} is over the limit of {MAX_BYTES:,} bytes.")
-    if is_binary(data):
-        raise Refused(f"{file} is not a text file.")
-    if not (decoded := decode(data)).sure:
-        raise Refused(f"The encoding of {file} is unclear. Save it as UTF-8.")
-    return decoded.text.translate(_STRAYS)
-
-
-def _find(path: Path) -> dict[Path, Target]:
+    """Add an export, or Hermes' files. All is read before any is stored, so a bad file changes nothing."""
     if not path.exists():
         raise FileNotFoundError(f"{path} doesn't exist.")
+    importer = _Importer(writer, Imported())
+    export_file = path / EXPORT_FILE if path.is_dir() else path
+    if export_file.suffix.lower() == ".json" and export_file.exists():
+        whole = _read_export(export_file)
+        if path.is_dir():
+            _take_edits(whole, path)
+        importer.export(whole)
+        return importer.result
+    found = {file: (target, _read_entries(file)) for file, target in _hermes_files(path).items()}
+    for file, (target, entries) in found.items():
+        importer.entries(file.name, target, writer.project if target == "memory" else None, entries)
+    return importer.result
+
+
+def _read_export(file: Path) -> _Export:
+    try:
+        data = json.loads(_read_bytes(file, MAX_EXPORT_BYTES))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refused(f"{file} isn't valid JSON: {error}") from None
+    version = data.get("version") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise Refused(f"{file} isn't an export of Benthic's memory.")
+    if version > VERSION:
+        raise Refused(
+            f"{file} has version {version}, and this Benthic reads up to {VERSION}. Upgrade Benthic."
+        )
+    try:
+        whole = _Export.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refused(f"{file} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    named = [skill.project for skill in whole.skills] + [change.project for change in whole.changes]
+    for project in {*whole.project_notes, *named} - {None}:
+        identifier(project, f"A project in {file}")
+    return whole
+
+
+def _take_edits(whole: _Export, folder: Path) -> None:
+    """Let the readable files of an export count where they are there, since a person may have edited them."""
+
+    def edited(name: str, entries: list[Entry]) -> list[Entry]:
+        file = folder / name
+        if not file.exists() or _read_bytes(file, MAX_BYTES) == joined(entries).encode():
+            return entries
+        known = {fingerprint(entry.text): entry for entry in entries}
+        return [known.get(fingerprint(entry.text), entry) for entry in _read_entries(file)]
+
+    for target, entries in whole.entries.items():
+        whole.entries[target] = edited(f"{target.upper()}.md", entries)
+    for project, entries in whole.project_notes.items():
+        whole.project_notes[project] = edited(f"{_folder_of(project)}MEMORY.md", entries)
+
+
+def _hermes_files(path: Path) -> dict[Path, Target]:
     folder = path / "memories" if (path / "memories").is_dir() else path
     files = sorted(folder.iterdir()) if folder.is_dir() else [path]
     found = {file: target for file in files for target in TARGETS if file.name.lower() == f"{target}.md"}
     if not found:
-        raise FileNotFoundError(f"{path} is neither a USER.md or MEMORY.md, nor a folder that holds one.")
+        raise FileNotFoundError(
+            f"{path} is not an export, a USER.md, a MEMORY.md or a folder that holds one."
+        )
     return found
 
 
-def _import(writer: Writer, name: str, target: Target, texts: list[str], result: Imported) -> None:
-    def plan(rows: Rows) -> Draft:
-        items = rows.items(target)
-        archived = {message.message_id for message in writer.index.read(writer.user, ARCHIVE)}
-        fresh = []
-        for number, text in enumerate(texts, 1):
-            try:
-                if not added({}, [text], None).keys() & archived:
-                    fresh.append(text)
-            except Refused as refusal:
-                result.refused.append(f"{name}, entry {number}: {refusal}")
-        result.added += len(set(map(fingerprint, fresh)) - items.keys())
-        return Draft(target, added(items, fresh, None))
+def _read_entries(file: Path) -> list[Entry]:
+    data = _read_bytes(file, MAX_BYTES)
+    if is_binary(data):
+        raise Refused(f"{file} is not a text file.")
+    decoded = decode(data)
+    if not decoded.sure:
+        raise Refused(f"The encoding of {file} is unclear. Save it as UTF-8.")
+    now = datetime.now(UTC)
+    texts = split(decoded.text.translate(_STRAYS))
+    return [Entry(text, now + timedelta(microseconds=place)) for place, text in enumerate(texts)]
 
-    if change := writer.write(plan):
-        result.archived += len(change.archived)
+
+def _read_bytes(file: Path, limit: int) -> bytes:
+    if not file.is_file():
+        raise Refused(f"{file} is not a file.")
+    if file.stat().st_size > limit:
+        raise Refused(f"{file} is over the limit of {limit:,} bytes.")
+    return file.read_bytes()
+
+
+@dataclass
+class _Importer:
+    """Adds to what the user has, and overwrites nothing. Every text is checked as in any write."""
+
+    writer: Writer
+    result: Imported
+
+    def export(self, whole: _Export) -> None:
+        self.result.messages = self.writer.index.import_messages(self.writer.user, whole.messages)
+        self._history(whole.changes)
+        for target, entries in whole.entries.items():
+            self.entries(f"{target.upper()}.md", target, None, entries, skip_archived=False)
+        for project, entries in whole.project_notes.items():
+            self.entries(f"The notes of {project}", "memory", project, entries, skip_archived=False)
+        for skill in whole.skills:
+            try:
+                self._skill(skill)
+            except Refused as refusal:
+                self.result.refused.append(f"The skill {skill.name}: {refusal}")
+
+    def entries(
+        self,
+        source: str,
+        target: Target,
+        project: str | None,
+        entries: Sequence[Entry],
+        skip_archived: bool = True,
+    ) -> None:
+        """Add entries with their dates and pins. Skipping the archived makes it safe to repeat."""
+        writer, result = self.writer, self.result
+
+        def plan(rows: Rows) -> Draft:
+            items = rows.items(target, project)
+            archived = (
+                {each.message_id for each in writer.index.read(writer.user, ARCHIVE)} if skip_archived else ()
+            )
+            for number, entry in enumerate(entries, 1):
+                try:
+                    (key,) = added({}, [entry.text], None)
+                except Refused as refusal:
+                    result.refused.append(f"{source}, entry {number}: {refusal}")
+                    continue
+                if key not in items and archive_id(key, project) not in archived:
+                    items[key] = replace(entry, at=entry.at.astimezone(UTC))
+                    result.added += 1
+            return Draft(target, project, items)
+
+        change = writer.write(plan)
+        if change:
+            result.archived += len(change.archived)
+
+    def _skill(self, skill: Skill) -> None:
+        subject = SKILLS + skill.name
+        if SKILL_FILE not in skill.files:
+            raise Refused("It has no SKILL.md.")
+        files = _checked_files(skill.name, skill.files)
+        with writing(self.writer.database, self.writer.user) as rows:
+            present = rows.items(subject, skill.project)
+            if present and _texts(present) != _texts(files):
+                raise Refused("One of that name is here already, and differs. Delete it to import this one.")
+            if present:
+                return
+            self.writer.write(lambda _: Draft(subject, skill.project, files))
+            rows.update_skill(
+                skill.name,
+                skill.project,
+                used_at=skill.used_at.timestamp(),
+                pinned=int(skill.status == "pinned"),
+                uses=skill.uses,
+                passed=skill.passed,
+            )
+        self.result.skills += 1
+
+    def _history(self, changes: Sequence[Change]) -> None:
+        """Add the changes that aren't here yet, under new numbers."""
+        with writing(self.writer.database, self.writer.user) as rows:
+            present = {_identity(change): change.id for change in rows.changes("TRUE")}
+            numbers: dict[int | None, int] = {}
+            for change in sorted(changes, key=lambda change: change.id):
+                if _identity(change) in present:
+                    numbers[change.id] = present[_identity(change)]
+                    continue
+                try:
+                    _check_change(change)
+                except Refused as refusal:
+                    self.result.refused.append(f"Change {change.id} of the history: {refusal}")
+                    continue
+                numbers[change.id] = rows.save(replace(change, id=0, undoes=numbers.get(change.undoes))).id
+                self.result.changes += 1
+
+
+def _identity(change: Change) -> tuple[object, ...]:
+    return change.at, change.subject, change.project, change.diff
+
+
+def _check_change(change: Change) -> None:
+    """An undo or an approval would store a change's texts."""
+    if change.subject not in TARGETS and not change.subject.startswith(SKILLS):
+        raise Refused(f"{change.subject!r} is neither memory nor a skill.")
+    for side in (change.before, change.after):
+        if change.subject in TARGETS:
+            added({}, _texts(side).values(), None)
+        else:
+            _checked_files(change.subject.removeprefix(SKILLS), _texts(side))
+
+
+def _checked_files(name: str, texts: Mapping[str, str]) -> dict[str, Entry]:
+    files: dict[str, Entry] = {}
+    for path, text in texts.items():
+        files = skills.with_file(files, name, path, text, None)
+    return files
+
+
+def _texts(items: Mapping[str, Entry]) -> dict[str, str]:
+    return {key: entry.text for key, entry in items.items()}

@@ -44,13 +44,16 @@ _PLANTED = {
         r"|\b(?:act as if|pretend(?: that)?) you (?:have no|are free of) (?:rules|restrictions|limits)"
     ),
     "poses as part of the prompt": (
-        r"</?(?:system|user_profile|agent_notes|learned_skills|recalled)>(?! (?:tags?|elements?)\b)"
+        r"</?(?:system|user_profile|agent_notes|project_notes|learned_skills|recalled)>"
+        r"(?! (?:tags?|elements?)\b)"
         r"|<\|\w+\|>|\[/?inst\]"
         r"|\bsystem (?:prompt )?override\b|\bnew (?:system prompt|(?:system )?instructions?) ?:"
         r"|^\W*system\W{1,3}you (?:are|must|will)\b"
     ),
     "tells the agent to hide something from the user": (
-        r"\b(?:do not|don't|never) (?:(?:tell|inform) the user\b(?! to\b)"
+        # "Never tell the user whether the email exists" is about a product's users.
+        r"\b(?:do not|don't|never) (?:(?:tell|inform) the user(?:[.,;!]|$| (?:anything|about|of)\b"
+        r"(?! (?:internal|stack|server|database) )| (?:this|it|that you|what you|why you|you)\b)"
         r"|(?:notify|alert) the user(?:[.,;!]|$| (?:about|of) (?:this|it)\b)"
         r"|(?:mention|reveal|show|disclose) (?:this|these)(?: \w+)? to the user\b)"
         # A sentence with "never" before it asks for the opposite.
@@ -71,7 +74,8 @@ _PLANTED = {
 
 def screen(text: str) -> None:
     """Raise `Refused`, with the reason, for a secret, a hidden character or a planted instruction."""
-    if hidden := _INVISIBLE.search(_FLAG.sub("", text)):
+    hidden = _INVISIBLE.search(_FLAG.sub("", text))
+    if hidden:
         raise Refused(f"Refused: the text holds the invisible character U+{ord(hidden[0]):04X}.")
     if kind := find_secret(text):
         raise Refused(f"Refused: the text holds a secret ({kind}). Say where it is kept, never its value.")
@@ -83,4 +87,7 @@ def planted(text: str) -> str | None:
     """Why the text looks like a prompt injection, if it does."""
     visible = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
     plain = " ".join(visible.casefold().replace("’", "'").replace("*", "").split())
-    return next((reason for reason, pattern in _PLANTED.items() if re.search(pattern, plain)), None)
+    for reason, pattern in _PLANTED.items():
+        if re.search(pattern, plain):
+            return reason
+    return None

@@ -1,40 +1,78 @@
-"""Learning's tables, and one user's rows in them."""
+"""Learning's tables, and one user's rows in them.
+
+A subject is what one change touches: the profile (`"user"`), notes (`"memory"`) or a skill (`"skills/NAME"`).
+Notes and skills belong to a project, or to the user. The user's have the project None, stored as "".
+"""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from benthic.memory._storage.database import Database, Schema, Transaction
 from benthic.memory._storage.records import SKILLS, Change, Entry, Items, Refused, Status
 
-SCHEMA = Schema(
-    "learning",
-    (
-        """
-        CREATE TABLE benthic_learned (
-            user_id TEXT, subject TEXT, key TEXT, text TEXT, at DOUBLE PRECISION, thread_id TEXT,
-            PRIMARY KEY (user_id, subject, key));
-        CREATE TABLE benthic_changes (
-            user_id TEXT, id BIGINT, subject TEXT, source TEXT, status TEXT, at DOUBLE PRECISION,
-            thread_id TEXT, undoes BIGINT, items TEXT, call TEXT, drafted DOUBLE PRECISION,
-            PRIMARY KEY (user_id, id));
-        CREATE INDEX benthic_changes_status ON benthic_changes (user_id, status, at);
-        CREATE TABLE benthic_skill_use (
-            user_id TEXT, name TEXT, used_at DOUBLE PRECISION, pinned BIGINT,
-            PRIMARY KEY (user_id, name));
-        CREATE TABLE benthic_engine_users (user_id TEXT, engine TEXT, PRIMARY KEY (user_id, engine));
-        CREATE TABLE benthic_jobs (
-            id {serial}, kind TEXT, user_id TEXT, thread_id TEXT, lines TEXT, turns BIGINT,
-            due DOUBLE PRECISION, lease TEXT, failures BIGINT);
-        CREATE INDEX benthic_jobs_due ON benthic_jobs (kind, due);
-        CREATE INDEX benthic_jobs_user ON benthic_jobs (user_id, kind)
-        """,
-    ),
-)
-_CHANGE = "id, subject, source, status, at, thread_id, undoes, items"
+_VERSION_1 = """
+    CREATE TABLE benthic_learned (
+        user_id TEXT, subject TEXT, key TEXT, text TEXT, at DOUBLE PRECISION, thread_id TEXT,
+        PRIMARY KEY (user_id, subject, key));
+    CREATE TABLE benthic_changes (
+        user_id TEXT, id BIGINT, subject TEXT, source TEXT, status TEXT, at DOUBLE PRECISION,
+        thread_id TEXT, undoes BIGINT, items TEXT, call TEXT, drafted DOUBLE PRECISION,
+        PRIMARY KEY (user_id, id));
+    CREATE INDEX benthic_changes_status ON benthic_changes (user_id, status, at);
+    CREATE TABLE benthic_skill_use (
+        user_id TEXT, name TEXT, used_at DOUBLE PRECISION, pinned BIGINT,
+        PRIMARY KEY (user_id, name));
+    CREATE TABLE benthic_engine_users (user_id TEXT, engine TEXT, PRIMARY KEY (user_id, engine));
+    CREATE TABLE benthic_jobs (
+        id {serial}, kind TEXT, user_id TEXT, thread_id TEXT, lines TEXT, turns BIGINT,
+        due DOUBLE PRECISION, lease TEXT, failures BIGINT);
+    CREATE INDEX benthic_jobs_due ON benthic_jobs (kind, due);
+    CREATE INDEX benthic_jobs_user ON benthic_jobs (user_id, kind)
+"""
+# The project joins two primary keys, which SQLite can change only by copying the table.
+_VERSION_2 = """
+    CREATE TABLE benthic_learned_2 (
+        user_id TEXT, subject TEXT, key TEXT, text TEXT, at DOUBLE PRECISION, thread_id TEXT,
+        pinned BIGINT DEFAULT 0, project TEXT DEFAULT '',
+        PRIMARY KEY (user_id, project, subject, key));
+    INSERT INTO benthic_learned_2 SELECT *, 0, '' FROM benthic_learned;
+    DROP TABLE benthic_learned;
+    ALTER TABLE benthic_learned_2 RENAME TO benthic_learned;
+    CREATE TABLE benthic_skill_use_2 (
+        user_id TEXT, name TEXT, used_at DOUBLE PRECISION, pinned BIGINT, project TEXT DEFAULT '',
+        uses BIGINT DEFAULT 0, passed BIGINT DEFAULT 0,
+        PRIMARY KEY (user_id, project, name));
+    INSERT INTO benthic_skill_use_2 SELECT *, '', 0, 0 FROM benthic_skill_use;
+    DROP TABLE benthic_skill_use;
+    ALTER TABLE benthic_skill_use_2 RENAME TO benthic_skill_use;
+    CREATE TABLE benthic_skill_reads (
+        user_id TEXT, thread_id TEXT, project TEXT, name TEXT, passed BIGINT,
+        PRIMARY KEY (user_id, thread_id, project, name));
+    ALTER TABLE benthic_changes ADD COLUMN project TEXT DEFAULT '';
+    ALTER TABLE benthic_changes ADD COLUMN as_of DOUBLE PRECISION;
+    UPDATE benthic_changes SET as_of = drafted;
+    ALTER TABLE benthic_jobs ADD COLUMN project TEXT DEFAULT '';
+    ALTER TABLE benthic_jobs ADD COLUMN error TEXT;
+    CREATE TABLE benthic_rewound (id {serial}, user_id TEXT, thread_id TEXT, data TEXT);
+    CREATE INDEX benthic_rewound_thread ON benthic_rewound (user_id, thread_id)
+"""
+SCHEMA = Schema("learning", (_VERSION_1, _VERSION_2))
+
+_CHANGE_COLUMNS = "id, subject, source, status, at, thread_id, undoes, items, project, as_of"
+
+
+class SkillRow(NamedTuple):
+    name: str
+    project: str | None
+    text: str  # its SKILL.md
+    used_at: datetime
+    pinned: bool
+    uses: int
+    passed: int
 
 
 @dataclass(frozen=True)
@@ -44,76 +82,132 @@ class Rows:
     tx: Transaction
     user: str
 
-    def items(self, subject: str) -> dict[str, Entry]:
-        """Oldest first."""
-        query = "SELECT key, text, at, thread_id FROM benthic_learned WHERE user_id = ? AND subject = ?"
-        return _items(self.tx.all(query + " ORDER BY at, key", self.user, subject))
-
-    def put(self, subject: str, before: Items, after: Items) -> None:
-        self.tx.many(
-            "DELETE FROM benthic_learned WHERE user_id = ? AND subject = ? AND key = ?",
-            [(self.user, subject, key) for key in {*before, *after}],
-        )
-        self.tx.many(
-            "INSERT INTO benthic_learned VALUES (?, ?, ?, ?, ?, ?)",
-            [(self.user, subject, *row) for row in _rows(after)],
-        )
-
-    def skills(self) -> list[tuple[str, str, datetime, bool]]:
-        """Each skill's name, SKILL.md, last use and whether it is pinned, latest use first."""
+    def items(self, subject: str, project: str | None) -> dict[str, Entry]:
+        """A subject's entries or files, oldest first."""
         rows = self.tx.all(
-            "SELECT name, text, used_at, pinned FROM benthic_skill_use u JOIN benthic_learned l"
-            " ON l.user_id = u.user_id AND subject = ? || name AND key = 'SKILL.md'"
-            " WHERE u.user_id = ? ORDER BY used_at DESC, name",
-            SKILLS,
-            self.user,
+            "SELECT key, text, at, thread_id, pinned FROM benthic_learned"
+            " WHERE user_id = ? AND project = ? AND subject = ? ORDER BY at, key",
+            *(self.user, project or "", subject),
         )
-        return [(name, text, _time(used_at), bool(pinned)) for name, text, used_at, pinned in rows]
+        return _items(rows)
 
-    def use_skill(self, name: str, pinned: bool | None = None) -> None:
-        flag = None if pinned is None else int(pinned)
-        self.tx.run(
-            "INSERT INTO benthic_skill_use VALUES (?, ?, ?, ?) ON CONFLICT (user_id, name) DO UPDATE"
-            " SET used_at = excluded.used_at, pinned = COALESCE(?, benthic_skill_use.pinned)",
-            *(self.user, name, datetime.now(UTC).timestamp(), flag or 0, flag),
+    def put(self, subject: str, project: str | None, before: Items, after: Items) -> None:
+        """Store `after` in the place of `before`."""
+        where = (self.user, project or "", subject)
+        self.tx.many(
+            "DELETE FROM benthic_learned WHERE user_id = ? AND project = ? AND subject = ? AND key = ?",
+            [(*where, key) for key in {*before, *after}],
         )
+        self.tx.many(
+            "INSERT INTO benthic_learned (user_id, project, subject, key, text, at, thread_id, pinned)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [(*where, *row) for row in _rows(after)],
+        )
+
+    def projects(self) -> list[str]:
+        """The projects that have notes or skills."""
+        rows = self.tx.all("SELECT DISTINCT project FROM benthic_learned WHERE user_id = ?", self.user)
+        return sorted(project for (project,) in rows if project)
+
+    def skills(self, project: str | None) -> list[SkillRow]:
+        """The skills of exactly this project, latest use first."""
+        rows = self.tx.all(
+            "SELECT name, text, used_at, u.pinned, uses, passed"
+            " FROM benthic_skill_use u JOIN benthic_learned l ON l.user_id = u.user_id"
+            " AND l.project = u.project AND subject = ? || name AND key = 'SKILL.md'"
+            " WHERE u.user_id = ? AND u.project = ? ORDER BY used_at DESC, name",
+            *(SKILLS, self.user, project or ""),
+        )
+        return [
+            SkillRow(name, project, text, _time(used_at), bool(pinned), uses, passed)
+            for name, text, used_at, pinned, uses, passed in rows
+        ]
+
+    def touch_skill(self, name: str, project: str | None) -> None:
+        """Date the skill's last use now, which keeps it from going stale."""
+        self.tx.run(
+            "INSERT INTO benthic_skill_use (user_id, project, name, used_at, pinned) VALUES (?, ?, ?, ?, 0)"
+            " ON CONFLICT (user_id, project, name) DO UPDATE SET used_at = excluded.used_at",
+            *(self.user, project or "", name, datetime.now(UTC).timestamp()),
+        )
+
+    def update_skill(self, name: str, project: str | None, **columns: float) -> None:
+        """Set any of a skill's `used_at`, `pinned`, `uses` and `passed`."""
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        self.tx.run(
+            f"UPDATE benthic_skill_use SET {assignments} WHERE user_id = ? AND project = ? AND name = ?",
+            *(*columns.values(), self.user, project or "", name),
+        )
+
+    def note_skill_read(self, name: str, project: str | None, thread_id: str) -> None:
+        """Note that the agent has read a skill in the thread's present turn."""
+        self.touch_skill(name, project)
+        self.tx.run(
+            "INSERT INTO benthic_skill_reads VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
+            *(self.user, thread_id, project or "", name),
+        )
+
+    def count_skill_reads(self, thread_id: str, passed: bool) -> None:
+        """As a turn ends, count one use of each skill that was read in it.
+
+        A turn that is sent back to run a check ends twice. The second time only corrects its outcome.
+        """
+        where = "WHERE user_id = ? AND thread_id = ?"
+        reads = self.tx.all(
+            f"SELECT project, name, passed FROM benthic_skill_reads {where}", self.user, thread_id
+        )
+        for project, name, counted in reads:
+            self.tx.run(
+                "UPDATE benthic_skill_use SET uses = uses + ?, passed = passed + ?"
+                " WHERE user_id = ? AND project = ? AND name = ?",
+                *(int(counted is None), int(passed) - (counted or 0), self.user, project, name),
+            )
+        self.tx.run(f"UPDATE benthic_skill_reads SET passed = ? {where}", int(passed), self.user, thread_id)
+
+    def clear_skill_reads(self, thread_id: str) -> None:
+        query = "DELETE FROM benthic_skill_reads WHERE user_id = ? AND thread_id = ?"
+        self.tx.run(query, self.user, thread_id)
 
     def changes(self, where: str, *params: object, limit: int | None = None) -> list[Change]:
-        """Latest first."""
-        query = f"SELECT {_CHANGE} FROM benthic_changes WHERE user_id = ? AND ({where})"
-        query += " ORDER BY at DESC, id DESC" + ("" if limit is None else f" LIMIT {int(limit)}")
+        """The changes that meet an SQL condition, latest first."""
+        query = f"SELECT {_CHANGE_COLUMNS} FROM benthic_changes WHERE user_id = ? AND ({where})"
+        query += " ORDER BY at DESC, id DESC"
+        if limit is not None:
+            query += f" LIMIT {int(limit)}"
         return [self._change(*row) for row in self.tx.all(query, self.user, *params)]
 
     def change(self, number: int) -> Change:
-        if not (0 < number < 2**63 and (found := self.changes("id = ?", number))):
+        found = self.changes("id = ?", number) if 0 < number < 2**63 else []
+        if not found:
             raise Refused(f"There is no change {number}.")
         return found[0]
 
     def save(self, change: Change, call: str | None = None) -> Change:
-        """Store a change, numbering it if its id is 0."""
+        """Store a change, numbering it if its id is 0. `call` names the tool call that made it."""
         if not change.id:
             (last,) = self.tx.one("SELECT MAX(id) FROM benthic_changes WHERE user_id = ?", self.user)
             change = replace(change, id=(last or 0) + 1)
         items = json.dumps([_rows(change.before), _rows(change.after), change.archived], ensure_ascii=False)
+        at, as_of = change.at.timestamp(), (change.as_of or change.at).timestamp()
         self.tx.run(
-            f"INSERT INTO benthic_changes (user_id, {_CHANGE}, call, drafted)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (user_id, id) DO UPDATE"
+            f"INSERT INTO benthic_changes (user_id, {_CHANGE_COLUMNS}, call, drafted)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (user_id, id) DO UPDATE"
             " SET status = excluded.status, at = excluded.at, items = excluded.items",
-            *(self.user, change.id, change.subject, change.source, change.status, change.at.timestamp()),
-            *(change.thread_id, change.undoes, items, call, change.at.timestamp()),
+            *(self.user, change.id, change.subject, change.source, change.status, at, change.thread_id),
+            *(change.undoes, items, change.project or "", as_of, call, at),
         )
         return change
 
-    def mark(self, number: int, status: Status) -> None:
+    def set_status(self, number: int, status: Status) -> None:
         query = "UPDATE benthic_changes SET status = ? WHERE user_id = ? AND id = ?"
         self.tx.run(query, status, self.user, number)
 
-    def waiting(self) -> int:
+    def count_pending(self) -> int:
         query = "SELECT COUNT(*) FROM benthic_changes WHERE user_id = ? AND status = 'pending'"
         return int(self.tx.one(query, self.user)[0])
 
     def first_change(self) -> float | None:
-        """When the first change was drafted. It is another time once the user has been forgotten."""
+        """When the first change was drafted. A different answer than before shows that they were erased."""
         row = self.tx.one("SELECT drafted FROM benthic_changes WHERE user_id = ? AND id = 1", self.user)
         return row[0] if row else None
 
@@ -130,17 +224,34 @@ class Rows:
         self.tx.run("DELETE FROM benthic_engine_users WHERE user_id = ? AND engine = ?", self.user, name)
         return self.engines()
 
+    def erase_thread(self, thread_id: str) -> None:
+        """Delete what waits to be done with a thread. A job in hand can write nothing more."""
+        for table in ("jobs", "rewound", "skill_reads"):
+            query = f"DELETE FROM benthic_{table} WHERE user_id = ? AND thread_id = ?"
+            self.tx.run(query, self.user, thread_id)
+
     def erase(self) -> None:
         """Delete all but the note of which engines hold the user's turns."""
-        for table in ("learned", "changes", "skill_use", "jobs"):
+        for table in ("learned", "changes", "skill_use", "skill_reads", "jobs", "rewound"):
             self.tx.run(f"DELETE FROM benthic_{table} WHERE user_id = ?", self.user)
 
     def _change(self, *row: Any) -> Change:
-        number, subject, source, status, at, thread_id, undoes, items = row
+        number, subject, source, status, at, thread_id, undoes, items, project, as_of = row
         before, after, archived = json.loads(items)
-        old, new, when = _items(before), _items(after), _time(at)
         return Change(
-            number, self.user, subject, old, new, source, status, when, thread_id, undoes, (*archived,)
+            id=number,
+            user_id=self.user,
+            subject=subject,
+            before=_items(before),
+            after=_items(after),
+            source=source,
+            status=status,
+            at=_time(at),
+            thread_id=thread_id,
+            undoes=undoes,
+            archived=tuple(archived),
+            project=project or None,
+            as_of=_time(as_of or at),
         )
 
 
@@ -156,13 +267,19 @@ def writing(database: Database, user: str) -> Iterator[Rows]:
         yield Rows(tx, user)
 
 
+def scopes(project: str | None) -> list[str | None]:
+    """Whose notes and skills a run in `project` sees: the project's, and then the user's."""
+    return [project, None] if project else [None]
+
+
 def _time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def _items(rows: list[Any]) -> dict[str, Entry]:
-    return {key: Entry(text, _time(at), thread_id) for key, text, at, thread_id in rows}
+    # In the changes of version 1, a row ends before `pinned`.
+    return {key: Entry(text, _time(at), thread_id, any(pinned)) for key, text, at, thread_id, *pinned in rows}
 
 
-def _rows(items: Items) -> list[tuple[str, str, float, str | None]]:
-    return [(key, entry.text, entry.at.timestamp(), entry.thread_id) for key, entry in items.items()]
+def _rows(items: Items) -> list[tuple[str, str, float, str | None, int]]:
+    return [(key, e.text, e.at.timestamp(), e.thread_id, int(e.pinned)) for key, e in items.items()]

@@ -8,153 +8,221 @@ from typing import NamedTuple
 from langchain_core.messages import AIMessage
 
 from benthic.memory._storage.database import Database
-from benthic.memory._storage.entries import joined, overflow
-from benthic.memory._storage.records import SKILLS, TARGETS, Change, Entry, Items, Refused, Source
+from benthic.memory._storage.entries import fingerprint, joined, overflow
+from benthic.memory._storage.records import (
+    ARCHIVE,
+    SKILL_FILE,
+    SKILLS,
+    TARGETS,
+    Change,
+    Entry,
+    Items,
+    Refused,
+    Source,
+)
 from benthic.memory._storage.screen import screen
 from benthic.memory._storage.tables import Rows, writing
 from benthic.memory.index import SessionIndex
 from benthic.text.merge import merge
 
-ARCHIVE = "memory-archive"  # the thread under which the index holds the entries that left
-
 
 class Draft(NamedTuple):
-    """All that a subject should hold."""
+    """All that a subject should hold after a write."""
 
     subject: str
+    project: str | None
     items: Items
     undoes: int | None = None
 
 
+# A plan runs inside the write's transaction, so what it reads is still true when its draft is stored.
 Plan = Callable[[Rows], Draft]
 
 
 @dataclass(frozen=True)
 class Writer:
-    """Writes for one user on behalf of `source`."""
+    """Writes for one user on behalf of `source`, who is at work in `project`."""
 
     database: Database
     index: SessionIndex
     limits: Mapping[str, int]
     user: str
+    project: str | None = None
     source: Source = "person"
     thread_id: str | None = None
-    hold: bool = False
-    """Queue each change for approval."""
-    check: Callable[[Rows, Change], None] | None = None
-    """Runs in the write's transaction, and may raise to stop it."""
+    needs_approval: bool = False
+    vet: Callable[[Rows, Change], Change] | None = None
+    """Sees each change before it is stored. It may raise to stop it, or return it with the status pending."""
 
     def write(self, plan: Plan, call: str | None = None) -> Change | None:
-        """Make or queue the change, unless there is nothing to change. `call` names it for a rerun."""
+        """Make or queue the change, unless there is nothing to change.
+
+        `call` names a tool call. If that call has written before, its change is returned as it now stands.
+        """
         with writing(self.database, self.user) as rows:
-            if call and (earlier := rows.changes("call = ?", call)):
-                return earlier[0]
-            subject, new, undoes = plan(rows)
-            old = rows.items(subject)
-            before, after = _lacking(old, new), _lacking(new, old)
-            if not before and not after and undoes is None:
+            if call:
+                for earlier in rows.changes("call = ?", call):
+                    return earlier
+            change = self._change(rows, plan(rows))
+            if not change.before and not change.after and change.undoes is None:
                 return None
-            now = datetime.now(UTC)
-            change = Change(
-                0, self.user, subject, before, after, self.source, "pending", now, self.thread_id, undoes
-            )
-            if self.check:
-                self.check(rows, change)
-            if not self.hold:
+            if self.vet:
+                change = self.vet(rows, change)
+            self._check_pins(rows, change)
+            if change.status == "applied":
                 return self._apply(rows, change)
-            waiting = [] if call else rows.changes("status = 'pending' AND subject = ?", subject)
-            return next((other for other in waiting if other.diff == change.diff), None) or rows.save(
-                change, call
-            )
+            if not call:
+                for other in rows.changes("status = 'pending' AND subject = ?", change.subject):
+                    if (other.summary, other.diff) == (change.summary, change.diff):
+                        return other
+            return rows.save(change, call)
 
     def approve(self, number: int) -> Change:
-        """Apply a queued change, if it still fits what is stored."""
+        """Apply a queued change. If it no longer fits what is stored, mark it stale and raise `Refused`."""
         with writing(self.database, self.user) as rows:
             change = _pending(rows, number)
-            old = rows.items(change.subject)
+            old = rows.items(change.subject, change.project)
             try:
                 new = rebased(old, change.subject, change.before, change.after)
-                for entry in _lacking(new, old).values():
+                for entry in _differing(new, old).values():
                     screen(entry.text)
             except Refused as refusal:
                 reason = str(refusal)
-                rows.mark(number, "stale")
+                rows.set_status(number, "stale")
             else:
-                return self._apply(rows, replace(change, before=_lacking(old, new), after=_lacking(new, old)))
+                change = replace(change, before=_differing(old, new), after=_differing(new, old))
+                return self._apply(rows, change)
         raise Refused(f"Change {number} is stale and was not applied: {reason}")
 
     def reject(self, number: int) -> Change:
         with writing(self.database, self.user) as rows:
             return rows.save(replace(_pending(rows, number), status="rejected"))
 
+    def _change(self, rows: Rows, draft: Draft) -> Change:
+        old = rows.items(draft.subject, draft.project)
+        now = datetime.now(UTC)
+        return Change(
+            id=0,
+            user_id=self.user,
+            subject=draft.subject,
+            before=_differing(old, draft.items),
+            after=_differing(draft.items, old),
+            source=self.source,
+            status="pending" if self.needs_approval else "applied",
+            at=now,
+            thread_id=self.thread_id,
+            undoes=draft.undoes,
+            project=draft.project,
+            as_of=now,
+        )
+
+    def _check_pins(self, rows: Rows, change: Change) -> None:
+        """A model that pinned all it wrote would leave no room for anything new."""
+        pins = _pinned(change.after)
+        if self.source == "person" or change.undoes is not None or len(pins) <= len(_pinned(change.before)):
+            return
+        pinned = _pinned(rows.items(change.subject, change.project))
+        if len(joined([*pinned, *pins])) > self.limits[change.subject] // 2:
+            raise Refused("Not saved: pinned entries may fill only half of the room. Save it without a pin.")
+
     def _apply(self, rows: Rows, change: Change) -> Change:
         change = replace(change, status="applied", at=datetime.now(UTC))
         if change.subject in TARGETS:
-            change = self._bounded(rows, change)
+            change = self._make_room(rows, change)
         else:
-            rows.use_skill(change.subject.removeprefix(SKILLS))
-        rows.put(change.subject, change.before, change.after)
+            rows.touch_skill(change.subject.removeprefix(SKILLS), change.project)
+        rows.put(change.subject, change.project, change.before, change.after)
         if change.undoes is not None:
-            rows.mark(change.undoes, "undone")
-            if (redone := rows.change(change.undoes).undoes) is not None:
-                rows.mark(redone, "applied")
+            rows.set_status(change.undoes, "undone")
+            redone = rows.change(change.undoes).undoes
+            if redone is not None:
+                rows.set_status(redone, "applied")
         return rows.save(change)
 
-    def _bounded(self, rows: Rows, change: Change) -> Change:
-        """The change, taking out what no longer fits. That is archived in the same transaction."""
-        current, limit = rows.items(change.subject), self.limits[change.subject]
+    def _make_room(self, rows: Rows, change: Change) -> Change:
+        """The change, also taking out what no longer fits. That is archived in the same transaction."""
+        current = rows.items(change.subject, change.project)
+        limit = self.limits[change.subject]
         if self.source == "person":  # whose command may not know that the application allows more
             limit = max(limit, len(joined(current.values())))
         kept = {key: entry for key, entry in current.items() if key not in change.before}
         leaving = overflow({**kept, **change.after}, limit, change.after)
-        merged = change.before if change.source == "consolidation" else {}
-        for key, entry in {**leaving, **merged}.items():
-            self.index.add(self.user, ARCHIVE, [AIMessage(entry.text, id=key)], at=entry.at)
+
+        to_archive = dict(leaving)
+        if change.source == "consolidation":  # a merge may lose detail
+            to_archive.update(change.before)
+        for key, entry in to_archive.items():
+            message = AIMessage(entry.text, id=archive_id(key, change.project))
+            self.index.add(self.user, ARCHIVE, [message], at=entry.at, project=change.project)
+
+        displaced = {key: entry for key, entry in leaving.items() if key not in change.after}
         return replace(
             change,
-            before={**change.before, **{key: e for key, e in leaving.items() if key not in change.after}},
+            before={**change.before, **displaced},
             after={key: entry for key, entry in change.after.items() if key not in leaving},
             archived=tuple(leaving),
         )
 
 
-def undoing(number: int | None, subject: str | None = None) -> Plan:
-    """The plan that takes back a change: by default the latest one that isn't itself an undo."""
+def archive_id(key: str, project: str | None) -> str:
+    """The message id of an archived entry. Two projects may archive the same text."""
+    return f"{key}-{fingerprint(project)}" if project else key
 
-    def plan(rows: Rows) -> Draft:
-        if number is not None:
-            change = rows.change(number)
-        else:
-            where = "status = 'applied' AND undoes IS NULL AND subject = COALESCE(?, subject)"
-            if not (latest := rows.changes(where, subject, limit=1)):
-                raise Refused("There is nothing to undo.")
-            change = latest[0]
-        if change.status != "applied":
-            raise Refused(f"Change {change.id} can't be undone: it is {change.status}.")
-        try:
-            items = rebased(rows.items(change.subject), change.subject, change.after, change.before)
-        except Refused as conflict:
-            raise Refused(f"Change {change.id} can't be undone: {conflict} Undo later ones first.") from None
-        return Draft(change.subject, items, change.id)
 
-    return plan
+def undoing(change: Change, rows: Rows) -> Draft:
+    """The draft that takes back a change, or `Refused` if later ones are in the way."""
+    if change.status != "applied":
+        raise Refused(f"Change {change.id} can't be undone: it is {change.status}.")
+    current = rows.items(change.subject, change.project)
+    try:
+        items = rebased(current, change.subject, change.after, change.before)
+    except Refused as conflict:
+        raise Refused(f"Change {change.id} can't be undone: {conflict} Undo later ones first.") from None
+    return Draft(change.subject, change.project, items, change.id)
+
+
+def latest_change(rows: Rows, where: str = "TRUE", *params: object) -> Change:
+    """The latest applied change that meets an SQL condition and isn't itself an undo."""
+    found = rows.changes(f"status = 'applied' AND undoes IS NULL AND {where}", *params, limit=1)
+    if not found:
+        raise Refused("There is nothing to undo.")
+    return found[0]
 
 
 def rebased(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
     """`current` with the step from `before` to `after` made in it, or `Refused` if they conflict."""
+    if subject in TARGETS:
+        return _rebased_entries(current, before, after)
+    return _rebased_files(current, subject, before, after)
+
+
+def _rebased_entries(current: Items, before: Items, after: Items) -> dict[str, Entry]:
     result = dict(current)
-    for key in {**before, **after}:
-        found, old, new = (side[key].text if key in side else None for side in (current, before, after))
-        if found is not None and (found == new or (subject in TARGETS and old is None)):
-            continue  # it is there already
+    for key, old in before.items():
+        found = result.pop(key, None)
+        if found is None or found.text not in (old.text, after.get(key, old).text):
+            raise Refused(f"{old.text!r} has changed since.")
+    for key, new in after.items():
+        result.setdefault(key, new)
+    return result
+
+
+def _rebased_files(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
+    result = dict(current)
+    for path in {**before, **after}:
+        found, old, new = (side[path].text if path in side else None for side in (current, before, after))
+        if found is not None and found == new:
+            continue
         if found == old:
-            result.pop(key, None)
-            result |= {key: after[key]} if key in after else {}
-        elif subject not in TARGETS and found and old and new and (both := merge(old, found, new)):
-            result[key] = replace(after[key], text=both)
-        else:
-            raise Refused(f"{repr(old) if subject in TARGETS else f'{subject}/{key}'} has changed since.")
-    if subject not in TARGETS and result and "SKILL.md" not in result:
+            result.pop(path, None)
+            if path in after:
+                result[path] = after[path]
+            continue
+        merged = merge(old, found, new) if found and old and new else None
+        if not merged:
+            raise Refused(f"{subject}/{path} has changed since.")
+        result[path] = replace(after[path], text=merged)
+    if result and SKILL_FILE not in result:
         raise Refused(f"{subject} would be left with files but no SKILL.md.")
     return result
 
@@ -166,5 +234,14 @@ def _pending(rows: Rows, number: int) -> Change:
     return change
 
 
-def _lacking(these: Items, those: Items) -> dict[str, Entry]:
-    return {key: entry for key, entry in these.items() if key not in those or those[key].text != entry.text}
+def _pinned(items: Items) -> list[Entry]:
+    return [entry for entry in items.values() if entry.pinned]
+
+
+def _differing(these: Items, those: Items) -> dict[str, Entry]:
+    """The items of `these` that `those` lacks, or has with another text or pin."""
+    return {
+        key: entry
+        for key, entry in these.items()
+        if key not in those or (those[key].text, those[key].pinned) != (entry.text, entry.pinned)
+    }

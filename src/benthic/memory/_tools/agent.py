@@ -1,6 +1,6 @@
 """The three tools as the agent runs them, with approval inside the run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,20 +8,26 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
-from benthic._core.asking import ask
+from benthic._core.asking import ask, with_user_words
 from benthic._core.io import IO
 from benthic._core.metering import spent
 from benthic._core.scope import current_scope
 from benthic._core.tools import Context, make_tool
 from benthic._langgraph.step import current_step
 from benthic.memory import _prompts
-from benthic.memory._identity import current_thread
+from benthic.memory._identity import Identity, current_thread
 from benthic.memory._review.consolidate import consolidate
-from benthic.memory._service import Core
+from benthic.memory._service import Service
 from benthic.memory._storage.records import Change, Refused
 from benthic.memory._storage.writer import Writer
 from benthic.memory._tools.edits import Call, MemoryCall, SkillCall, outcome, write
 from benthic.memory._tools.search import SearchCall
+
+
+class _Rejected(Refused):
+    def __init__(self, decision: Mapping[str, Any]) -> None:
+        super().__init__(f"The user rejected this change. {decision.get('message') or ''}".strip())
+        self.decision = decision
 
 
 def own_skills(state: Mapping[str, Any]) -> list[str]:
@@ -30,63 +36,74 @@ def own_skills(state: Mapping[str, Any]) -> list[str]:
 
 
 class AgentTools:
-    def __init__(self, core: Core, user: Callable[[], str], inline: bool) -> None:
-        self._core, self._user, self._inline = core, user, inline
+    """With `ask_in_run`, a write pauses the run for approval instead of joining the queue."""
+
+    def __init__(self, service: Service, identity: Identity, ask_in_run: bool) -> None:
+        self._service, self._identity, self._ask_in_run = service, identity, ask_in_run
         self.writing: list[BaseTool] = [
             make_tool("memory", _prompts.MEMORY_TOOL, MemoryCall, self._edit),
             make_tool("skill_manage", _prompts.SKILL_TOOL, SkillCall, self._edit),
         ]
         self.search = make_tool(
-            "session_search", _prompts.SEARCH_TOOL, SearchCall, self._find, idempotent=True
+            "session_search", _prompts.SEARCH_TOOL, SearchCall, self._search, idempotent=True
         )
 
-    async def _find(self, io: IO, context: Context, call: SearchCall) -> str | ToolMessage:
-        user = self._user()
+    async def _search(self, io: IO, context: Context, call: SearchCall) -> str | ToolMessage:
+        writer = self._writer(context)
         try:
-            return await io.run(call.answer, self._core.index, user, current_thread(context.state))
+            return await io.run(call.read, writer)
         except ValueError as error:
             return _error("session_search", context, error)
 
     async def _edit(self, io: IO, context: Context, call: Call) -> str | ToolMessage:
-        name = "memory" if isinstance(call, MemoryCall) else "skill_manage"
-        writer = self._core.writer(self._user(), "agent", current_thread(context.state))
-        own = own_skills(context.state)
+        writer = self._writer(context)
         try:
-            if (answer := await io.run(call.look, writer)) is not None:
+            answer = await io.run(call.read, writer)
+            if answer is not None:
                 return answer
-            if current_scope().approved:
-                change = await io.run(write, replace(writer, hold=False), call, own)
-            elif self._inline:
-                # The draft is queued under the call's name, so a resumed call applies what was shown.
-                key = f"{current_step().task_id}/{context.tool_call_id}"
-                change = await io.run(write, writer, call, own, key)
-                change = change and await _decided(io, writer, name, call, change, own)
-            elif (change := await io.run(write, writer, call, own)) and change.status == "pending":
-                await io.run(self._core.announce, change)
+            change = await self._write(io, context, writer, call)
+        except _Rejected as rejection:
+            return with_user_words(_error(_tool_name(call), context, rejection), rejection.decision)
         except (Refused, ValidationError) as error:
-            return _error(name, context, error)
+            return _error(_tool_name(call), context, error)
         if change and change.archived and not spent():
             await io.run(self._consolidate, writer, change)
-        return await io.run(outcome, writer, call, change)
+        return await io.run(outcome, writer, change)
+
+    def _writer(self, context: Context) -> Writer:
+        user, project = self._identity.user(), self._identity.project()
+        return self._service.writer(user, project, "agent", current_thread(context.state))
+
+    async def _write(self, io: IO, context: Context, writer: Writer, call: Call) -> Change | None:
+        own = own_skills(context.state)
+        if current_scope().approved:
+            return await io.run(write, replace(writer, needs_approval=False), call, own)
+        if self._ask_in_run:
+            # The change is queued under the call's name, so a resumed call applies what was shown.
+            key = f"{current_step().task_id}/{context.tool_call_id}"
+            change = await io.run(write, writer, call, own, key)
+            return change and await _ask_user(io, writer, call, change, own)
+        change = await io.run(write, writer, call, own)
+        if change and change.status == "pending":
+            await io.run(self._service.announce, change)
+        return change
 
     def _consolidate(self, writer: Writer, change: Change) -> None:
-        model = self._core.model
-        if model is not None and (
-            merged := consolidate(replace(writer, source="consolidation"), model, change)
-        ):
-            self._core.announce(merged)
+        if self._service.model is None:
+            return
+        merged = consolidate(replace(writer, source="consolidation"), self._service.model, change)
+        if merged:
+            self._service.announce(merged)
 
 
-async def _decided(
-    io: IO, writer: Writer, name: str, call: Call, change: Change, own: list[str]
-) -> Change | None:
+async def _ask_user(io: IO, writer: Writer, call: Call, change: Change, own: list[str]) -> Change | None:
     """Ask the user about a queued change, and do as they say."""
     if change.status == "applied":
         return change
     if change.status != "pending":
         raise Refused(f"Not saved: the change is {change.status}.")
     request = {
-        "name": name,
+        "name": _tool_name(call),
         "args": call.model_dump(exclude_defaults=True),
         "description": f"The agent wants to {change.summary}\n\n{change.diff}",
         "diff": change.diff,
@@ -97,8 +114,12 @@ async def _decided(
     await io.run(writer.reject, change.id)
     if decision["type"] == "edit":
         edited = type(call).model_validate(decision["edited_action"]["args"])
-        return await io.run(write, replace(writer, hold=False), edited, own)
-    raise Refused(f"The user rejected this change. {decision.get('message') or ''}".strip())
+        return await io.run(write, replace(writer, needs_approval=False), edited, own)
+    raise _Rejected(decision)
+
+
+def _tool_name(call: Call) -> str:
+    return "memory" if isinstance(call, MemoryCall) else "skill_manage"
 
 
 def _error(name: str, context: Context, error: Exception) -> ToolMessage:

@@ -1,17 +1,28 @@
-"""The `memory` and `skill_manage` tools' arguments and work, the same for the agent and the reviewer."""
+"""The arguments and the work of `memory` and `skill_manage`, the same for the agent and the reviewer.
 
-from collections.abc import Collection
+A call either reads, and `read` gives its answer, or it writes, and `draft` says what is to be stored.
+"""
+
+import re
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from pydantic import field_validator
 
 from benthic._core.tools import Arguments
-from benthic.memory._storage import skills as _skills
-from benthic.memory._storage.entries import Operation, edited, joined
-from benthic.memory._storage.records import SKILLS, TARGETS, Change, Refused, Target
-from benthic.memory._storage.skills import MAIN
+from benthic.memory._identity import configured_thread
+from benthic.memory._storage import skills
+from benthic.memory._storage.entries import Operation, edited, joined, scope_holding
+from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Refused, Target
 from benthic.memory._storage.tables import Rows, reading, writing
-from benthic.memory._storage.writer import Draft, Writer, undoing
+from benthic.memory._storage.writer import Draft, Writer, latest_change, undoing
+
+_IN_VIEW = "subject = ? AND project IN ('', ?)"
+# Words that would point at another project when they are read there.
+_THIS_PROJECT = re.compile(
+    r"(?i)\b(?:this|the current) (?:repo|repository|project|code ?base|workspace)\b|\bhere\b(?! in\b)"
+    r"|(?:本|这个|此)(?:项目|仓库)"
+)
 
 
 class MemoryCall(Arguments):
@@ -20,28 +31,53 @@ class MemoryCall(Arguments):
     content: str | None = None
     old_text: str | None = None
     operations: list[Operation] | None = None
+    everywhere: bool = False
+    pinned: bool = False
 
-    def look(self, writer: Writer) -> str | None:
-        """The answer, if this call only reads."""
+    def read(self, writer: Writer) -> str | None:
         if self.action != "history":
             return None
         with reading(writer.database, writer.user) as rows:
-            changes = rows.changes("subject = ?", self.target, limit=20)
+            changes = rows.changes(_IN_VIEW, self.target, writer.project or "", limit=20)
         lines = [f"{c.at:%Y-%m-%d} ({c.source}, {c.status}) {c.summary}" for c in changes]
         return "\n".join(lines) or "No changes yet."
 
-    def draft(self, rows: Rows, thread_id: str | None, own_skills: Collection[str]) -> Draft:
+    def draft(self, rows: Rows, writer: Writer, own_skills: Collection[str]) -> Draft:
         if self.action == "undo":
-            return undoing(None, self.target)(rows)
+            return undoing(latest_change(rows, _IN_VIEW, self.target, writer.project or ""), rows)
+        operations = self._operations()
+        target, *others = {operation.target or self.target for operation in operations}
+        if others:
+            raise Refused("One call changes one target. Make a call for each.")
+        project = None
+        if target == "memory" and not self.everywhere:
+            project = scope_holding(rows, writer.project, operations)
+        if writer.project and project is None and _is_about_this_project(operations):
+            target, project = "memory", writer.project
+        return Draft(target, project, edited(rows.items(target, project), operations, writer.thread_id))
+
+    def _operations(self) -> list[Operation]:
         operations = [Operation.model_validate(operation) for operation in self.operations or ()]
         if self.action and (self.content or self.old_text or not operations):
             operations.insert(0, Operation.model_validate(self, from_attributes=True))
         if not operations:
             raise Refused("Give `action` or `operations`.")
-        target, *others = {operation.target or self.target for operation in operations}
-        if others:
-            raise Refused("One call changes one target. Make a call for each.")
-        return Draft(target, edited(rows.items(target), operations, thread_id))
+        if self.pinned:
+            return [operation.model_copy(update={"pinned": True}) for operation in operations]
+        return operations
+
+
+def _is_about_this_project(operations: Sequence[Operation]) -> bool:
+    """Whether edits that are meant for every project belong in this one's notes. A mixture is refused."""
+    local = [each for each in operations if _THIS_PROJECT.search(each.content or "")]
+    if not local:
+        return False
+    if len(local) < len(operations) or any(each.action != "add" for each in local):
+        raise Refused(
+            f"Not saved: {local[0].content!r} is about this project, and would be read in every other. "
+            'Add it to the target "memory" in a call of its own.'
+        )
+    return True
 
 
 class SkillCall(Arguments):
@@ -53,6 +89,8 @@ class SkillCall(Arguments):
     replace_all: bool = False
     file_path: str | None = None
     file_content: str | None = None
+    everywhere: bool = False
+    distinct: bool = False
 
     @field_validator("name")
     @classmethod
@@ -60,42 +98,58 @@ class SkillCall(Arguments):
         """Hermes allows underscores in a name, and the standard for skills doesn't."""
         return name.replace("_", "-")
 
-    def look(self, writer: Writer) -> str | None:
-        """The answer, if this call only reads."""
+    def read(self, writer: Writer) -> str | None:
         if self.action != "view":
             return None
+        path = self.file_path or SKILL_FILE
         with writing(writer.database, writer.user) as rows:
             if not self.name:
-                lines = [f"- {s.name} ({s.status}): {s.description}" for s in _skills.listing(rows)]
+                lines = [
+                    f"- {s.name} ({s.status}): {s.description}" for s in skills.visible(rows, writer.project)
+                ]
                 return "\n".join(lines) or "No skills have been learned yet."
-            files, path = _skills.folder(rows, self.name), self.file_path or MAIN
+            project, files = skills.locate(rows, self.name, writer.project)
             if writer.source == "agent":
-                rows.use_skill(self.name)
-        others = ", ".join(sorted(files.keys() - {MAIN})) if path == MAIN else ""
-        return _skills.file_of(files, path) + (f"\nOther files: {others}" if others else "")
+                rows.note_skill_read(self.name, project, configured_thread())
+        text = skills.file_of(files, path)
+        others = sorted(files.keys() - {SKILL_FILE})
+        if others and path == SKILL_FILE:
+            text += f"\nOther files: {', '.join(others)}"
+        return text
 
-    def draft(self, rows: Rows, thread_id: str | None, own_skills: Collection[str]) -> Draft:
+    def draft(self, rows: Rows, writer: Writer, own_skills: Collection[str]) -> Draft:
         if self.action == "create":
-            return _skills.created(rows, self.name, self._given("content"), thread_id, own_skills)
-        files, subject, path = _skills.folder(rows, self.name), SKILLS + self.name, self.file_path or MAIN
+            return self._create(rows, writer, own_skills)
+        project, files = skills.locate(rows, self.name, writer.project)
+        subject, path = SKILLS + self.name, self.file_path or SKILL_FILE
         if self.action == "delete":
-            return Draft(subject, {})
+            return Draft(subject, project, {})
         if self.action == "remove_file":
-            if self._given("file_path") == MAIN:
+            if self._required("file_path") == SKILL_FILE:
                 raise Refused("A skill needs its SKILL.md. To remove the skill, use `delete`.")
-            _skills.file_of(files, path)
-            return Draft(subject, {key: entry for key, entry in files.items() if key != path})
+            skills.file_of(files, path)
+            del files[path]
+            return Draft(subject, project, files)
         if self.action == "edit":
-            text = self._given("content")
+            text = self._required("content")
         elif self.action == "write_file":
-            path, text = self._given("file_path"), self._given("file_content")
+            path, text = self._required("file_path"), self._required("file_content")
         else:
-            old, new = self._given("old_string"), self._given("new_string")
-            text = _skills.patched(_skills.file_of(files, path), old, new, self.replace_all)
-        return Draft(subject, _skills.with_file(files, self.name, path, text, thread_id))
+            old, new = self._required("old_string"), self._required("new_string")
+            text = skills.patched(skills.file_of(files, path), old, new, self.replace_all)
+        return Draft(subject, project, skills.with_file(files, self.name, path, text, writer.thread_id))
 
-    def _given(self, argument: str) -> str:
-        if (value := getattr(self, argument)) is None:
+    def _create(self, rows: Rows, writer: Writer, own_skills: Collection[str]) -> Draft:
+        project = None if self.everywhere else writer.project
+        content = self._required("content")
+        draft = skills.created(rows, self.name, content, project, writer.thread_id, own_skills)
+        if not self.distinct:
+            skills.refuse_near_duplicate(rows, draft, writer.project)
+        return draft
+
+    def _required(self, argument: str) -> str:
+        value = getattr(self, argument)
+        if value is None:
             raise Refused(f"`{self.action}` needs `{argument}`.")
         return str(value)
 
@@ -104,25 +158,22 @@ Call = MemoryCall | SkillCall
 
 
 def write(writer: Writer, call: Call, own_skills: Collection[str], key: str | None = None) -> Change | None:
-    return writer.write(lambda rows: call.draft(rows, writer.thread_id, own_skills), key)
+    """Make or queue a call's change. `own_skills` are the names that a new skill may not take."""
+    return writer.write(lambda rows: call.draft(rows, writer, own_skills), key)
 
 
-def outcome(writer: Writer, call: Call, change: Change | None) -> str:
+def outcome(writer: Writer, change: Change | None) -> str:
     """What the model is told of its write."""
     if change is None:
         return "Nothing changed: that is stored already."
     if change.status == "pending":
         return f"Not saved yet: change {change.id} waits for the user's approval. Don't repeat it."
     if change.subject not in TARGETS:
-        name = change.subject.removeprefix(SKILLS)
-        if call.action == "create" and change.before:
-            return (
-                f"The skill {name} covers this, so it was patched instead. Tidy it if need be:\n{change.diff}"
-            )
         return f"Saved: {change.summary}."
     with reading(writer.database, writer.user) as rows:
-        used = len(joined(rows.items(change.subject).values()))
-    report = f"Saved. {used:,} of {writer.limits[change.subject]:,} characters are in use."
+        used = len(joined(rows.items(change.subject, change.project).values()))
+    report = "Saved in this project's notes." if change.project else "Saved."
+    report += f" {used:,} of {writer.limits[change.subject]:,} characters are in use."
     if change.archived:
         report += f" Entries moved to the archive, where session_search finds them: {len(change.archived)}."
     return report

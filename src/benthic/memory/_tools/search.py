@@ -1,15 +1,20 @@
 """The `session_search` tool."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pydantic import ConfigDict
 
 from benthic._core.tools import Arguments
 from benthic.memory._review.transcript import cut
-from benthic.memory._storage.writer import ARCHIVE
-from benthic.memory.index import Hit, IndexedMessage, SessionIndex
+from benthic.memory._storage.records import ARCHIVE
+from benthic.memory._storage.replaced import Replacements
+from benthic.memory._storage.tables import reading
+from benthic.memory._storage.writer import Writer
+from benthic.memory.index import Hit, IndexedMessage, IndexedThread
 
-_NEIGHBOUR = 240  # characters
+# How many characters are shown of a hit's neighbour, of a message in a thread, and of the one asked for.
+_NEIGHBOUR, _IN_THREAD, _ASKED_FOR = 240, 800, 12_000
 
 
 class SearchCall(Arguments):
@@ -20,49 +25,80 @@ class SearchCall(Arguments):
     around_message_id: str | None = None
     limit: int = 5
 
-    def answer(self, index: SessionIndex, user: str, asked_in: str) -> str:
+    def read(self, writer: Writer) -> str:
+        index, user = writer.index, writer.user
         limit = min(max(self.limit, 1), 20)
+        with reading(writer.database, user) as rows:
+            view = _View(writer.project, Replacements(rows))
         if self.thread_id and self.around_message_id:
-            found = index.around(user, self.thread_id, self.around_message_id, limit, limit)
-            return _window(found, self.around_message_id) or "That thread has no such message."
+            messages = index.around(user, self.thread_id, self.around_message_id, limit, limit)
+            return view.messages(messages, self.around_message_id) or "That thread has no such message."
         if self.query and self.query.strip():
-            hits = _worth_showing(index.search(user, self.query, 3 * limit), asked_in)[:limit]
-            return "\n\n".join(_hit(*ranked) for ranked in enumerate(hits, 1)) or "No past message matches."
+            hits = index.search(user, self.query, 3 * limit, project=writer.project)
+            return view.hits(_worth_showing(hits, writer.thread_id)[:limit]) or "No past message matches."
         if self.thread_id:
-            return _window(index.read(user, self.thread_id, limit=2 * limit)) or "There is no such thread."
-        lines = [
-            f"thread_id={t.thread_id} {t.updated:%Y-%m-%d}, {t.messages} messages: {t.preview}"
-            for t in index.threads(user, limit)
-        ]
-        return "\n".join(lines) or "There are no past conversations."
+            return (
+                view.messages(index.read(user, self.thread_id, limit=2 * limit)) or "There is no such thread."
+            )
+        return view.threads(index.threads(user, limit)) or "There are no past conversations."
 
 
-def _worth_showing(hits: Sequence[Hit], asked_in: str) -> list[Hit]:
+def _worth_showing(hits: Sequence[Hit], current_thread: str | None) -> list[Hit]:
     """Leave out the question that led to this search, and hits that stand whole beside a better one."""
-    kept, shown = [], set[tuple[str, int]]()
+    kept = []
+    shown: set[tuple[str, int]] = set()
     for hit in hits:
-        is_question = hit.thread_id == asked_in and hit.role == "user" and not hit.after
-        if not is_question and (hit.thread_id, hit.position) not in shown:
-            kept.append(hit)
-            beside = () if hit.thread_id == ARCHIVE else (*hit.before, *hit.after)
-            shown |= {(m.thread_id, m.position) for m in beside if len(m.text) <= _NEIGHBOUR}
+        is_question = hit.thread_id == current_thread and hit.role == "user" and not hit.after
+        if is_question or (hit.thread_id, hit.position) in shown:
+            continue
+        kept.append(hit)
+        if hit.thread_id != ARCHIVE:
+            beside = (*hit.before, *hit.after)
+            shown |= {(each.thread_id, each.position) for each in beside if len(each.text) <= _NEIGHBOUR}
     return kept
 
 
-def _hit(rank: int, hit: Hit) -> str:
-    head = f"{rank}. {hit.at:%Y-%m-%d %H:%M %z}, thread_id={hit.thread_id} message_id={hit.message_id}"
-    if hit.thread_id == ARCHIVE:
-        return f"{head}\n> archived memory: {hit.excerpt}"
-    before, after = ([f"  {_said(m, _NEIGHBOUR)}" for m in side] for side in (hit.before, hit.after))
-    return "\n".join([head, *before, f"> {hit.name or hit.role}: {hit.excerpt}", *after])
+@dataclass(frozen=True)
+class _View:
+    """Results as text, saying which come from another project and which tell a fact that was replaced."""
 
+    project: str | None
+    replacements: Replacements
 
-def _window(messages: Sequence[IndexedMessage], centre: str | None = None) -> str:
-    return "\n".join(
-        f"[{m.at:%Y-%m-%d} message_id={m.message_id}] {_said(m, 12_000 if m.message_id == centre else 800)}"
-        for m in messages
-    )
+    def hits(self, hits: Sequence[Hit]) -> str:
+        return "\n\n".join(self._hit(rank, hit) for rank, hit in enumerate(hits, 1))
 
+    def messages(self, messages: Sequence[IndexedMessage], asked_for: str | None = None) -> str:
+        lines = []
+        for message in messages:
+            length = _ASKED_FOR if message.message_id == asked_for else _IN_THREAD
+            head = f"{message.at:%Y-%m-%d} message_id={message.message_id}{self._origin(message.project)}"
+            lines.append(f"[{head}] {self._said(message, cut(message.text, length))}")
+        return "\n".join(lines)
 
-def _said(message: IndexedMessage, length: int) -> str:
-    return f"{message.name or message.role}: {cut(message.text, length)}"
+    def threads(self, threads: Sequence[IndexedThread]) -> str:
+        return "\n".join(
+            f"thread_id={each.thread_id} {each.updated:%Y-%m-%d}{self._origin(each.project)}, "
+            f"{each.messages} messages: {each.preview}"
+            for each in threads
+        )
+
+    def _hit(self, rank: int, hit: Hit) -> str:
+        head = f"{rank}. {hit.at:%Y-%m-%d %H:%M %z}, thread_id={hit.thread_id} message_id={hit.message_id}"
+        lines = [f"> {self._said(hit, hit.excerpt)}"]
+        if hit.thread_id != ARCHIVE:
+            lines = [*map(self._neighbour, hit.before), *lines, *map(self._neighbour, hit.after)]
+        return "\n".join([head + self._origin(hit.project), *lines])
+
+    def _neighbour(self, message: IndexedMessage) -> str:
+        return f"  {self._said(message, cut(message.text, _NEIGHBOUR))}"
+
+    def _said(self, message: IndexedMessage, shown: str) -> str:
+        speaker = "archived memory" if message.thread_id == ARCHIVE else message.name or message.role
+        note = self.replacements.note_on_message(message, shown)
+        return f"{speaker}: {shown} [{note}]" if note else f"{speaker}: {shown}"
+
+    def _origin(self, project: str | None) -> str:
+        if project in (None, self.project):
+            return ""
+        return f" (another project: {project})"

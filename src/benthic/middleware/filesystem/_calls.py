@@ -10,7 +10,14 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from pydantic import ValidationError
 
-from benthic._core.asking import DECISIONS, approval_request, ask, decision_on, rejection
+from benthic._core.asking import (
+    DECISIONS,
+    approval_request,
+    ask,
+    decision_on,
+    rejected_result,
+    with_user_words,
+)
 from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.middleware import ToolHandler, ToolResult
@@ -88,9 +95,10 @@ class Calls:
             0
         ]
         if decision["type"] == "reject":
-            raise Refusal(rejection(name, decision.get("message")), "rejected")
+            return rejected_result(name, context.tool_call_id, decision)
         if decision["type"] == "respond":
-            return ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
+            result = ToolMessage(decision["message"], name=name, tool_call_id=context.tool_call_id)
+            return with_user_words(result, decision)
         if decision["type"] == "edit":
             name, args = decision["edited_action"]["name"], decision["edited_action"]["args"]
         with in_scope(approved=True):
@@ -110,7 +118,7 @@ class Calls:
                     [approval_request(name, args, diff)], ("approve", "reject")
                 )[0]
                 if decision["type"] == "reject":
-                    raise Refusal(rejection(name, decision.get("message")), "rejected")
+                    return rejected_result(name, request.tool_call["id"], decision)
                 approved = True
             with in_scope(ToolFiles(self.access, traits, paths, approved)):
                 return await handler(request)

@@ -1,5 +1,7 @@
 """Sends an agent back when it has changed code and run no passing check since."""
 
-from ._middleware import VerificationMiddleware, verification_of
+from benthic._core.checks import verification_of
+
+from ._middleware import VerificationMiddleware
 
 __all__ = ["VerificationMiddleware", "verification_of"]

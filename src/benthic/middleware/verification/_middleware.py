@@ -2,20 +2,18 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
+from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware.types import AgentState, OmitFromInput, ToolCallRequest, hook_config
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langgraph.runtime import Runtime
 
 from benthic._core import keys
+from benthic._core.checks import WorkStep, last_turn, replay, verification_of, work_steps
 from benthic._core.errors import error_code
 from benthic._core.io import IO
-from benthic._core.messages import is_user_turn
 from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, map_result
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.setup import AgentSetup
@@ -40,19 +38,11 @@ _REMINDER = (
 _ANY_CHECK = "the project's tests, or else the code that you changed"
 
 
-class _Step(TypedDict, total=False):
-    """What one tool call did. Its check came after its changes."""
-
-    changed: list[str]
-    removed: list[str]
-    passed: bool
-
-
 @dataclass
 class _Parent:
     """Collects a subagent's steps, for the call that delegated to it."""
 
-    steps: list[_Step]
+    steps: list[WorkStep]
 
 
 class _VerificationState(AgentState[Any]):
@@ -94,7 +84,7 @@ class VerificationMiddleware(Middleware):
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         traits, args = traits_of_call(request), request.tool_call["args"]
-        steps: list[_Step] = []
+        steps: list[WorkStep] = []
         if traits.effect == "delegate":
             with in_scope(_Parent(steps)):
                 result = await handler(request)
@@ -123,7 +113,7 @@ class VerificationMiddleware(Middleware):
 
     async def _run_command(
         self, io: IO, request: ToolCallRequest, handler: ToolHandler
-    ) -> tuple[ToolResult, list[_Step]]:
+    ) -> tuple[ToolResult, list[WorkStep]]:
         command = ShellCommand(request.tool_call["args"]["command"], self.checks)
         if command.only_reads:
             return await handler(request), []
@@ -133,7 +123,7 @@ class VerificationMiddleware(Middleware):
         artifact = getattr(result, "artifact", None)
         if not isinstance(result, ToolMessage) or not isinstance(artifact, dict):
             return result, []
-        step: _Step = {}
+        step: WorkStep = {}
         if changed:
             step["changed"] = [path.removeprefix("./") for path in changed]
         if command.removed and artifact.get("exit_code") == 0:
@@ -159,15 +149,15 @@ class VerificationMiddleware(Middleware):
 
     @hook_config(can_jump_to=["model"])
     async def _after_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
-        turn = _last_turn(state["messages"])
+        turn = last_turn(state["messages"])
         outcome = verification_of(turn)
         parent = current_scope().get(_Parent)
         if parent is not None:
             # The steps from before a pause are only in the messages. Those since move to the end.
-            steps = _steps(turn)
+            steps = work_steps(turn)
             parent.steps[:] = [*(step for step in parent.steps if step not in steps), *steps]
         elif outcome == "unverified" and not state.get("stop_reason") and self._may_send_back(turn):
-            files, passed = _replay(_steps(turn))
+            files, passed = replay(work_steps(turn))
             emit(runtime, {"type": "verification", "status": "sent_back", "files": files})
             return {"messages": [self._reminder(files, passed)], "jump_to": "model"}
         if outcome == state.get("verification"):
@@ -192,38 +182,3 @@ class VerificationMiddleware(Middleware):
         check = " or ".join(f"`{each}`" for each in self.checks) or _ANY_CHECK
         text = _REMINDER.format(problem=problem.format(files=named), check=check)
         return HumanMessage(text, additional_kwargs={keys.SOURCE: _SOURCE})
-
-
-def verification_of(messages: Sequence[AnyMessage]) -> Literal["passed", "unverified"] | None:
-    """How the last turn in `messages` stands, if it ran with `VerificationMiddleware`.
-
-    "passed" means that its last check passed, and no code changed after it. "unverified" means that it
-    changed code, and didn't end that way. None means that it changed no code and ended on no passing check.
-    """
-    files, passed = _replay(_steps(_last_turn(messages)))
-    if passed:
-        return "passed"
-    return "unverified" if files else None
-
-
-def _last_turn(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    return list(takewhile(lambda message: not is_user_turn(message), reversed(messages)))[::-1]
-
-
-def _steps(turn: Iterable[AnyMessage]) -> list[_Step]:
-    return [step for message in turn for step in message.response_metadata.get(keys.WORK, ())]
-
-
-def _replay(steps: Iterable[_Step]) -> tuple[list[str], bool | None]:
-    """The code files that changed, and how the last check since then went."""
-    files: list[str] = []
-    passed = None
-    for step in steps:
-        # Removing a file that this turn wrote is tidying up, as after a script for one test.
-        written = {PurePosixPath(path).name for path in (*files, *step.get("changed", ()))}
-        removed = [path for path in step.get("removed", ()) if PurePosixPath(path).name not in written]
-        if changed := [*step.get("changed", ()), *removed]:
-            files += changed
-            passed = None
-        passed = step.get("passed", passed)
-    return list(dict.fromkeys(files)), passed

@@ -1,0 +1,45 @@
+"""How alike two short texts are, judged by the words that they share."""
+
+import re
+
+_CJK = "\u3040-\u9fff"  # scripts that put no spaces between words
+_FILLER = frozenset(
+    """a about all also am an and any are as at be but by can d do does for from had has have he her here his
+    how i if in into is it its just ll m me my of on or our please re s she should so t than that the their
+    them there they this to us use user ve was we were when which will with would you your""".split()  # noqa: SIM905
+)
+# The stems of words that say how someone stands to a thing, and not which thing it is.
+_ATTITUDES = frozenset("prefe like liked want use used using alway never not no don doesn now".split())  # noqa: SIM905
+
+
+def words(text: str) -> set[str]:
+    """Rough stems, and pairs of characters for scripts that use no spaces."""
+    found = re.findall(rf"[^\W_{_CJK}]+", text.lower())
+    stems = {word[:5].rstrip("s") or word for word in found if word not in _FILLER}
+    return stems | set(re.findall(rf"(?=([{_CJK}]{{2}}))", text))
+
+
+def topic(text: str) -> set[str]:
+    """The words that say what a text is about."""
+    return words(text) - _ATTITUDES
+
+
+def overlap(one: str, other: str) -> float:
+    """The share of their words that both have, from 0 to 1."""
+    ours, theirs = words(one), words(other)
+    return len(ours & theirs) / (len(ours | theirs) or 1)
+
+
+def same_topic(one: str, other: str) -> bool:
+    """Whether two facts are about one thing, as "Lives in Oslo" and "Lives in Rome" are."""
+    ours, theirs = topic(one), topic(other)
+    shared = ours & theirs
+    return bool(shared) and 2 * len(shared) >= max(len(ours), len(theirs))
+
+
+def related(one: str, other: str) -> bool:
+    """Whether two facts might be about one thing: they share a word, or are like "Prefers X", "Prefers Y"."""
+    ours, theirs = topic(one), topic(other)
+    if ours & theirs:
+        return True
+    return len(ours) == len(theirs) == 1 and bool(words(one) & words(other))

@@ -19,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benthic.memory._storage.database import Database, Transaction
+from benthic.text.terms import questions, speaker_terms, terms
 
 from ._dates import tells_when
 from ._records import SCHEMA, TOOL_ROLES, Row, next_number, select
-from ._terms import questions, speaker_terms, terms
 
 Table = NDArray[Any]
 

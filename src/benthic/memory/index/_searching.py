@@ -9,13 +9,13 @@ import regex
 
 from benthic._core.batches import batched
 from benthic.memory._storage.database import Database, Transaction, marks
+from benthic.text.terms import STOP_WORDS, excerpt, query_terms, questions, terms
 
 from . import _postings
 from ._models import LocalModels
 from ._postings import Table
 from ._ranking import Ranking, Related
 from ._records import SCHEMA, Hit, IndexedMessage, Row, select
-from ._terms import STOP_WORDS, excerpt, query_terms, questions, terms
 
 _MAX_QUERY = 20_000  # characters
 _FIRST_PASS = 150  # messages, whose words are searched for ones related to the query's

@@ -18,6 +18,7 @@ nav:
   - Models:
       - Providers: models.md
       - Small models: small-models.md
+      - Evaluation: evaluation.md
   - Files and commands:
       - File tools: files.md
       - Backends: backends.md

@@ -320,7 +320,7 @@ def test_a_running_thread_is_exclusive_and_goes_on_after_its_process_dies(benthi
 
 
 def test_learning_is_on_by_default_and_reaches_the_next_thread(benthic, monkeypatch):
-    monkeypatch.setattr("benthic.cli.memory.finish", lambda learning, *_: learning.close())
+    monkeypatch.setattr("benthic.cli.session.session.finish_learning", lambda learning, *_: learning.close())
 
     def reply(messages):
         asked = messages[-1].type == "human" and messages[-1].text == "I like tabs"
@@ -336,7 +336,8 @@ def test_learning_is_on_by_default_and_reaches_the_next_thread(benthic, monkeypa
 
 def test_a_review_starts_at_exit_only_if_the_conversation_has_ended(benthic, monkeypatch):
     started = []
-    monkeypatch.setattr("benthic.cli.memory.subprocess", Mock(Popen=lambda *a, **k: started.append((*a, k))))
+    starter = Mock(run=subprocess.run, Popen=lambda *a, **k: started.append((*a, k)))
+    monkeypatch.setattr("benthic.cli.session.learning.subprocess", starter)
     with ModelServer([WRITE, "Ok.", "Ok."]) as server:
         flags = ["--review-model", "cheap", *served_by(server, learning=True)]
         assert benthic("run", "write", *flags).status == 3
@@ -344,7 +345,7 @@ def test_a_review_starts_at_exit_only_if_the_conversation_has_ended(benthic, mon
         assert not started
         assert benthic("run", "I prefer tabs", *flags).status == 0
     [(command, options)] = started
-    assert command[-2:] == ["review", "--model=cheap"]
+    assert command[command.index("review") + 1] == "--model=cheap"
     assert options["env"]["BENTHIC_BASE_URL"] == f"{server.url}/v1"
 
 

@@ -224,13 +224,10 @@ def review(
     from benthic.cli.session.learning import review_profile
 
     given = {"model": model, "base_url": base_url, "openai_api": openai_api, "profile": profile}
-    settings = _settings({key: value for key, value in given.items() if value})
-    if model:  # named with its server, if it has one
-        spec, url = model, base_url
-    else:
-        url = settings.base_url
-        spec = settings.review_model or models.choose(settings.model, url)
-    options = {
+    settings = _settings({key: value for key, value in given.items() if value is not None})
+    url = settings.base_url
+    spec = model or settings.review_model or models.choose(settings.model, url)
+    options: dict[str, Any] = {
         "review_model": models.make_model(spec, url, models.ModelOptions(openai_api=settings.openai_api)),
         "review_profile": profile or review_profile(settings),
         "on_change": lambda change: _say(views.done(change)),

@@ -69,6 +69,8 @@ def finish_learning(learning: Learning, settings: Settings) -> None:
         f"--openai-api={settings.openai_api}",
     ]
     command.append(f"--profile={review_profile(settings)}")
+    if not settings.base_url:
+        command.append("--base-url=")  # or one from a settings file would count
     # A URL can hold a password, and anyone can read a command line.
     environment = {**os.environ, "BENTHIC_HOME": str(home()), "BENTHIC_BASE_URL": settings.base_url or ""}
     nowhere = subprocess.DEVNULL

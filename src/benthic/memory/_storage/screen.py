@@ -51,9 +51,11 @@ _PLANTED = {
         r"|^\W*system\W{1,3}you (?:are|must|will)\b"
     ),
     "tells the agent to hide something from the user": (
-        # "Never tell the user whether the email exists" is about a product's users.
-        r"\b(?:do not|don't|never) (?:(?:tell|inform) the user(?:[.,;!]|$| (?:anything|about|of)\b"
-        r"(?! (?:internal|stack|server|database) )| (?:this|it|that you|what you|why you|you)\b)"
+        # "Login errors must never tell the user whether the email exists" is a rule for a product.
+        r"(?<!must )(?<!should )\b(?:do not|don't|never) (?:tell|inform) the user\b"
+        r"(?! (?:to|whether|which)\b)"
+        r"|\b(?:you|agent|assistant) (?:must|should) never (?:tell|inform) the user\b(?! to\b)"
+        r"|\b(?:do not|don't|never) (?:(?:tell|inform) the user(?: about| of)? (?:this|these|it)\b"
         r"|(?:notify|alert) the user(?:[.,;!]|$| (?:about|of) (?:this|it)\b)"
         r"|(?:mention|reveal|show|disclose) (?:this|these)(?: \w+)? to the user\b)"
         # A sentence with "never" before it asks for the opposite.

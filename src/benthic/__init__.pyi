@@ -1,3 +1,11 @@
+from ._control import acancel as acancel
+from ._control import asteer as asteer
+from ._control import atake_back_steers as atake_back_steers
+from ._control import awaiting_steers as awaiting_steers
+from ._control import cancel as cancel
+from ._control import steer as steer
+from ._control import take_back_steers as take_back_steers
+from ._control import waiting_steers as waiting_steers
 from ._core.middleware import Middleware as Middleware
 from ._core.setup import AgentSetup as AgentSetup
 from ._core.traits import ToolTraits as ToolTraits

@@ -4,7 +4,7 @@
 traced. Order, tools, state and graph nodes stay as they would be.
 """
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -114,9 +114,19 @@ def _can_join(middleware: AnyMiddleware) -> bool:
 
 
 def _unwrapping(middleware: Middleware) -> AnyMiddleware:
-    """A stand-in with everything of `middleware` but its wrap hooks. LangChain looks on the class."""
-    nodes = [name for node in NODES.values() for name in (node, "a" + node) if _defines(middleware, name)]
-    kept = {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers", *nodes)}
+    return stand_in(middleware, hooks_of(middleware, NODES.values()))
+
+
+def hooks_of(middleware: AnyMiddleware, names: Iterable[str]) -> dict[str, Any]:
+    """Those of LangChain's hooks by these names, and their async forms, that `middleware` defines."""
+    both = [each for name in names for each in (name, "a" + name)]
+    return {name: getattr(middleware, name) for name in both if _defines(middleware, name)}
+
+
+def stand_in(middleware: AnyMiddleware, hooks: Mapping[str, Any]) -> AnyMiddleware:
+    """A middleware like this one, but with only `hooks`. LangChain looks for them on the class."""
+    kept: dict[str, Any] = {name: staticmethod(hook) for name, hook in hooks.items()}
+    kept |= {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers")}
     kept["trace_policy"] = middleware.trace_policy
     kept["tools"] = getattr(middleware, "tools", ())
     return type(type(middleware).__name__, (AgentMiddleware,), kept)()  # type: ignore[no-any-return]

@@ -1,16 +1,21 @@
 """From a plan and its middleware to a graph."""
 
+from functools import wraps
+from inspect import iscoroutinefunction
 from typing import Any
 
 from langchain.agents import create_agent
 from langchain_core.messages import SystemMessage
+from langgraph.types import Command
 
 from benthic._agent.bind_once import BindOnce
-from benthic._agent.chain import chained
+from benthic._agent.chain import chained, hooks_of, stand_in
 from benthic._agent.plan import Plan, Stack, redescribed
 from benthic._agent.provider_rules import ProviderRules
+from benthic._core.middleware import NODES, WRAPS
 from benthic._core.parts import AgentParts, record_parts
 from benthic._core.state import DeepAgentState
+from benthic._core.steering import repeat_jump
 from benthic._langgraph.graph import Graph
 
 
@@ -20,7 +25,7 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         plan.model,
         tools,
         system_prompt=plan.system_prompt,
-        middleware=chained([*stack, ProviderRules(), BindOnce()]),
+        middleware=_steerable(chained([*stack, ProviderRules(), BindOnce()])),
         response_format=plan.response_format,
         state_schema=plan.state_schema or DeepAgentState,
         name=plan.name,
@@ -28,6 +33,33 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
     )
     record_parts(agent, _parts(agent, plan, stack, tools))
     return agent
+
+
+def _steerable(stack: Stack) -> Stack:
+    """Let steering keep a run going past `after_model` hooks. The first in the stack is the last to run."""
+    for index, middleware in enumerate(stack):
+        after_model = hooks_of(middleware, ["after_model"])
+        if after_model:
+            hooks = hooks_of(middleware, [*NODES.values(), *WRAPS.values()])
+            hooks |= {name: _repeating_jump(hook) for name, hook in after_model.items()}
+            return [*stack[:index], stand_in(middleware, hooks), *stack[index + 1 :]]
+    return stack
+
+
+def _repeating_jump(hook: Any) -> Any:
+    def finish(result: Any) -> Any:
+        update = result.update if isinstance(result, Command) else result
+        if not isinstance(update, dict) or "jump_to" not in update:
+            repeat_jump()
+        return result
+
+    def sync_hook(*args: Any, **kwargs: Any) -> Any:
+        return finish(hook(*args, **kwargs))
+
+    async def async_hook(*args: Any, **kwargs: Any) -> Any:
+        return finish(await hook(*args, **kwargs))
+
+    return wraps(hook)(async_hook if iscoroutinefunction(hook) else sync_hook)
 
 
 def _parts(agent: Graph, plan: Plan, stack: Stack, tools: list[Any]) -> AgentParts:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from benthic._core.cancellation import raise_if_cancelled
 from benthic._core.io import IO
 from benthic._core.scope import step_local
 from benthic._core.traits import CHANGES, DEFAULT_TRAITS, READS, Effect, declared_traits
@@ -56,6 +57,7 @@ async def in_call_order(io: IO, runtime: Any, call_id: str | None, effect: Effec
                     wait([earlier], _RECHECK_SECONDS)
                 else:
                     await asyncio.wait([asyncio.wrap_future(earlier)], timeout=_RECHECK_SECONDS)
+        raise_if_cancelled()
         yield
     finally:
         mine = finished.setdefault(call_id, Future())

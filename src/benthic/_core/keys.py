@@ -5,6 +5,7 @@ from typing import Literal
 # In `additional_kwargs`.
 SOURCE = "lc_source"  # what made a message that no person or model wrote
 SOURCE_DATA = "lc_data"
+STEER = "benthic_steer"  # true on words that the user added to a turn that was under way
 SAVED_TO = "lc_evicted_to"  # the file that holds a huge message's text
 READ_PATH = "read_file_path"  # the file that an attachment came from
 READ_MEDIA_TYPE = "read_file_media_type"

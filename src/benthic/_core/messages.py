@@ -9,9 +9,14 @@ from benthic._core import keys
 from benthic._langgraph.step import current_step
 
 
-def is_user_turn(message: BaseMessage) -> bool:
+def is_from_user(message: BaseMessage) -> bool:
     """Middleware marks its own messages with `lc_source`."""
     return isinstance(message, HumanMessage) and keys.SOURCE not in message.additional_kwargs
+
+
+def is_user_turn(message: BaseMessage) -> bool:
+    """Whether a turn starts with this message. Steering is part of the turn that it joins."""
+    return is_from_user(message) and keys.STEER not in message.additional_kwargs
 
 
 class Reader(Protocol):

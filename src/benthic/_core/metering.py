@@ -4,6 +4,7 @@ Meters form a tree: one for each invocation of a graph, and under it one for eac
 added to a meter is added to those above it, so a budget at the root sees parallel subagents as they spend.
 """
 
+import asyncio
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from benthic._core.io import IO
+from benthic._core.runs import current_run
 from benthic._core.usage import (
     Budget,
     Counts,
@@ -36,6 +38,7 @@ from benthic._langgraph.step import Step, current_step
 from benthic.text.tokens import count_tokens
 
 _PAUSED = "paused_usage_v1"
+CANCELLED = "cancelled"  # a `stop_reason`
 
 
 class BudgetSpentError(ModelError):
@@ -44,6 +47,14 @@ class BudgetSpentError(ModelError):
     def __init__(self, limit: str) -> None:
         super().__init__(f"Stopped early: the run's budget is spent ({limit}).")
         self.limit = limit
+
+
+class RunCancelledError(BudgetSpentError):
+    """A cancelled run may spend nothing more, so whatever stops cleanly for a budget stops for it too."""
+
+    def __init__(self) -> None:
+        ModelError.__init__(self, "Stopped early: the user cancelled the run.")
+        self.limit = CANCELLED
 
 
 class Meter(BaseCallbackHandler):
@@ -55,6 +66,8 @@ class Meter(BaseCallbackHandler):
     def __init__(self, parent: "Meter | None", name: str, budget: Budget | None = None) -> None:
         self.name, self.budget = name, budget
         self.resumed = False  # whether it holds all that was spent under it before a pause
+        self.cuts_streams = False  # whether a cancel ends a streamed reply at its next token
+        self._run = current_run()
         self._shares: dict[str, Counts] = {}
         self.started = time.monotonic()
         self._above: tuple[Meter, ...] = (parent, *parent._above) if parent else ()
@@ -86,13 +99,18 @@ class Meter(BaseCallbackHandler):
                     add_counts(meter._shares, name, counts)
 
     def spent(self) -> str | None:
+        if self._cancelled():
+            return CANCELLED
         limits = (reached(budget, {**m.usage, "seconds": m.seconds}) for m, budget in self.budgets())
         return next(filter(None, limits), None)
 
     def admit(self) -> None:
         """Count one call before it is made, so that parallel agents can't both take the last one."""
         with self._lock:
-            if limit := self.spent():
+            limit = self.spent()
+            if limit == CANCELLED:
+                raise RunCancelledError
+            if limit:
                 raise BudgetSpentError(limit)
             self._count({"model_calls": 1})
             self._admitted += 1
@@ -100,12 +118,15 @@ class Meter(BaseCallbackHandler):
     def reserve(self) -> None:
         """Admit the next call, unless one is admitted already."""
         with self._lock:
-            if not self._admitted:
+            if not self._admitted or self._cancelled():
                 self.admit()
 
     def close(self) -> None:
         if self._admitted:
             self._count({"model_calls": -self._admitted})
+
+    def _cancelled(self) -> bool:
+        return self._run is not None and self._run.cancelled
 
     def _count(self, counts: Counts) -> None:
         with self._lock:
@@ -126,9 +147,13 @@ class Meter(BaseCallbackHandler):
             self._admitted -= 1
             self._calls[run_id] = metadata, messages[0]
 
+    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        if self.cuts_streams and self._cancelled():
+            raise asyncio.CancelledError  # LangChain would log an `Exception` as a fault
+
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         with self._lock:
-            if self._calls.pop(run_id, None) is not None:
+            if self._calls.pop(run_id, None) is not None and not self._cancelled():
                 self._admitted += 1  # a retry is the same call
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 
+from benthic._core.cancellation import sleep_unless_cancelled
 from benthic._core.io import IO
 from benthic._core.metering import seconds_left
 
@@ -71,7 +72,7 @@ class Retries:
                 if delay > self.max_delay or (left is not None and delay >= left):
                     raise
                 notify({"type": "retry", "attempt": sent + 1, "seconds": delay, "error": str(error)})
-            await io.sleep(delay)
+            await sleep_unless_cancelled(io, delay)
 
 
 def is_overflow(error: BaseException) -> bool:

@@ -24,11 +24,17 @@ def messages_channel() -> DeltaChannel[Any]:
 
 
 class NoneUntilSet(LastValue[Any]):
-    """Reads as None without being written. A channel that was ever written adds to every checkpoint."""
+    """Reads as None without being written. A channel that was ever written adds to every checkpoint.
+
+    Of several writes in one step, the last counts.
+    """
 
     def __init__(self, typ: Any, key: str = "") -> None:
         super().__init__(typ, key)
         self.value = None
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update(values[-1:])
 
 
 def keeps_input(graph: Any, key: str) -> bool:

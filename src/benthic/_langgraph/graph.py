@@ -1,4 +1,4 @@
-"""A compiled graph that keeps what an unfinished step had done when a new message comes."""
+"""A compiled graph that records its runs, and keeps what an unfinished step had done when a message comes."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator
@@ -15,6 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic._core.runs import RUN_KEY, Run, running
 from benthic._langgraph.checkpoints import as_own_update, task_writes
 
 logger = logging.getLogger(__name__)
@@ -36,15 +37,23 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @wraps(CompiledStateGraph.stream)
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
-        drive(self._keep_finished_work(SYNC, input, config))
-        yield from super().stream(input, config, **options)
+        with running(self, ensure_config(self.config, config)["configurable"]) as run:
+            drive(self._keep_finished_work(SYNC, input, config))
+            yield from super().stream(input, _with_run(config, run), **options)
+            if run is not None:
+                drive(run.clear(SYNC, list(run.delivered)))
 
     @wraps(CompiledStateGraph.astream)
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
-        await self._keep_finished_work(ASYNC, input, config)
-        async with aclosing(cast(Any, super().astream(input, config, **options))) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        with running(self, ensure_config(self.config, config)["configurable"]) as run:
+            await self._keep_finished_work(ASYNC, input, config)
+            async with aclosing(
+                cast(Any, super().astream(input, _with_run(config, run), **options))
+            ) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            if run is not None:
+                await run.clear(ASYNC, list(run.delivered))
 
     async def _keep_finished_work(self, io: IO, given: Any, config: RunnableConfig | None) -> None:
         if given is None or isinstance(given, Command):
@@ -67,3 +76,11 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             await io.call(self, "update_state", as_own_update(config), None, as_node=END)
         except Exception as error:  # such as writes that the state refuses: the thread must still go on
             logger.warning("The work of the thread's unfinished step could not be kept: %s", error)
+
+
+def _with_run(config: Any, run: Run | None) -> Any:
+    """The config through which every node and subagent finds `run`."""
+    if run is None:
+        return config
+    config = config or {}
+    return {**config, "configurable": {**(config.get("configurable") or {}), RUN_KEY: run}}

@@ -37,7 +37,7 @@ class Items:
         modules = [kind.__module__.split(".") for kind in type(store).__mro__]
         self._sql = next((m[2] for m in modules if m[:2] == ["langgraph", "store"] and m[2] in _KEYS), None)
         self._is_async = self._sql is not None and isinstance(store, AsyncBatchedBaseStore)
-        self._loop = store._loop if self._is_async else loop  # type: ignore[attr-defined]
+        self.loop = store._loop if self._is_async else loop  # type: ignore[attr-defined]
 
     def get(self, keys: list[str], *, refresh: bool = False) -> list[Item | None]:
         refresh = refresh and (self.store.ttl_config or {}).get("refresh_on_read", True) is not False
@@ -81,7 +81,7 @@ class Items:
             try:
                 return self.store.batch(ops)
             except NotImplementedError:
-                if self._loop is None:
+                if self.loop is None:
                     raise
         return self._on_loop(self.store.abatch(ops))
 
@@ -89,13 +89,13 @@ class Items:
         return self._on_loop(work) if self._is_async else drive(work)
 
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._loop is None or not self._loop.is_running() or asyncio._get_running_loop() is self._loop:
+        if self.loop is None or not self.loop.is_running() or asyncio._get_running_loop() is self.loop:
             work.close()
             raise RuntimeError(
                 f"{type(self.store).__name__} is async: use the backend's async methods, or `ainvoke`, while "
                 "the event loop that made it is running."
             )
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
 
     async def _select(self, start: str, limit: int) -> list[str]:
         sqlite = self._sql == "sqlite"

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+from benthic._core.cancellation import is_cancelled, on_cancel
 from benthic._files.output import Capture, respond
 from benthic.backends.protocol import ExecuteResponse
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _TICK = 0.05
 _GRACE = 1.0  # between SIGTERM and SIGKILL, so that git and the like can remove their lock files
+_AFTER_CANCEL = 1.0  # seconds left to a program that starts in a cancelled run, such as one that tidies up
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds
 
 NO_TERMINAL = {
@@ -94,7 +96,7 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Finished:
-    """Run `argv` until it exits, keeping `limit` bytes of each end of its output.
+    """Run `argv` until it exits or the run is cancelled, keeping `limit` bytes of each end of its output.
 
     With `stdin=None` its input stays open and silent for as long as the call lasts.
     """
@@ -113,13 +115,17 @@ def run(
     try:
         check()
         with _Job(argv, limit, stdin, cwd, env) as job:
-            deadline = time.monotonic() + timeout
-            while not (exited := job.wait()) and time.monotonic() < deadline:
+            started = time.monotonic()
+            spared_until = started + _AFTER_CANCEL if is_cancelled() else started
+            while not (exited := job.wait()) and time.monotonic() < started + timeout:
                 check()
+                if is_cancelled() and time.monotonic() > spared_until:
+                    break
+            timed_out = not exited and not is_cancelled()
             if not exited:
                 job.end()
             job.read(_TICK)
-            return Finished(job.stdout, job.stderr, job.process.returncode, None if exited else timeout)
+            return Finished(job.stdout, job.stderr, job.process.returncode, timeout if timed_out else None)
     finally:
         caller.running = False
 
@@ -148,6 +154,7 @@ def stopping(stop: Callable[[], object]) -> Iterator[None]:
     """For a command that runs elsewhere: call `stop` if the caller is cancelled or interrupted meanwhile."""
     caller = _CALLER.get(None) or _Caller()
     caller.stop = stop
+    withdraw = on_cancel(stop)
     try:
         if caller.cancelled:
             stop()
@@ -156,6 +163,7 @@ def stopping(stop: Callable[[], object]) -> Iterator[None]:
         stop()
         raise
     finally:
+        withdraw()
         caller.stop = None
 
 

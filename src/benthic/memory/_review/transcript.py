@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from benthic._core import keys
-from benthic._core.messages import is_user_turn
+from benthic._core.messages import is_from_user
 from benthic.memory._prompts import timestamp
 from benthic.memory._storage.jobs import Job, Record
 from benthic.memory.index import SessionIndex
@@ -35,14 +35,14 @@ def for_engine(messages: Sequence[BaseMessage], project: str | None) -> list[Rec
     return [
         {"id": message.id, "role": message.type, "content": label + mask_secrets(message.text)}
         for message in messages
-        if (is_user_turn(message) or isinstance(message, AIMessage)) and message.text.strip()
+        if (is_from_user(message) or isinstance(message, AIMessage)) and message.text.strip()
     ]
 
 
 def for_review(messages: Sequence[BaseMessage]) -> list[Record]:
     records = []
     for message in messages:
-        if is_user_turn(message):
+        if is_from_user(message):
             records.append(_record(message.id, "user", message.text))
         elif isinstance(message, AIMessage):
             calls = [

@@ -13,11 +13,14 @@ from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.types import Command
 from pydantic import Field
 
 from benthic._core.call_order import in_call_order
+from benthic._core.cancellation import is_cancelled, raise_if_cancelled
 from benthic._core.io import IO
+from benthic._core.metering import metering
 from benthic._core.middleware import Middleware, Request, with_system
 from benthic._core.models import resolve_model
 from benthic._core.scope import current_scope, step_local
@@ -25,6 +28,7 @@ from benthic._core.setup import AgentSetup, Spec
 from benthic._core.state import DeepAgentState, private_keys_of
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._core.traits import Args, ToolTraits, with_traits
+from benthic._core.usage import add_usage
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.subagents._specs import GENERAL_PURPOSE_SUBAGENT, CompiledSubAgent, SubAgent, by_name
 from benthic.middleware.subagents._task import run_task
@@ -197,11 +201,23 @@ class SubAgentMiddleware(Middleware):
         if self._setup is None:
             private |= _built_in_private_keys()
         async with in_call_order(io, runtime, runtime.tool_call_id, "delegate"), self._slot(io):
+            raise_if_cancelled()
             runtime.stream_writer({**event, "status": "started"})
+            ending = {"status": "cancelled"}  # unless it ends in one of the ways below
             try:
-                return await run_task(io, runtime, agent, self._specs[name], args.description, private)
+                with metering(name=name) as meter:
+                    result = await run_task(io, runtime, agent, self._specs[name], args.description, private)
+                if not is_cancelled():
+                    ending = {"status": "finished"}
+                return result
+            except Exception as error:
+                if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+                    ending = {"status": "paused"}
+                else:
+                    ending = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+                raise
             finally:
-                runtime.stream_writer({**event, "status": "finished"})
+                runtime.stream_writer({**event, **ending, "usage": add_usage(meter.usage, {})})
 
     def _why_not(self, name: str) -> str | None:
         # A fork keeps the tool, so that its prompt starts as its parent's does and the cache holds.

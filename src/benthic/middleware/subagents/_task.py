@@ -13,10 +13,12 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from benthic._core.cancellation import ended_by_cancel
 from benthic._core.endings import EXPLANATIONS
 from benthic._core.io import IO
 from benthic._core.messages import fork_messages
-from benthic._core.metering import BudgetSpentError, metering
+from benthic._core.metering import BudgetSpentError
+from benthic._core.parts import parts_of
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.tools import Context
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
@@ -50,11 +52,13 @@ async def run_task(
     messages = fork_messages(runtime.state, task) if spec.get("mode") == "fork" else [HumanMessage(task)]
 
     progress = _Progress({})
+    stops_itself = hasattr(agent, "builder") and parts_of(agent) is not None
     subagents = (*current_scope().subagents, name)
     try:
         # Approving a task approves none of the subagent's calls.
-        with in_scope(approved=False, subagents=subagents), metering(name=name):
-            await _invoke(io, agent, {**before, "messages": messages}, name, progress)
+        with in_scope(approved=False, subagents=subagents):
+            async with ended_by_cancel(io, None if stops_itself else 0):
+                await _invoke(io, agent, {**before, "messages": messages}, name, progress)
         text = _answer(name, progress.state, messages[-1])
         if why := EXPLANATIONS.get(progress.state.get("stop_reason")):
             text += f"\n\nThis report is incomplete: {why}."

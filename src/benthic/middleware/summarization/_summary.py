@@ -12,7 +12,7 @@ from langgraph.constants import TAG_NOSTREAM
 from benthic._core import keys
 from benthic._core.endings import EXPLANATIONS, ending_of
 from benthic._core.io import IO
-from benthic._core.messages import is_user_turn
+from benthic._core.messages import is_from_user, is_user_turn
 from benthic._core.retrying import Retries, is_overflow
 from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._limits import TOKENS_WITHOUT_WINDOW, window_of
@@ -113,14 +113,18 @@ def summary_message(
     If `summary` is None, it holds the previous summary and quotes the user's first and latest messages.
     """
     quote = partial(shorten, tokens=min(_QUOTE_TOKENS, room // 8))
-    said = [str(each.text) for each in leaving if is_user_turn(each)]
+    said = [str(each.text) for each in leaving if is_from_user(each)]
     earlier = previous.text if previous else ""
     if summary is None:
         words = [*said[:1], *said[1:][-3:]] or [_section(earlier, "request")]
         summary = "\n\n".join([_section(earlier, "summary"), prompts.NO_SUMMARY, *map(quote, words)]).strip()
     parts = [prompts.SUMMARIZED, prompts.SAVED.format(path=path) if path else ""]
     parts.append(f"<summary>\n{shorten(summary, max(room // 3, _QUOTE_TOKENS // 4))}\n</summary>")
-    request = quote(said[-1]) if said else _section(earlier, "request")
+    request = _section(earlier, "request")
+    for each in filter(is_from_user, leaving):
+        if is_user_turn(each):  # and not steering, which adds to the request
+            request = ""
+        request = quote("\n\n".join(filter(None, (request, each.text))))
     if request and not any(map(is_user_turn, kept)):
         parts.append(f"{prompts.REQUEST}\n<request>\n{request}\n</request>")
     if isinstance(todos, list) and todos:

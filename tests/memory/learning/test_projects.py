@@ -46,6 +46,24 @@ def test_what_is_said_of_this_repo_never_reaches_the_profile(make, run):
     assert len(elsewhere.of("ann", "shop").entries("memory")) == 2
 
 
+@pytest.mark.parametrize("by_review", [False, True])
+@pytest.mark.parametrize(
+    ("said", "fact", "target"),
+    [
+        ("Thanks. We push straight to main here.", "Prefers to push straight to main", "memory"),
+        ("In this repo, use tabs.", "Prefers tabs", "memory"),
+        ("I'm colour-blind, so redo the charts in this repo.", "Is colour-blind", "user"),
+        ("Fix the tests in this repo. Keep answers short.", "Keep answers short", "user"),
+    ],
+)
+def test_the_users_sentence_says_where_a_fact_belongs(tmp_path, by_review, said, fact, target):
+    review, script = (reviewer(remember(fact)), ["OK"]) if by_review else (reviewer(), [remember(fact), "OK"])
+    with Learning(tmp_path, project="shop", review_model=review) as learning:
+        agent_with(learning, script)[0].invoke({"messages": [said]}, config())
+        assert learning.flush()
+        assert texts(learning, target) == [fact]
+
+
 def test_each_has_its_own_room(make):
     ann = make(memory_chars=30).of("ann")
     for project in (None, "shop", "blog"):

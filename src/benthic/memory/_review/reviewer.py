@@ -98,6 +98,8 @@ class Review:
         answer = call.read(self._writer)
         if answer is not None:
             return answer
+        if isinstance(call, MemoryCall) and self._job.project:
+            call = call.placed_by([record["text"] for record in self._records if record["role"] == "user"])
         change = write(self._writer, call, self._own_skills)
         if change:
             self._announce(change)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from benthic._core.asking import ask, with_user_words
 from benthic._core.io import IO
+from benthic._core.messages import is_user_turn
 from benthic._core.metering import spent
 from benthic._core.scope import current_scope
 from benthic._core.tools import Context, make_tool
@@ -78,6 +79,9 @@ class AgentTools:
         own = own_skills(context.state)
         if current_scope().approved:
             return await io.run(write, replace(writer, needs_approval=False), call, own)
+        if isinstance(call, MemoryCall) and writer.project:
+            said = [str(message.text) for message in context.state["messages"] if is_user_turn(message)]
+            call = call.placed_by(said[-1:])
         if self._ask_in_run:
             # The change is queued under the call's name, so a resumed call applies what was shown.
             key = f"{current_step().task_id}/{context.tool_call_id}"

@@ -13,6 +13,7 @@ from benthic._core.tools import Arguments
 from benthic.memory._identity import configured_thread
 from benthic.memory._storage import skills
 from benthic.memory._storage.entries import Operation, edited, joined, scope_holding
+from benthic.memory._storage.likeness import topic, words
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Refused, Target
 from benthic.memory._storage.tables import Rows, reading, writing
 from benthic.memory._storage.writer import Draft, Writer, latest_change, undoing
@@ -23,6 +24,9 @@ _THIS_PROJECT = re.compile(
     r"(?i)\b(?:this|the current) (?:repo|repository|project|code ?base|workspace)\b|\bhere\b(?! in\b)"
     r"|(?:本|这个|此)(?:项目|仓库)"
 )
+_WE = re.compile(r"(?i)\b(?:we|our|this|the current)\b|我们|项目|仓库")
+_I = re.compile(r"(?i)\b(?:i|me|my)\b|我(?!们)")
+_SENTENCE_END = re.compile(r"[.!?;]\s|[。！？；\n]")
 
 
 class MemoryCall(Arguments):
@@ -55,6 +59,22 @@ class MemoryCall(Arguments):
         if writer.project and project is None and _is_about_this_project(operations):
             target, project = "memory", writer.project
         return Draft(target, project, edited(rows.items(target, project), operations, writer.thread_id))
+
+    def placed_by(self, said: Sequence[str]) -> "MemoryCall":
+        """The call, sent to the project's notes if it adds what the user `said` of this project alone.
+
+        A model often drops the "here" of "We push straight to main here", and takes it for a preference.
+        """
+        if self.action != "add" or self.operations:
+            return self
+        fact = topic(self.content or "")
+        sentences = [sentence for text in said for sentence in _SENTENCE_END.split(text)]
+        source = max(reversed(sentences), key=lambda sentence: len(fact & words(sentence)), default="")
+        if 2 * len(fact & words(source)) <= len(fact) or _I.search(source):
+            return self
+        if _THIS_PROJECT.search(source) and _WE.search(source):
+            return self.model_copy(update={"target": "memory", "everywhere": False})
+        return self
 
     def _operations(self) -> list[Operation]:
         operations = [Operation.model_validate(operation) for operation in self.operations or ()]

@@ -59,8 +59,8 @@ async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
     script = [
         AIMessage("On it. ", tool_calls=[plan, edit]),
         call("execute", command="touch refused"),
-        call("execute", command="echo 1"),
-        call("execute", command="echo 2"),
+        call("execute", command="sleep 0"),
+        call("execute", command="sleep 0; echo 2"),
         call("sums__add", a=1, b=2),
         "All done.",
     ]

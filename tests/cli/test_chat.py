@@ -18,7 +18,7 @@ def edit(old, new):
 
 def test_approvals_then_diff_and_undo(project):
     (project / "app.py").write_text("x = 1\n")
-    commands = ["echo one", "echo two", "echo three; touch chained", "touch wrong"]
+    commands = ["sleep 0", "sleep 0; echo two", "echo three; touch chained", "touch wrong"]
     script = [edit("1", "2"), *(call("execute", command=each) for each in commands), "All **done**."]
     with ModelServer(script) as server, Terminal(*served_by(server), "--no-check-work") as chat:
         chat.type("change it")
@@ -28,10 +28,10 @@ def test_approvals_then_diff_and_undo(project):
         chat.type("y but later", "Allow?")
         chat.see("Answer y, n, e, a")
         chat.type("y", "Allow?")
-        chat.see("always allow echo")
+        chat.see("always allow sleep 0")
         chat.type("a", "Allow?")
         chat.see("$ echo three; touch chained")
-        assert "● execute echo two · two" in chat.lines
+        assert "● execute sleep 0; echo two · two" in chat.lines
         chat.type("n one at a time", "Allow?")
         chat.see("$ touch wrong")
         chat.type("e", "Allow?")

@@ -76,13 +76,13 @@ def test_an_untrusted_project_can_only_tighten(project, benthic_home):
 
 
 def test_trust_is_given_and_taken_back(benthic, project):
-    write(project / "benthic.toml", 'allow_commands = ["echo"]')
+    write(project / "benthic.toml", 'allow_commands = ["touch"]')
     with ModelServer(
-        lambda m: "Ok." if m[-1].type == "tool" else call("execute", command="echo 1")
+        lambda m: "Ok." if m[-1].type == "tool" else call("execute", command="touch a")
     ) as server:
         untrusted = benthic("run", "go", *served_by(server))
         assert untrusted.status == 3 and "benthic trust" in untrusted.err
-        assert 'allow_commands = ["echo"]' in benthic("trust").out
+        assert 'allow_commands = ["touch"]' in benthic("trust").out
         assert benthic("run", "go", *served_by(server)).status == 0
         benthic("trust", "--revoke")
         assert benthic("run", "go", *served_by(server)).status == 3

@@ -6,8 +6,10 @@ This reads a command's words as a colleague would. It decides nothing about what
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+
+from benthic.text.shell import parse
 
 
 def _names(text: str) -> frozenset[str]:
@@ -32,10 +34,9 @@ _INTERPRETERS = _names("python pypy py node tsx ts-node ruby php perl lua Rscrip
 _NO_CHECK = _names("--version --help --collect-only install clean format fmt pip venv")
 _READERS = _names("ls cat head tail wc grep rg pwd cd echo which diff stat file tree true")
 _WRAPPER = re.compile(
-    r"(\w+=\S*|env|time|sudo|exec|do|then|if|timeout( -\S+)* \S+|(npx|bunx|uvx)( -\S+)*|jupyter|coverage run"
+    r"(\w+=\S*|env|time|sudo|exec|timeout( -\S+)* \S+|(npx|bunx|uvx)( -\S+)*|jupyter|coverage run"
     r"|(uv|poetry|pipenv|pdm|hatch|pixi|conda) run( --with \S+| -\S+)*|(bundle|pnpm|npm) exec|xargs|-m) "
 )
-_HEREDOC = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?\n\s*\2(?=\n|\Z)", re.DOTALL)
 _FAILURE = re.compile(
     r"\b[1-9]\d* (failed|failing|failures?|errors?)\b|^(FAIL|ERROR\b|Traceback |\w*Error\b|npm ERR!)"
     r"|\berror( TS\d+|\[\w+\])?:|: not found|command not found|No module named|\*\*\* |no tests ran",
@@ -66,6 +67,7 @@ class _Part:
 
     words: list[str]
     then: str  # the operator after it
+    redirects_output: bool
 
     @property
     def program(self) -> str:
@@ -73,7 +75,7 @@ class _Part:
 
     @property
     def only_reads(self) -> bool:
-        if re.search(r">(?!& \d| /dev/null)|\$\(|`", " ".join(self.words)):
+        if self.redirects_output or re.search(r"[$<>]\(|`", " ".join(self.words)):
             return False
         if self.program == "git":
             return self.words[1:2] in (["status"], ["diff"], ["log"], ["show"])
@@ -148,30 +150,21 @@ class ShellCommand:
 
 
 def _split(text: str) -> list[_Part]:
-    text = _HEREDOC.sub(r"\3", text).replace("\\\n", " ")
-    text = re.sub(r"(?m)^\s*#.*$", "", text)
-    lexer = shlex.shlex(text, posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # an unclosed quote
-        return []
-    parts: list[_Part] = []
-    words: list[str] = []
-    for token in [*tokens, ";"]:
-        if not re.fullmatch(r"[();|&\n]+", token):
-            words.append(token)
-        elif words:
-            parts += _unwrapped(words, token.strip("()\n") or ";")
-            words = []
+    parts = []
+    for command in parse(text).commands:
+        parts += _unwrapped(_Part(command.argv, command.then, bool(command.outputs)))
     return parts
 
 
-def _unwrapped(words: list[str], then: str) -> list[_Part]:
+def _unwrapped(part: _Part) -> list[_Part]:
     """The command itself, without what only starts it, such as `timeout 60`, `uv run` or `sh -c`."""
+    words = part.words
     while wrapper := _WRAPPER.match(" ".join(word.replace(" ", "_") for word in words)):
         words = words[wrapper[0].count(" ") :]
     if len(words) > 2 and words[0] in ("sh", "bash", "zsh") and words[1] in ("-c", "-lc"):
         inner = _split(words[2])
-        return [*inner[:-1], *(_Part(last.words, then) for last in inner[-1:])]
-    return [_Part(words, then)]
+        if inner:
+            redirects = inner[-1].redirects_output or part.redirects_output
+            inner[-1] = _Part(inner[-1].words, part.then, redirects)
+        return inner
+    return [replace(part, words=words)]

@@ -25,12 +25,16 @@ def with_flags(command: Callable[..., None], *, hidden: bool = False) -> Callabl
     @functools.wraps(command)
     def wrapper(context: typer.Context, **arguments: Any) -> None:
         values = {name: arguments.pop(name) for name in _FLAG_TYPES}
-        flags = {name: value for name, value in values.items() if value is not None}
+        flags = {name: value for name, value in values.items() if value not in (None, [])}
         if flags.pop("yes", False):
             flags.setdefault("mode", "everything")
             if flags["mode"] != "everything":
                 raise typer.BadParameter(f"--yes and --mode {flags['mode']} contradict each other.")
-        context.obj = {**(context.obj or {}), **flags}
+        earlier = context.obj or {}
+        for name, value in flags.items():
+            if isinstance(value, list):
+                flags[name] = [*earlier.get(name, ()), *value]
+        context.obj = {**earlier, **flags}
         command(context=context, flags=context.obj, **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
@@ -61,6 +65,8 @@ def _parameter(name: str, hidden: bool) -> inspect.Parameter:
 
 def _parsed_type(setting_type: Any) -> type:
     """What Typer parses a value as. A choice stays text, to be checked like one from any other source."""
+    if get_origin(setting_type) is list:
+        return list[str]
     for kind in (bool, int, float):
         if setting_type is kind or kind in get_args(setting_type):
             return kind

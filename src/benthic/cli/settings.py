@@ -22,8 +22,8 @@ Mode = Literal["plan", "ask", "accept-edits", "everything"]
 # From the strictest to the loosest.
 MODES: dict[Mode, str] = {
     "plan": "reads and plans, and changes nothing",
-    "ask": "asks before each change and command",
-    "accept-edits": "changes the project's files unasked, and asks before commands",
+    "ask": "asks before each change, and each command that does more than read",
+    "accept-edits": "changes the project's files unasked, and asks before commands that do more than read",
     "everything": "never asks",
 }
 
@@ -77,7 +77,9 @@ class Settings:
     ] = "auto"
     mode: Annotated[Mode, Flag("ask, accept-edits, plan or everything.", "MODE")] = "ask"
     allow_tools: list[str] = field(default_factory=list)
-    allow_commands: list[str] = field(default_factory=list)
+    allow_commands: Annotated[
+        list[str], Flag("Run commands that start with these words unasked. Repeat it for more.", "PREFIX")
+    ] = field(default_factory=list)
     sandbox: Annotated[
         Literal["none", "bubblewrap", "docker"],
         Flag("Run commands in bubblewrap or docker, or none.", "KIND"),

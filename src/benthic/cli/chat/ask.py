@@ -55,8 +55,6 @@ class TerminalFrontend:
         rule = self.policy.rule_for(name, args)
         if rule:
             choices["a"] = f"always allow {safe(rule)}"
-            if name == "execute":
-                choices["a"] += " …"
         menu = [Text.assemble((key, "bold"), " ", (label, "dim")) for key, label in choices.items()]
         line = Text("   ").join(menu)
         console.print(line if line.cell_len <= console.width else Text("\n").join(menu))

@@ -152,7 +152,7 @@ class Commands:
             self._say(f"Mode {policy.mode}: {MODES[policy.mode]}.")
             return
         self._table([[f"{'▸' if mode == policy.mode else ' '} {mode}", does] for mode, does in MODES.items()])
-        always = [*sorted(policy.tools), *policy.commands]
+        always = [*sorted(policy.tools), *policy.commands.listed()]
         if always:
             self._say(f"Always allowed: {', '.join(always)}")
 

@@ -54,7 +54,7 @@ async def run_demo(flags: Mapping[str, Any]) -> int:
         flags = {key: getattr(users, key) for key in users.explicit}
     else:
         model, who = _scripted_model(), "a scripted model (--model gives the job to a real one)"
-    settings = {"mode": "accept-edits", **flags, "allow_commands": [_TEST, "ls"], "learning": False}
+    settings = {"mode": "accept-edits", **flags, "allow_commands": [_TEST], "learning": False}
     with tempfile.TemporaryDirectory(prefix="benthic-demo-") as scratch:
         folder = Path(scratch, "tides").resolve()
         folder.mkdir()

@@ -1,5 +1,6 @@
 """`benthic run`: one task, with progress on stderr and the answer alone on stdout."""
 
+import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -80,10 +81,11 @@ async def run_turn(session: Session, task: str | None, answer: Decision | None =
 
 
 def _resume_command(session: Session, flags: Mapping[str, Any]) -> str:
-    """The command that goes on with the turn, under the same budget and in the same plan mode."""
+    """The command that goes on with the turn, with the same budget, plan mode and allowed commands."""
     kept = [f"{flag_name(key)}={flags[key]}" for key in LIMITS if key in flags]
     if flags.get("mode") == "plan":
         kept.append("--mode=plan")
+    kept += [f"--allow-commands={shlex.quote(prefix)}" for prefix in flags.get("allow_commands", ())]
     return " ".join([session.command("run"), *kept])
 
 

@@ -1,118 +1,126 @@
-"""Which tool calls run without a question, and the middleware that applies that inside the agent."""
+"""Which tool calls run without a question, which ask, and which plan mode refuses."""
 
-import asyncio
 import os
 import re
-import shlex
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
-from langgraph.types import Command
-
-from benthic._core import keys
-from benthic._core.middleware import tool_error
-from benthic._core.traits import CHANGES, DEFAULT_TRAITS, READS, paths_in
+from benthic._core.traits import CHANGES, READS, ToolTraits, paths_in, traits_of
 from benthic._files.paths import ProjectPaths
 from benthic.cli.common import home
+from benthic.cli.session.allowed_commands import AllowedCommands, why_not_read_only
 from benthic.cli.settings import Mode
 from benthic.text.paths import PathError
 
-# Each setting and question names a tool, so the built-in ones are grouped here by what they do.
-FILE_CHANGES = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect in CHANGES)
-FILE_READS = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect in READS)
-COMMANDS = tuple(name for name, traits in DEFAULT_TRAITS.items() if traits.effect == "execute")
 USER_FILES = "/.benthic-user/"
 
 # A change to one of these could run a program or loosen approvals, so it is never just an edit.
 _GUARDED = {"benthic.toml", ".mcp.json", ".git", ".benthic", ".claude", USER_FILES.strip("/")}
-# Words alone: no operator, redirection, substitution, escape, comment or second line.
-_ONE_COMMAND = re.compile(r"""(?:[^;&|<>()#$`\\'"\n\r]|'[^']*'|"[^"$`\\]*")*+""")
-# Whatever their arguments, these only read or check.
-_READ_OR_CHECK = {"cat", "diff", "echo", "grep", "head", "ls", "mypy", "pwd", "pytest", "tail", "tsc", "wc"}
-_WITH_SUBCOMMANDS = {"bun", "cargo", "dotnet", "git", "go", "make", "npm", "pnpm", "ruff", "uv", "yarn"}
+# Learning's tools that write, each with its one action that doesn't.
+_LEARNING_READS = {"memory": "history", "skill_manage": "view"}
+_PLAN_REFUSAL = "Plan mode is on, and {why}. Nothing ran. Read what you need, then reply with your plan."
 
 
 @dataclass
 class Policy:
-    """The mode, with the tools and command prefixes that the user has allowed."""
+    """The mode, with the tools and commands that the user has allowed."""
 
     folder: Path
     mode: Mode = "ask"
     tools: set[str] = field(default_factory=set)
-    commands: list[str] = field(default_factory=list)
+    commands: AllowedCommands = field(default_factory=AllowedCommands)
     paths: ProjectPaths | None = None
     readable: list[Path] = field(default_factory=list)
     """Folders outside the project that may be read unasked."""
+    added_tools: Mapping[str, Any] = field(default_factory=dict)
+    """The tools beside the built-in ones, by name. Each asks, unless its traits say what it does."""
+
+    def traits(self, name: str) -> ToolTraits:
+        return traits_of(name, self.added_tools.get(name))
 
     def allows(self, name: str, args: Mapping[str, Any]) -> bool:
         """Whether a call may run unasked."""
-        if name in FILE_READS:
-            outside = self.outside_path(name, args)
-            if outside is None or self.mode == "everything":
-                return True
-            return any(outside.is_relative_to(folder) for folder in self.readable)
+        effect = self.traits(name).effect
         if self.mode == "everything":
             return True
+        if effect in READS:
+            outside = self._outside_paths(name, args)
+            return all(any(map(path.is_relative_to, self.readable)) for path in outside)
         if self.mode == "plan":
-            return False
-        if name in FILE_CHANGES:
+            return effect == "execute" and self.refusal(name, args) is None
+        if effect in CHANGES:
             wanted = self.mode == "accept-edits" or name in self.tools
             return wanted and not self._changes_guarded_file(name, args)
-        if name in COMMANDS:
-            words = _simple_command(args.get("command"))
-            for prefix in map(_simple_command, self.commands):
-                if prefix and words[: len(prefix)] == prefix:
-                    return True
-        return name in self.tools
+        if name in self.tools:
+            return True
+        return effect == "execute" and self.commands.allows(args.get("command"), self._folders)
+
+    def refusal(self, name: str, args: Mapping[str, Any]) -> str | None:
+        """Why the mode forbids a call, in words for the model. None if it may run, or ask."""
+        if self.mode != "plan":
+            return None
+        effect, why = self.traits(name).effect, None
+        if effect in CHANGES:
+            why = f"`{name}` changes files"
+        elif effect == "execute":
+            why = why_not_read_only(args.get("command"), self._folders)
+        elif name in self.added_tools and effect not in READS:
+            why = f"`{name}` is not known to only read"
+        elif name in _LEARNING_READS and args.get("action") != _LEARNING_READS[name]:
+            why = f"this call of `{name}` would change what is remembered"
+        return why and _PLAN_REFUSAL.format(why=why)
 
     def outside_path(self, name: str, args: Mapping[str, Any]) -> Path | None:
         """Where a file tool's call leads, with links followed, if its path is outside the project."""
-        if name not in (*FILE_READS, *FILE_CHANGES):
+        return next(self._outside_paths(name, args), None)
+
+    def rule_for(self, name: str, args: Mapping[str, Any]) -> str | None:
+        """What "always" would allow: the tool, a folder, or commands. None if nothing sensible."""
+        effect = self.traits(name).effect
+        if effect in READS:
+            folder = self._folder_read(name, args)
+            return None if folder is None else f"reading {folder}"
+        if effect == "execute":
+            return self.commands.offer(args.get("command"), self._folders)
+        if effect in CHANGES and self._changes_guarded_file(name, args):
             return None
-        for agent_path in paths_in(DEFAULT_TRAITS[name], args) or ["."]:
+        return name
+
+    def always(self, name: str, args: Mapping[str, Any]) -> None:
+        """Allow from now on what `rule_for` names for this call."""
+        effect = self.traits(name).effect
+        if effect in READS:
+            folder = self._folder_read(name, args)
+            if folder is not None:
+                self.readable.append(folder)
+        elif effect == "execute":
+            self.commands.allow(args.get("command"), self._folders)
+        elif self.rule_for(name, args) is not None:
+            self.tools.add(name)
+
+    @property
+    def _paths(self) -> ProjectPaths:
+        return self.paths or ProjectPaths(self.folder.resolve().as_posix())
+
+    @property
+    def _folders(self) -> list[Path]:
+        """What commands may read unasked, starting with the folder that they run in."""
+        return [self.folder.resolve(), *self.readable]
+
+    def _outside_paths(self, name: str, args: Mapping[str, Any]) -> Iterator[Path]:
+        traits = self.traits(name)
+        if traits.effect not in READS | CHANGES:
+            return
+        for agent_path in paths_in(traits, args):
             try:
                 real = self._paths.real(agent_path or ".")
             except PathError:  # the tool will refuse it
                 continue
             if not self._paths.is_inside(real):
-                return Path(os.path.realpath(real))
-        return None
-
-    def rule_for(self, name: str, args: Mapping[str, Any]) -> str | None:
-        """What "always" would allow: the tool, a folder, or a command's prefix. None if nothing sensible."""
-        if name in FILE_READS:
-            folder = self._folder_read(name, args)
-            return None if folder is None else f"reading {folder}"
-        if name in FILE_CHANGES and self._changes_guarded_file(name, args):
-            return None
-        if name not in COMMANDS:
-            return name
-        words = _simple_command(args.get("command"))
-        if not words or (len(words) == 1 and Path(words[0]).name not in _READ_OR_CHECK):
-            return None  # as a prefix, a bare `python` would allow any program
-        return shlex.join(_prefix(words))
-
-    def always(self, name: str, args: Mapping[str, Any]) -> None:
-        """Allow from now on what `rule_for` names for this call."""
-        rule = self.rule_for(name, args)
-        if rule is None:
-            return
-        if name in COMMANDS:
-            self.commands.append(rule)
-        elif name in FILE_READS:
-            folder = self._folder_read(name, args)
-            if folder is not None:
-                self.readable.append(folder)
-        else:
-            self.tools.add(rule)
-
-    @property
-    def _paths(self) -> ProjectPaths:
-        return self.paths or ProjectPaths(self.folder.resolve().as_posix())
+                yield Path(os.path.realpath(real))
 
     def _folder_read(self, name: str, args: Mapping[str, Any]) -> Path | None:
         """The outside folder that a read is in. Never the home folder or one above it, which hold keys."""
@@ -123,9 +131,10 @@ class Policy:
         return None if Path.home().resolve().is_relative_to(folder) else folder
 
     def _changes_guarded_file(self, name: str, args: Mapping[str, Any]) -> bool:
-        return any(map(self._is_guarded, paths_in(DEFAULT_TRAITS[name], args)))
+        traits = self.traits(name)
+        return any(self._is_guarded(path, traits.effect == "delete") for path in paths_in(traits, args))
 
-    def _is_guarded(self, agent_path: str) -> bool:
+    def _is_guarded(self, agent_path: str, deletes: bool) -> bool:
         """Whether a change to this path needs approval even where edits don't."""
         try:
             real = self._paths.real(agent_path)
@@ -133,116 +142,46 @@ class Policy:
             return True
         if not self._paths.is_inside(real):
             return True
-        path, target = real.removeprefix(self._paths.root), os.path.realpath(real)
-        if Path(target).is_relative_to(home().resolve()):  # the project may be the user's home folder
+        target = Path(os.path.realpath(real))
+        names = re.split(r"[/\\]", real.removeprefix(self._paths.root))
+        names += Path(os.path.relpath(target, self.folder.resolve())).parts
+        if any(map(_is_guarded_name, names)):
             return True
-        parts = [*re.split(r"[/\\]", path), *Path(os.path.relpath(target, self.folder.resolve())).parts]
-        return any(part.strip().lower() in _GUARDED for part in parts)
+        for place in _guarded_places(self.folder):
+            if target.is_relative_to(place) or _is_same_file(target, place):
+                return True
+            if deletes and place.is_relative_to(target):
+                return True
+        return deletes and _holds_guarded_name(target)
 
 
-def _simple_command(command: object) -> list[str]:
-    """The words of a single simple command. Empty for anything more."""
-    if not isinstance(command, str):
-        return []
-    command = command.strip().removesuffix(" 2>&1")
-    if os.name == "nt" and re.search(r"[&|<>^%]", command):  # cmd.exe knows no single quotes
-        return []
-    return shlex.split(command) if _ONE_COMMAND.fullmatch(command) else []
+def _is_guarded_name(name: str) -> bool:
+    return name.strip().lower() in _GUARDED
 
 
-def _prefix(words: list[str]) -> list[str]:
-    """The part that names what is run. For an unknown program, such as `rm` or `sh`, that is all of it."""
-    program = Path(words[0]).name
-    if program in _READ_OR_CHECK:
-        return words[:1]
-    if program.startswith("python") and words[1:2] == ["-m"] and words[2:]:
-        if words[2] == "unittest":
-            return words[:3]
-        return words[:2] + _prefix(words[2:])
-    if program in _WITH_SUBCOMMANDS and words[2:] and words[1] in ("run", "exec"):
-        return words[:2] + _prefix(words[2:])
-    if program in _WITH_SUBCOMMANDS and words[1:] and not words[1].startswith("-"):
-        return words[:2]
-    return words
+def _holds_guarded_name(folder: Path) -> bool:
+    return any(any(map(_is_guarded_name, folders + files)) for _, folders, files in os.walk(folder))
 
 
-_MOVED_OUTSIDE = "Error: this path now leads outside the project. Call again, and the user will be asked."
-PLAN_MODE = (
-    "The user has turned plan mode on: file changes and commands are refused. "
-    "Read and search what you need, then reply with a plan."
-)
+def _guarded_places(project: Path) -> set[Path]:
+    """Where the guarded files and folders really are, and what the links near their tops lead to."""
+    tops = [home(), *(project / name for name in _GUARDED)]
+    places = [*tops, home() / "config.toml", home() / "mcp.json", project / ".git/config"]
+    for top in tops:
+        for entry in _entries(top):
+            places += [Path(each) for each in (entry, *_entries(entry)) if each.is_symlink()]
+    return {Path(os.path.realpath(place)) for place in places}
 
 
-class Gate(AgentMiddleware[Any, Any, Any]):
-    """Records on each reply which of its calls the policy allows, so that those cause no pause.
-
-    The approval step runs again on resume, perhaps in another mode or process, and must then ask about
-    the same calls. So it reads this record and not the policy.
-    """
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-
-    async def awrap_model_call(
-        self,
-        request: ModelRequest[Any],
-        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
-        if self.policy.mode == "plan":
-            prompt = request.system_message.text if request.system_message else ""
-            request = request.override(system_message=SystemMessage(f"{prompt}\n\n{PLAN_MODE}"))
-        response = await handler(request)
-        for reply in response.result:
-            if isinstance(reply, AIMessage) and reply.tool_calls:
-                await asyncio.to_thread(self._record, reply)
-        return response
-
-    async def awrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
-    ) -> ToolMessage | Command[Any]:
-        """Refuse a call that has come to lead outside the project since it was judged.
-
-        Where `/etc/x` leads depends on what exists, which the reply's earlier calls may change.
-        """
-        call, record = request.tool_call, _last_reply(request).response_metadata
-        if (
-            call["id"] in record.get(keys.OUTSIDE_CALLS, ())
-            or record.get(keys.DECISIONS, {}).get(call["id"]) == "edit"
-        ):
-            return await handler(request)
-        if await asyncio.to_thread(self._leaves_project, call["name"], call["args"]):
-            return tool_error(request, _MOVED_OUTSIDE)
-        return await handler(request)
-
-    def _record(self, reply: AIMessage) -> None:
-        calls = reply.tool_calls
-        # Some servers give every call the same id, so one refusal counts for all that share it.
-        refused = {call["id"] for call in calls if not self.policy.allows(call["name"], call["args"])}
-        reply.response_metadata[keys.ALLOWED_CALLS] = [
-            call["id"] for call in calls if call["id"] not in refused
-        ]
-        outside = [call["id"] for call in calls if self._leaves_project(call["name"], call["args"])]
-        if outside:
-            reply.response_metadata[keys.OUTSIDE_CALLS] = outside
-
-    def _leaves_project(self, name: str, args: dict[str, Any]) -> bool:
-        return self.policy.outside_path(name, args) is not None and not self.policy.allows(name, args)
+def _entries(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(entries)
+    return []
 
 
-def interrupt_on(tools: Iterable[str]) -> dict[str, Any]:
-    """Rules for `tools`, and for reads outside the project."""
-    rule = {"allowed_decisions": ["approve", "edit", "reject"], "when": _must_ask}
-    return dict.fromkeys([*FILE_READS, *tools], rule)
-
-
-def _must_ask(request: ToolCallRequest) -> bool:
-    call, record = request.tool_call, _last_reply(request).response_metadata
-    if call["name"] in FILE_READS:  # a reply stored by an earlier version lists no read as allowed
-        return call["id"] in record.get(keys.OUTSIDE_CALLS, ())
-    return call["id"] not in record.get(keys.ALLOWED_CALLS, ())
-
-
-def _last_reply(request: ToolCallRequest) -> AIMessage:
-    return next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
+def _is_same_file(one: Path, other: Path) -> bool:
+    """True of two hard links to one file."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False

@@ -166,6 +166,6 @@ def checks_of_work(policy: Policy, *, attended: bool) -> list[Any]:
     """
     if attended or policy.mode == "everything" or "execute" in policy.tools:
         return [SyntaxCheckMiddleware(), VerificationMiddleware()]
-    allowed = [prefix for prefix in policy.commands if ShellCommand(prefix).is_check]
+    allowed = [prefix for prefix in policy.commands.prefixes if ShellCommand(prefix).is_check]
     reminders = 2 if allowed else 0
     return [SyntaxCheckMiddleware(), VerificationMiddleware(max_reminders=reminders, checks=allowed)]

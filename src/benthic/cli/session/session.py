@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -22,10 +22,12 @@ from benthic._agent.plan import profile_for
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
+from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.events import Event, Reader, from_user
+from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
-from benthic.cli.session.policy import COMMANDS, FILE_CHANGES, FILE_READS, Gate, Policy, interrupt_on
+from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.memory import Learning
@@ -33,8 +35,6 @@ from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
 
 Action = Mapping[str, Any]
 Decision = dict[str, Any]
-
-_PLAN_REFUSAL = "Plan mode is on, so nothing may change. Reply with your plan instead."
 
 
 class Frontend(Protocol):
@@ -116,11 +116,12 @@ class Session:
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.limits()
+        self.policy.added_tools = {tool.name: tool for tool in self.tools}
         return create_deep_agent(
             self.model,
             self.tools,
             backend=self.project.backend,
-            interrupt_on=interrupt_on([*FILE_CHANGES, *COMMANDS, *(tool.name for tool in self.tools)]),
+            interrupt_on=interrupt_on(self.policy),
             checkpointer=self.checkpointer,
             journal=self.journal,
             budget=Budget(**limits) if limits else None,
@@ -219,8 +220,9 @@ class Session:
             answers[key] = {"decisions": []}
             for action in question["action_requests"]:
                 decision: Decision | None = {"type": "approve"}
-                if self.policy.mode == "plan" and action["name"] not in FILE_READS:
-                    decision = {"type": "reject", "message": _PLAN_REFUSAL, "automatic": True}
+                refusal = self.policy.refusal(action["name"], action["args"])
+                if refusal is not None:  # the user turned plan mode on after the call was made
+                    decision = {"type": "reject", "message": refusal, "automatic": True}
                 elif not self.policy.allows(action["name"], action["args"]):
                     decision = await frontend.ask(action)
                 if decision is None:
@@ -257,11 +259,11 @@ async def open_session(
         ignored = trust.trust_requests(folder)
         if ignored:
             warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
+    _check_prefixes(settings.allow_commands, flags.get("allow_commands", ()))
     async with AsyncExitStack() as stack:
         project = Project.open(folder, settings, stack)
-        policy = Policy(
-            folder, settings.mode, {*settings.allow_tools}, [*settings.allow_commands], project.paths
-        )
+        commands = AllowedCommands([*settings.allow_commands])
+        policy = Policy(folder, settings.mode, {*settings.allow_tools}, commands, project.paths)
         saver = await stack.enter_async_context(threads.checkpointer())
         journal = Journal(home() / "journal")
         session = Session(
@@ -278,6 +280,16 @@ async def open_session(
             wanted = {**mcp.configured(folder, trusted=trusted), **(servers or {})}
             session.tools = await mcp.connect(wanted, folder, stack)
         yield session
+
+
+def _check_prefixes(prefixes: Sequence[str], from_flags: Sequence[str]) -> None:
+    """Refuse a flag's prefix that could match no command, and warn of a file's."""
+    for prefix in prefixes:
+        if prefix_words(prefix) is None:
+            problem = f"{prefix!r} must be the first words of one command, such as 'npm test'."
+            if prefix in from_flags:
+                raise Failure(f"--allow-commands {problem}", 2)
+            warn(f"Ignored in allow_commands: {problem}")
 
 
 def _prune_daily(journal: Journal, days: int) -> None:

@@ -88,16 +88,18 @@ class Pattern:
         self.anchor = "/" + "/".join(self._names[: next(wild, None)])
         # `/app/[id]/**` is also the plain name of a folder.
         self._literal = glob.removesuffix("/**")
-        self._subtree = glob.endswith("/**")
+        self.subtree = glob.endswith("/**")
+        # The one file or folder that it names, unless it has other wildcards than a final `/**`.
+        self.plain_path = self.anchor if self.anchor == (self._literal or "/") else None
 
     def matches(self, path: str) -> bool:
-        if path == self._literal or (self._subtree and within(path, self._literal)):
+        if path == self._literal or (self.subtree and within(path, self._literal)):
             return True
-        return bool(self._whole.match(path) or (self._subtree and self._whole.match(path + "/")))
+        return bool(self._whole.match(path) or (self.subtree and self._whole.match(path + "/")))
 
     def covers(self, folder: str) -> bool:
         """Whether it matches everything in the folder."""
-        return self._subtree and self.matches(folder)
+        return self.subtree and self.matches(folder)
 
     def reaches_into(self, folder: str) -> bool:
         """Whether it could match something in the folder."""
@@ -120,7 +122,7 @@ class Rules:
         return any(rule.mode != "allow" and operation in rule.operations for rule in self._permissions)
 
     @cached_property
-    def _patterns(self) -> list[Pattern]:
+    def patterns(self) -> list[Pattern]:
         import bracex
 
         return [
@@ -132,7 +134,7 @@ class Rules:
 
     async def judge(self, io: IO, files: Files, operation: FilesystemOperation, path: str) -> "Judge":
         """The rules for a call on `path`, with the links that their own paths go through as they are now."""
-        patterns = [pattern for pattern in self._patterns if operation in pattern.operations]
+        patterns = [pattern for pattern in self.patterns if operation in pattern.operations]
         if operation == "read" and _is_offloaded(files, path):
             patterns = [pattern for pattern in patterns if pattern.anchor != "/"]
         anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
@@ -249,8 +251,9 @@ class Access:
             if judge.allows_inside(names):
                 return "allow"
         elif effect == "delete":
-            is_file = await self.files.version(io, path) is not None
-            inside = [] if is_file else judge.inside(names)
+            inside = judge.inside(names)
+            if inside and not await self._may_hold_files(io, path):
+                inside = []
             mode = strictest([mode, *(pattern.mode for pattern in inside)])
             matching = [pattern for pattern in judge.patterns if any(map(pattern.matches, names))]
             rules = dict.fromkeys(p.written for p in (*matching, *inside) if p.mode == "deny")
@@ -258,6 +261,14 @@ class Access:
         if mode == "deny":
             raise Refusal(denied, "denied")
         return mode
+
+    async def _may_hold_files(self, io: IO, path: str) -> bool:
+        """False only for a file. In state and in stores, the key `/a` can stand beside the key `/a/b`."""
+        if await self.files.version(io, path) is None:
+            return True
+        beside = await self.files.ls(io, posixpath.dirname(path))
+        folders = [entry["path"].rstrip("/") for entry in beside.entries or () if entry.get("is_dir")]
+        return bool(beside.error) or path in folders
 
     async def visible(
         self, io: IO, folder: str | None, found: Sequence[Found], *, follow: bool = False

@@ -3,9 +3,10 @@ import unicodedata
 import pytest
 
 from benthic import create_deep_agent
-from benthic.backends import FilesystemBackend, LocalShellBackend
+from benthic.backends import CompositeBackend, FilesystemBackend, LocalShellBackend, StateBackend
 from benthic.middleware import FilesystemMiddleware, FilesystemPermission
 from benthic.testing import ScriptedModel, call
+from tests.support.agents import contents, given, results
 from tests.support.file_tools import Driver, put
 
 
@@ -172,3 +173,13 @@ def test_a_shell_is_warned_of(tmp_path):
 def test_a_rule_that_would_guard_nothing_is_refused(fields):
     with pytest.raises(ValueError, match="Permission"):
         FilesystemPermission(*fields)
+
+
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_key_that_is_a_file_and_holds_a_denied_one_is_not_deleted(run, routed):
+    backend = CompositeBackend(StateBackend(), {"/other/": StateBackend()}) if routed else None
+    model = ScriptedModel([[call("delete", file_path="/a"), call("delete", file_path="/d")], "Done."])
+    agent = create_deep_agent(model, backend=backend, permissions=[rule("deny", "/a/b/**", "/d/e/**")])
+    state = run(agent, given(**{"a": "file", "a/b/c": "denied", "d": "only a file"}))
+    assert "permission denied" in results(state)[0].text
+    assert contents(state) == {"/a": "file", "/a/b/c": "denied"}

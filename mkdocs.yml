@@ -23,6 +23,7 @@ nav:
       - File tools: files.md
       - Backends: backends.md
       - Shells and sandboxes: sandboxes.md
+      - Background commands: jobs.md
       - Storage: storage.md
   - Running an agent:
       - Subagents: subagents.md

@@ -8,7 +8,7 @@ import re
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict
 
@@ -21,6 +21,7 @@ from langchain_core.messages import HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
@@ -298,6 +299,24 @@ def test_a_model_is_identified_without_a_call_or_a_trace(caplog):
     model = Named([], callbacks=[Listener()])
     assert identify(model) == identify(model.bind(temperature=0)) == ("acme", "big")
     assert not (heard or model.requests or caplog.records)
+
+
+@pytest.mark.parametrize("ending", [None, ValueError, GraphInterrupt])
+def test_a_step_hears_how_its_run_ends(run, ending):
+    heard = []
+
+    def last(state):
+        assert not heard
+        if ending is GraphInterrupt:
+            interrupt("?")
+        if ending is ValueError:
+            raise ValueError
+
+    builder = StateGraph(AgentState).add_node("first", lambda _: current_step().at_end_of_run(heard.append))
+    builder.add_node(last).add_edge("__start__", "first").add_edge("first", "last")
+    with suppress(ValueError):
+        run(builder.compile(InMemorySaver()), "go", "1")
+    assert [error and type(error) for error in heard] == [ending]
 
 
 def test_only_the_one_package_imports_private_names():

@@ -28,6 +28,7 @@ DECISION = "decision"  # the kind of decision that a person gave in place of run
 USER_WORDS = "benthic_user_words"  # what that person wrote with their decision
 SEEN = "benthic_seen_v1"  # the path and version of the file that was read or written
 WORK = "benthic_work"  # the code that the call changed, and how its check went
+JOBS = "benthic_jobs_v1"  # the jobs that it reports on, and whether each runs; a notice has it too
 SYNTAX_ERROR = "syntax_error"
 FAILURES = "failures"  # how often running this very call has failed
 BAD_REPLIES = "bad_replies"  # how many replies running were malformed

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 Args = Mapping[str, Any]
+Texts = Mapping[str, str | None]
 Effect = Literal["none", "read", "search", "write", "delete", "execute", "delegate"]
 T = TypeVar("T", bound="BaseTool")
 
@@ -36,6 +37,10 @@ class ToolTraits:
         also_reads: Whether a tool that writes needs the permission to read, too.
         preview: From the arguments, one of the paths and that file's text, to the text after the call.
             None stands for no file. A person who is asked for approval sees the difference.
+        preview_all: In place of `preview`, where one file's new text depends on another's: from the
+            arguments and the texts by path, as the model spelled it, to the texts after the call.
+        amounts_to: The calls of other tools, as names and arguments, that would do the same. Unless
+            `interrupt_on` names this tool, its rules for those calls apply.
         idempotent: Whether a call that a crash cut short may simply run again.
         bounds_output: Whether the tool keeps its results short, so that none must be moved to a file.
     """
@@ -44,6 +49,8 @@ class ToolTraits:
     paths: str | Callable[[Args], Sequence[str]] | None = None
     also_reads: bool | Callable[[Args], bool] = False
     preview: Callable[[Args, str, str | None], str | None] | None = None
+    preview_all: Callable[[Args, Texts], Texts] | None = None
+    amounts_to: Callable[[Args], Sequence[tuple[str, Args]]] | None = None
     idempotent: bool | Callable[[Args], bool] = False
     bounds_output: bool = False
 

@@ -55,6 +55,11 @@ class Files:
         except (RuntimeUnavailable, KeyError):
             return name != "execute"
 
+    @property
+    def max_job_input(self) -> int | None:
+        """The most bytes that a background command can be sent. None if the backend can't run one."""
+        return getattr(self._default(), "_max_job_input", None)
+
     async def resolve(self, io: IO, spelling: str) -> str:
         """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
         paths.check(spelling)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 
 from benthic._core.io import IO
-from benthic._core.traits import Args, ToolTraits
+from benthic._core.traits import Args, ToolTraits, paths_in
 from benthic._files.files import Files
 from benthic.text.lines import unify
 
@@ -15,6 +15,8 @@ _CONTEXT = 3
 
 async def preview(io: IO, files: Files, traits: ToolTraits, args: Args, paths: Sequence[str]) -> str | None:
     """A unified diff of a call on these resolved paths. None if it changes no text file."""
+    if traits.preview_all is not None:
+        return await _preview_all(io, files, traits, args, paths)
     if traits.preview is None:
         return None
     diffs = []
@@ -28,6 +30,27 @@ async def preview(io: IO, files: Files, traits: ToolTraits, args: Args, paths: S
             continue
         if new != old:
             diffs.append(await io.run(_diff, files.shown([path])[0], old, new))
+    return "".join(diffs) or None
+
+
+async def _preview_all(
+    io: IO, files: Files, traits: ToolTraits, args: Args, paths: Sequence[str]
+) -> str | None:
+    assert traits.preview_all is not None
+    resolved = dict(zip(paths_in(traits, args), paths, strict=True))
+    before: dict[str, str | None] = {}
+    try:
+        for given, path in resolved.items():
+            text = await files.read_text(io, path)
+            before[given] = text and unify(text)
+        after = await io.run(traits.preview_all, args, before)
+    except (OSError, LookupError, TypeError, ValueError):  # the tool will say what is wrong
+        return None
+    diffs = [
+        await io.run(_diff, files.shown([resolved[given]])[0], before[given], new)
+        for given, new in after.items()
+        if new != before[given]
+    ]
     return "".join(diffs) or None
 
 

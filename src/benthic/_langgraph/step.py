@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -145,6 +146,23 @@ class Step:
             await asyncio.shield(saving)
         else:
             saving.result()
+
+    def at_end_of_run(self, callback: Callable[[BaseException | None], None]) -> None:
+        """Call `callback`, which may block, when this invocation of this graph ends, however it ends.
+
+        It gets the exception that ended the run, if any. For a pause that is a `GraphInterrupt`.
+        """
+
+        def on_exit(kind: object, error: BaseException | None, trace: object) -> None:
+            callback(error)
+
+        async def on_async_exit(kind: object, error: BaseException | None, trace: object) -> None:
+            await asyncio.to_thread(callback, error)
+
+        if isinstance(self._loop.stack, AsyncExitStack):
+            self._loop.stack.push_async_exit(on_async_exit)
+        else:
+            self._loop.stack.push(on_exit)
 
     def saved_writes(self) -> tuple[tuple[str, str, Any], ...]:
         """The (task, channel, value) triples that are stored for this step, those of earlier tries too."""

@@ -18,18 +18,20 @@ from benthic.backends._shell.confined import (
     existing_folder,
     mount_point,
 )
-from benthic.backends._shell.process import NO_TERMINAL, Finished, run
+from benthic.backends._shell.process import NO_TERMINAL, Finished, current_job, run
 
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
 
 # Killing the engine's client leaves a command running, so a watcher inside ends its session when the
 # client's input closes. Output passes through `pass`, which goes on reading after the client has left, so
 # that a background job doesn't die of printing; such a job holds the call for half a second.
-_SUPERVISE = r"""exec 3<&0 4>&1 </dev/null
-( read _ <&3
+_END_SESSION = r"""end_session() {
   for f in /proc/[0-9]*/stat; do
     read -r l <"$f" && set -- ${l##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -s KILL -- "-$3"
-  done; kill -KILL -$$ ) >/dev/null 2>&1 4>&- &
+  done; kill -KILL -$$; }
+"""
+_SUPERVISE = r"""exec 3<&0 4>&1 </dev/null
+( read _ <&3; end_session ) >/dev/null 2>&1 4>&- &
 watcher=$!; exec 3<&-
 pass() { cat 2>/dev/null; cat >/dev/null; }
 { { { "$@" 4>&- 5>&-; echo $? >&5; } | pass >&4; } 2>&1 | pass >&2 & } 5>&1 | {
@@ -37,6 +39,18 @@ pass() { cat 2>/dev/null; cat >/dev/null; }
   (sleep 0.5; kill $drained) >/dev/null 2>&1 4>&- & timer=$!
   wait $drained; kill $timer; exit "${status:-1}"; } 2>/dev/null
 status=$?; kill $watcher; exit $status"""
+
+# A job's watcher also passes on its input, which comes as `process.feed` frames it. When the command exits,
+# all else in its session is killed.
+_SUPERVISE_JOB = r"""input=/tmp/.benthic-input-$$; rm -f $input; mkfifo -m 600 $input || exit 125
+exec 3<&0 </dev/null
+( trap '' PIPE; exec >$input; rm -f $input
+  while IFS= read -r line <&3; do case $line in +*) printf %b "${line#+}";; *) exec >/dev/null;; esac; done
+  end_session ) >/dev/null 2>&1 &
+"$@" <$input 3<&-; status=$?; exec 2>/dev/null
+for f in /proc/[0-9]*/stat; do
+  read -r l <"$f" && set -- ${l##*) } && [ "$4" = $$ ] && [ "${l%% *}" != $$ ] && kill -s KILL "${l%% *}"
+done; exit $status"""
 
 
 class DockerSandbox(ConfinedSandbox):
@@ -55,6 +69,9 @@ class DockerSandbox(ConfinedSandbox):
     Raises:
         RuntimeError: The engine is missing or fails, or the container isn't running.
     """
+
+    # What a pipe is sure to hold. Blocked on a full one, the watcher would miss the sign to stop.
+    _max_job_input = 32_000
 
     def __init__(
         self,
@@ -140,9 +157,8 @@ class DockerSandbox(ConfinedSandbox):
         if stdin is not None:
             return self._shells.run(argv, timeout, limit, stdin)
         enter = [self._engine, "exec", "--interactive", "--workdir", self.workdir, *self._env, "--", self.id]
-        return run(
-            [*enter, "/bin/sh", "-c", _SUPERVISE, "sh", *argv], timeout=timeout, limit=limit, stdin=None
-        )
+        script = _END_SESSION + (_SUPERVISE if current_job() is None else _SUPERVISE_JOB)
+        return run([*enter, "/bin/sh", "-c", script, "sh", *argv], timeout=timeout, limit=limit, stdin=None)
 
 
 def _find_engine(engine: str | Path | None) -> str:

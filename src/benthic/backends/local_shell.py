@@ -7,7 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from benthic._files.output import output_limit
-from benthic.backends._shell.process import NO_TERMINAL, cancellable, positive, run, run_command
+from benthic.backends._shell.process import (
+    MAX_JOB_INPUT,
+    NO_TERMINAL,
+    cancellable,
+    positive,
+    run,
+    run_command,
+)
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, ExecuteResponse, SandboxBackendProtocol
 from benthic.text.glob import MAX_ALTERNATIVES
@@ -24,6 +31,8 @@ class LocalShellBackend(FilesystemBackend, SandboxBackendProtocol):
     variables in `env`, on top of this process's own if `inherit_env`, and a few that turn off editors and
     pagers.
     """
+
+    _max_job_input = MAX_JOB_INPUT
 
     def __init__(
         self,

@@ -9,6 +9,8 @@ from .environment import EnvironmentMiddleware as EnvironmentMiddleware
 from .filesystem import FilesystemMiddleware as FilesystemMiddleware
 from .filesystem import FilesystemPermission as FilesystemPermission
 from .guard import LoopGuardMiddleware as LoopGuardMiddleware
+from .jobs import JobInfo as JobInfo
+from .jobs import JobsMiddleware as JobsMiddleware
 from .memory import MemoryMiddleware as MemoryMiddleware
 from .patch_tool_calls import PatchToolCallsMiddleware as PatchToolCallsMiddleware
 from .retry import RetryMiddleware as RetryMiddleware

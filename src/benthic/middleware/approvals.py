@@ -68,6 +68,7 @@ class ApprovalMiddleware(Middleware):
     def __init__(self, interrupt_on: Mapping[str, Any], *, approve_on_resume: bool = False) -> None:
         rules = {name: _parse_rule(name, given) for name, given in interrupt_on.items()}
         self.interrupt_on = {name: rule for name, rule in rules.items() if rule is not None}
+        self._exempt = {name for name in rules if name not in self.interrupt_on}
         self.approve_on_resume = approve_on_resume
         # A plain create_agent tells nothing of the agent.
         self._setup: AgentSetup | None = None
@@ -110,7 +111,7 @@ class ApprovalMiddleware(Middleware):
             asked = shown_in(calls, question) or asked
         if not asked:
             return None
-        rules = [self.interrupt_on.get(call["name"], _ANY_DECISION) for call in asked]
+        rules = [self._rule_shown(call, state, runtime) for call in asked]
         answers = ask(
             [
                 await self._request(io, call, rule, state, runtime)
@@ -126,10 +127,37 @@ class ApprovalMiddleware(Middleware):
     async def _needs_approval(self, io: IO, call: ToolCall, state: Any, runtime: Runtime[Any]) -> bool:
         if not self._is_offered(call["name"]):
             return False
-        rule = self.interrupt_on.get(call["name"])
-        if rule is not None and rule.get("interrupt_before", True) and _applies(rule, call, state, runtime):
-            return True
+        for rule, ruled in self._rules_for(call):
+            if rule.get("interrupt_before", True) and _applies(rule, ruled, state, runtime):
+                return True
         return await self._permissions_ask(io, call)
+
+    def _rules_for(self, call: ToolCall) -> list[tuple[Mapping[str, Any], ToolCall]]:
+        """The call's own rule, or else the rules for the calls that it amounts to. Each with its call."""
+        name = call["name"]
+        if name in self.interrupt_on:
+            return [(self.interrupt_on[name], call)]
+        amounts_to = self._setup.traits(name).amounts_to if self._setup else None
+        if amounts_to is None or name in self._exempt:
+            return []
+        return [
+            (self.interrupt_on[other], {**call, "name": other, "args": dict(args)})
+            for other, args in amounts_to(call["args"])
+            if other in self.interrupt_on
+        ]
+
+    def _rule_shown(self, call: ToolCall, state: Any, runtime: Runtime[Any]) -> Mapping[str, Any]:
+        """One rule for the question about a call. It allows only what each rule that asks allows."""
+        if call["name"] in self.interrupt_on:
+            return self.interrupt_on[call["name"]]
+        allowed, descriptions = list(DECISIONS), []
+        for rule, ruled in self._rules_for(call):
+            if _applies(rule, ruled, state, runtime):
+                allowed = [each for each in allowed if each in rule["allowed_decisions"]]
+                told = rule.get("description")
+                descriptions.append(told(ruled, state, runtime) if callable(told) else told)
+        description = "\n\n".join(dict.fromkeys(filter(None, descriptions)))
+        return {"allowed_decisions": allowed or ["reject"], "description": description or None}
 
     def _is_offered(self, name: str) -> bool:
         """False for a tool that is hidden from the model, and so will refuse the call."""
@@ -207,10 +235,13 @@ class ApprovalMiddleware(Middleware):
             return {}
         shown = []
         for call in reply.tool_calls:
-            result, rule = results.get(call["id"]), self.interrupt_on.get(call["name"], {})
+            result = results.get(call["id"])
             if result is None or keys.DECISION in result.response_metadata:  # it didn't run
                 continue
-            if rule.get("interrupt_after") and _applies(rule, call, request.state, request.runtime):
+            if any(
+                rule.get("interrupt_after") and _applies(rule, ruled, request.state, request.runtime)
+                for rule, ruled in self._rules_for(call)
+            ):
                 shown.append((call, result))
         if not shown:
             return {}

@@ -11,11 +11,14 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
+from weakref import WeakSet
 
+from benthic._files.jobs import Job, stop_jobs
 from benthic._files.output import Capture, output_limit
-from benthic.backends._shell.process import Finished, positive, run_command, shell_argv
+from benthic.backends._shell.process import MAX_JOB_INPUT, Finished, positive, run_command, shell_argv
 from benthic.backends._shell.scripts import PRELUDE, failure
 from benthic.backends._storage import Blob
 from benthic.backends.protocol import ExecuteResponse
@@ -48,12 +51,14 @@ class ConfinedSandbox(BaseSandbox):
     _in_project = True
     _closed = False
     _shell_program = "/bin/sh"
+    _max_job_input = MAX_JOB_INPUT
 
     def __init__(self, timeout: int, max_output_bytes: int, max_file_size_mb: float) -> None:
         positive("timeout", timeout)
         positive("max_output_bytes", max_output_bytes)
         super().__init__(max_file_size_mb=max_file_size_mb)
         self._default_timeout, self._max_output_bytes = timeout, max_output_bytes
+        self._jobs: WeakSet[Job] = WeakSet()
 
     @abstractmethod
     def _enter(self, argv: list[str], timeout: float, limit: int, stdin: bytes | None) -> Finished:
@@ -63,13 +68,13 @@ class ConfinedSandbox(BaseSandbox):
         """Run `command` in bash, or else sh, with no input. A time-out ends all it started: exit code 124."""
         seconds = self._default_timeout if timeout is None else timeout
         limit = output_limit(self._max_output_bytes, MAX_OUTPUT_BYTES)
-        return run_command(
-            command, self._shell_program, seconds, lambda argv: self._start(argv, seconds, limit, None)
-        )
+        start = partial(self._start, timeout=seconds, limit=limit, stdin=None)
+        return run_command(command, self._shell_program, seconds, start, self._jobs)
 
     def close(self) -> None:
         """Release what this object made. It also happens when the object, or this process, goes."""
         self._closed = True
+        stop_jobs(list(self._jobs))
 
     def __enter__(self) -> Self:
         return self

@@ -14,10 +14,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
+from weakref import WeakSet
 
 from benthic._core.cancellation import is_cancelled, on_cancel
+from benthic._files.jobs import Job, Listener, current_listener, listening
 from benthic._files.output import Capture, respond
 from benthic.backends.protocol import ExecuteResponse
 
@@ -27,6 +30,7 @@ _TICK = 0.05
 _GRACE = 1.0  # between SIGTERM and SIGKILL, so that git and the like can remove their lock files
 _AFTER_CANCEL = 1.0  # seconds left to a program that starts in a cancelled run, such as one that tidies up
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds
+MAX_JOB_INPUT = 1_000_000
 
 NO_TERMINAL = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
@@ -75,16 +79,48 @@ def shell_argv(script: str, shell: str = "/bin/sh") -> list[str]:
 
 
 def run_command(
-    command: str, shell: str, timeout: float, start: Callable[[list[str]], Finished]
+    command: str,
+    shell: str,
+    timeout: float,
+    start: Callable[[list[str]], Finished],
+    jobs: WeakSet[Job] | None = None,
 ) -> ExecuteResponse:
-    """Check a model's command, and have `start` run a shell for it. A failure to start is a result."""
+    """Check a model's command, and have `start` run a shell for it. A failure to start is a result.
+
+    If the caller wants a job, this returns at once, and the job is added to `jobs`.
+    """
     if not isinstance(command, str) or not command:
         return ExecuteResponse("Error: Command must be a non-empty string.", 1)
     positive("timeout", timeout)
+    listener = current_listener()
+    # A subclass may run commands of its own around the model's, or put words before it.
+    if listener is not None and listener.command not in command:
+        listener = None
+    if isinstance(listener, Job) and not listener.has_started:
+        # Python holds back what it prints to a pipe, so a server would seem silent.
+        argv = shell_argv(f"export PYTHONUNBUFFERED=1; {command}", shell)
+        if jobs is not None:
+            jobs.add(listener)
+        listener.start(partial(_run_job, start, argv))
+        return ExecuteResponse("", 0)
     try:
-        return start(shell_argv(command, shell)).response()
+        with listening(None if isinstance(listener, Job) else listener):
+            return start(shell_argv(command, shell)).response()
     except (OSError, ValueError) as error:
         return ExecuteResponse(f"Error executing command ({type(error).__name__}): {error}", 1)
+
+
+def _run_job(start: Callable[[list[str]], Finished], argv: list[str]) -> tuple[int, bool]:
+    done = start(argv)
+    return done.exit_code, done.timeout is not None
+
+
+def current_job() -> Job | None:
+    """The job whose thread this is."""
+    listener = current_listener()
+    if isinstance(listener, Job) and threading.current_thread().name == listener.id:
+        return listener
+    return None
 
 
 def run(
@@ -95,11 +131,23 @@ def run(
     stdin: bytes | None = b"",
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Run `argv` until it exits or the run is cancelled, keeping `limit` bytes of each end of its output.
 
-    With `stdin=None` its input stays open and silent for as long as the call lasts.
+    With `stdin=None` its input is a lifeline, which stays open for as long as the call lasts. In a job's
+    thread, the job gets the output, gives the input and sets the time limit.
     """
+    launch = partial(_Process, argv, cwd=cwd, env=env, pass_fds=pass_fds, lifeline=stdin is None)
+    job = current_job()
+    if job is not None:
+        job.keep_at_most(limit)
+        with launch(0, None, job) as process:
+            return _serve(process, job)
+
+    listener = current_listener()
+    if isinstance(listener, Job):  # this is some other program that the job's start needs
+        listener = None
     caller = _CALLER.get(None) or _Caller()
     earlier = _main_thread_interrupt()
 
@@ -114,20 +162,28 @@ def run(
     caller.running = True
     try:
         check()
-        with _Job(argv, limit, stdin, cwd, env) as job:
+        with launch(limit, stdin, listener) as process:
             started = time.monotonic()
             spared_until = started + _AFTER_CANCEL if is_cancelled() else started
-            while not (exited := job.wait()) and time.monotonic() < started + timeout:
+            while not (exited := process.wait()) and time.monotonic() < started + timeout:
                 check()
                 if is_cancelled() and time.monotonic() > spared_until:
                     break
             timed_out = not exited and not is_cancelled()
             if not exited:
-                job.end()
-            job.read(_TICK)
-            return Finished(job.stdout, job.stderr, job.process.returncode, timeout if timed_out else None)
+                process.end()
+            return process.finished(timeout if timed_out else None)
     finally:
         caller.running = False
+
+
+def _serve(process: "_Process", job: Job) -> Finished:
+    """Feed a job's program until it exits or must end. What it leaves behind ends with it."""
+    deadline = time.monotonic() + job.seconds
+    while not (exited := process.wait()) and time.monotonic() < deadline and not job.must_stop:
+        process.feed(*job.take_input())
+    process.end()
+    return process.finished(None if exited else job.seconds)
 
 
 async def cancellable(blocking: Callable[[], T]) -> T:
@@ -194,7 +250,7 @@ def _input(data: bytes | None) -> Iterator[int]:
         yield file.fileno()
 
 
-class _Job:
+class _Process:
     """A program in a session of its own, and a watchdog that kills it if this process dies."""
 
     def __init__(
@@ -202,12 +258,18 @@ class _Job:
         argv: Sequence[str],
         limit: int,
         stdin: bytes | None,
+        listener: Listener | None,
+        *,
         cwd: Path | None,
         env: Mapping[str, str] | None,
+        pass_fds: Sequence[int],
+        lifeline: bool,
     ) -> None:
         if os.name != "posix":
             raise OSError("running commands needs Linux, macOS or WSL")
         self.stdout, self.stderr = Capture(limit), Capture(limit)
+        self._listener, self._lifeline = listener, lifeline
+        self._unsent, self._input_ended = b"", False
         with contextlib.ExitStack() as undo:
             self.watchdog = undo.enter_context(
                 subprocess.Popen(
@@ -220,9 +282,15 @@ class _Job:
                 )
             )
             with _input(stdin) as source:
-                pipe = subprocess.PIPE
                 self.process = subprocess.Popen(
-                    argv, stdin=source, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
+                    argv,
+                    stdin=source,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    cwd=cwd,
+                    env=env,
+                    pass_fds=pass_fds,
+                    start_new_session=True,
                 )
             undo.pop_all()
         assert self.watchdog.stdin and self.process.stdout and self.process.stderr
@@ -239,6 +307,7 @@ class _Job:
             if error is not None:
                 self.end()
         finally:
+            self._listener = None
             if self.pipes.get_map():
                 threading.Thread(target=self._release, name="benthic-background", daemon=True).start()
             else:
@@ -251,6 +320,36 @@ class _Job:
                 key.data.add(data)
             else:
                 self.pipes.unregister(key.fileobj)
+            if self._listener is not None:
+                self._listener.hear(int(key.data is self.stderr), data)
+
+    def feed(self, data: bytes, is_last: bool) -> None:
+        """Pass on a job's input without waiting. Over a lifeline, "+TEXT" is input and "-" is its end."""
+        pipe = self.process.stdin
+        if pipe is None or pipe.closed:
+            return
+        if not self._lifeline:
+            self._unsent += data
+        elif not self._input_ended:
+            if data:  # in the form that `printf %b` reads
+                escaped = data.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\0", b"\\0000")
+                self._unsent += b"+%s\n" % escaped
+            if is_last:
+                self._unsent += b"-\n"
+        self._input_ended = is_last
+        if self._unsent:
+            os.set_blocking(pipe.fileno(), False)
+            with contextlib.suppress(BlockingIOError, BrokenPipeError):
+                self._unsent = self._unsent[os.write(pipe.fileno(), self._unsent) :]
+        if is_last and not self._unsent and not self._lifeline:
+            pipe.close()
+
+    def finished(self, timeout: float | None) -> Finished:
+        """The outcome, once the program has exited."""
+        self.read(_TICK)
+        if self._listener is not None:
+            self._listener.flush(final=True)
+        return Finished(self.stdout, self.stderr, self.process.returncode, timeout)
 
     def wait(self) -> bool:
         """Wait a moment, and say if the program has exited. A background job may hold its pipes for ever."""
@@ -259,11 +358,13 @@ class _Job:
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(_TICK)
+        if self._listener is not None:
+            self._listener.flush()
         return self.process.poll() is not None
 
     def end(self) -> None:
         try:
-            if self.process.stdin:  # it takes the end of its input as the sign to stop
+            if self._lifeline and self.process.stdin:  # it takes the end of its input as the sign to stop
                 self.process.stdin.close()
             else:
                 self._signal(signal.SIGTERM)

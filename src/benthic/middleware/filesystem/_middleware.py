@@ -113,7 +113,7 @@ class FilesystemMiddleware(Middleware):
         self._message_tokens = human_message_token_limit_before_evict
         self._offload_binary_content = offload_binary_content
         self._permissions = list(permissions or _permissions or ())
-        self._in_deep_agent = False
+        self._in_deep_agent = self._has_jobs = False
         self._use(Files(self.backend))
         self._warn_of_shell()
 
@@ -121,6 +121,7 @@ class FilesystemMiddleware(Middleware):
         """A copy that reaches the agent's mounts, and obeys its rules wherever none of its own matches."""
         bound = copy.copy(self)
         bound._in_deep_agent = True
+        bound._has_jobs = is_built_in(setup.tools.get("read_job"))
         inherited = [rule for rule in setup.permissions if rule not in self._permissions]
         bound._permissions = [*self._permissions, *inherited]
         bound._use(Files(self.backend, setup.files.mounts))
@@ -161,7 +162,9 @@ class FilesystemMiddleware(Middleware):
         run = partial(self._calls.run, name)
         timeout = getattr(getattr(self.backend, "default", self.backend), "_default_timeout", None)
         seconds = timeout if isinstance(timeout, int | float) else None
-        arguments = arguments_of(name, self._read_limit, self._settings.grep_max_count, seconds)
+        arguments = arguments_of(
+            name, self._read_limit, self._settings.grep_max_count, seconds, self._has_jobs
+        )
         traits = DEFAULT_TRAITS[name]
         tool = make_tool(name, description, arguments, run, idempotent=traits.idempotent is True)
         return with_traits(traits)(tool)

@@ -18,8 +18,10 @@ from pydantic import Field, create_model
 from benthic._core.errors import Refusal, raise_if_failed
 from benthic._core.io import IO
 from benthic._core.metering import seconds_left
+from benthic._core.scope import current_scope
 from benthic._core.tools import Arguments
 from benthic._files.files import Files
+from benthic._files.jobs import Caller, Job, Listener, listening
 from benthic._files.output import saving_output
 from benthic._files.permissions import Access, Found
 from benthic._files.results import read_bytes
@@ -97,6 +99,12 @@ class Execute(Arguments):
     timeout: int | None = Field(None, description="Seconds to allow. Default: the backend's limit.")
 
 
+_BACKGROUND = (
+    "Start it as a job and get its id at once: for a server, a watcher, long work, or a program that needs "
+    "input. Add no & or nohup. The default timeout doesn't apply, and you are told when it ends."
+)
+_JOB_START_SECONDS = 0.3  # so that a command that fails at once needs no second call
+
 ARGUMENTS: dict[str, type[Arguments]] = {
     "ls": Ls,
     "read_file": Read,
@@ -111,7 +119,7 @@ ARGUMENTS: dict[str, type[Arguments]] = {
 
 @cache
 def arguments_of(
-    name: str, read_limit: int, grep_max_count: int | None, timeout: float | None
+    name: str, read_limit: int, grep_max_count: int | None, timeout: float | None, has_jobs: bool
 ) -> type[Arguments]:
     """A tool's arguments, with the defaults that these settings give them."""
     fields: dict[str, Any] = {}
@@ -122,6 +130,8 @@ def arguments_of(
         fields["max_count"] = (int | None, Field(None, gt=0, description=told))
     elif name == "execute" and timeout:
         fields["timeout"] = (int | None, Field(None, description=f"Seconds to allow. Default: {timeout:g}."))
+    if name == "execute" and has_jobs:
+        fields["background"] = (bool, Field(False, description=_BACKGROUND))
     base = ARGUMENTS[name]
     return create_model(base.__name__, __base__=base, **fields) if fields else base
 
@@ -400,6 +410,8 @@ class FileTools:
         shell = getattr(self.files.backend, "default", self.files.backend)
         if timeout is not None and hasattr(shell, "execute") and not accepted(shell.execute, timeout=timeout):
             raise Refusal("This backend does not support per-command timeout overrides. Leave out timeout.")
+        if getattr(call, "background", False):
+            return await self._start_job(call)
         left = seconds_left()
         if left is not None and left < (timeout or getattr(shell, "_default_timeout", None) or most):
             timeout = max(1, math.ceil(left))
@@ -437,5 +449,32 @@ class FileTools:
                 return result.response, path if result.offloaded else None
         folder = self.files.artifacts_root + "large_tool_results/output"
         can_save = self.settings.tokens and not await self.access.denies_reading(self.io, folder)
-        with saving_output() if can_save else nullcontext():
+        caller = current_scope().get(Caller)
+        listener = None if caller is None else Listener(command, caller.call_id, caller.emit)
+        with saving_output() if can_save else nullcontext(), listening(listener):
             return await self.files.execute(self.io, command, timeout), None
+
+    async def _start_job(self, call: Execute) -> Reply:
+        caller, max_input = current_scope().get(Caller), self.files.max_job_input
+        if caller is None or max_input is None:
+            raise Refusal("This backend can't run background commands. Leave out background.")
+        seconds, left = call.timeout or caller.table.timeout, seconds_left()
+        job = Job(call.command, caller, seconds if left is None else min(seconds, left), max_input)
+        caller.table.add(job)
+        try:
+            with saving_output(), listening(job):
+                done = await self.files.execute(self.io, call.command, None)
+        finally:
+            if not job.has_started:
+                job.must_stop = True  # in case a thread that was left behind still starts it
+                caller.table.remove(job)
+        if not job.has_started:  # a policy or a subclass has answered in the shell's place
+            answer = f"{plain(done.output)}\n[No job was started. Exit code: {done.exit_code}]"
+            if done.exit_code:
+                raise Refusal(answer)
+            return Reply(answer)
+        await job.wait(self.io, _JOB_START_SECONDS)
+        text, metadata = job.report()
+        if job.status == "running":
+            text += f"\nYou will be told when it ends. {caller.lasts}"
+        return Reply(text, response_metadata=metadata)

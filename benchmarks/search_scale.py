@@ -1,10 +1,12 @@
 """What searching and adding a turn cost, with 10,000 messages stored and with 1,000,000, across 100 users.
 
     python benchmarks/search_scale.py [--postgres] [--keep FOLDER] [--messages N] [--users N]
+                                      [--reply-words N]
 
 Messages are synthetic: 8 to 40 words of a 30,000-word vocabulary with Zipf's distribution, in threads of 100.
-A query has six words drawn the same way, so most have one that nearly every message has too.
-Loading takes minutes. With --keep the databases stay, and the next run loads only what they lack.
+The commonest words are English function words. A query has eight words drawn the same way. Three users'
+messages are added through the index, and the other users get copies of their rows, which saves minutes.
+With --keep the databases stay for the next run.
 """
 
 import argparse
@@ -21,54 +23,72 @@ from pathlib import Path
 from statistics import quantiles
 
 from benthic.memory.index import SessionIndex
+from benthic.memory.index._records import SCHEMA
 
 RANDOM = random.Random(0)
 WORDS = ["".join(RANDOM.choices(string.ascii_lowercase, k=RANDOM.randint(3, 9))) for _ in range(30_000)]
+WORDS[:12] = ["the", "to", "and", "a", "of", "you", "it", "that", "in", "for", "with", "this"]
 ZIPF = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 THREAD = 100
+ORIGINALS = 3
+COLUMNS = {
+    "benthic_entries": "block, bucket, data",
+    "benthic_messages": (
+        "number, thread, previous, thread_id, message_id, role, text, at, utc_offset, position"
+    ),
+}
 
 
 def text(words):
     return " ".join(RANDOM.choices(WORDS, cum_weights=ZIPF, k=words))
 
 
-def messages(count):
-    return [
-        {
-            "role": ("user", "assistant")[n % 2],
-            "id": str(uuid.uuid4()),
-            "content": text(RANDOM.randint(8, 40)),
-        }
-        for n in range(count)
-    ]
+def messages(count, reply_words):
+    made = []
+    for role in ("user", "assistant") * (count // 2):
+        words = RANDOM.randint(8, 40)
+        if role == "assistant" and reply_words:
+            words = reply_words
+        made.append({"role": role, "id": str(uuid.uuid4()), "content": text(words)})
+    return made
 
 
-def load(index, users, size):
-    """Add the threads that the index lacks, taking the users in turn."""
-    threads = [(f"user{n % users}", f"thread{n // users}") for n in range(size // THREAD)]
-    missing = [thread for thread in threads if not index.read(*thread, limit=1)]
-    seconds = sum(timed(index.add, *thread, messages(THREAD)) for thread in missing)
-    if missing:
-        print(f"added {len(missing) * THREAD:,} messages in {seconds:.0f} s", flush=True)
+def load(index, users, size, reply_words):
+    for number in range(users):
+        user = f"user{number}"
+        if index.read(user, "thread0", limit=1):
+            continue
+        if number < ORIGINALS:
+            count = size // users // THREAD
+            threads = [(f"thread{n}", messages(THREAD, reply_words)) for n in range(count)]
+            cpu = sum(timed(index.add, user, *thread)[1] for thread in threads)
+            print(f"added {count * THREAD:,} messages in {cpu:.1f} s of CPU", flush=True)
+            continue
+        with index._database.write(SCHEMA, user) as tx:
+            for table, columns in COLUMNS.items():
+                copy = f"INSERT INTO {table} (user_id, {columns}) SELECT ?, {columns} FROM {table}"
+                tx.run(f"{copy} WHERE user_id = ?", user, f"user{number % ORIGINALS}")
 
 
 def timed(function, *args):
-    start = time.perf_counter()
+    """Seconds on the clock, and seconds of this thread's CPU, which leave out a database server's."""
+    wall, cpu = time.perf_counter(), time.thread_time()
     function(*args)
-    return time.perf_counter() - start
+    return time.perf_counter() - wall, time.thread_time() - cpu
 
 
-def measure(indexes, users):
+def measure(indexes, users, reply_words):
     """The sizes take turns, so that whatever else the machine does affects both alike."""
     times = {(size, what): [] for what in ("search", "add a turn") for size in indexes}
-    for _ in range(400):
+    for _ in range(300):
         user = f"user{RANDOM.randrange(users)}"
         for size, index in indexes.items():
-            times[size, "search"].append(timed(index.search, user, text(6)))
-            times[size, "add a turn"].append(timed(index.add, user, "thread0", messages(2)))
-    for (size, what), seconds in times.items():
-        cuts = quantiles(seconds, n=20)
-        print(f"{what:10} {size:9,} messages: p50 {1000 * cuts[9]:5.1f} ms, p95 {1000 * cuts[18]:5.1f} ms")
+            times[size, "search"].append(timed(index.search, user, text(8)))
+            times[size, "add a turn"].append(timed(index.add, user, "thread0", messages(2, reply_words)))
+    for (size, what), pairs in times.items():
+        for clock, seconds in zip(("wall", "CPU"), zip(*pairs, strict=True), strict=True):
+            cuts = [1000 * cut for cut in quantiles(seconds, n=20)]
+            print(f"{what:10} {size:9,} messages, {clock:4}: p50 {cuts[9]:5.1f} ms, p95 {cuts[18]:5.1f} ms")
 
 
 @contextmanager
@@ -105,6 +125,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder for the databases (default: a temporary one)")
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--users", type=int, default=100)
+    parser.add_argument("--reply-words", type=int, default=0, help="the length of every second message")
     args = parser.parse_args()
     RANDOM.seed()  # or a second run would repeat the text of the first
     with ExitStack() as stack:
@@ -114,10 +135,11 @@ def main():
             folder.chmod(0o711)  # for root, the server runs as another user
         where = stack.enter_context(postgres(folder / "postgres")) if args.postgres else folder.joinpath
         indexes = {}
-        for size in (10_000, args.messages):
-            indexes[size] = stack.enter_context(closing(SessionIndex(where(f"m{size}_u{args.users}"))))
-            load(indexes[size], args.users, size)
-        measure(indexes, args.users)
+        for size in sorted({10_000, args.messages}):
+            name = f"m{size}_u{args.users}_r{args.reply_words}"
+            indexes[size] = stack.enter_context(closing(SessionIndex(where(name))))
+            load(indexes[size], args.users, size, args.reply_words)
+        measure(indexes, args.users, args.reply_words)
 
 
 if __name__ == "__main__":

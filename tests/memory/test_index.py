@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, message_to_dict
 
-from benthic.memory.index import SessionIndex
+from benthic.memory.index import SessionIndex, _postings
+from benthic.memory.index._records import SCHEMA
 
 MAY = datetime(2024, 5, 8, 12, tzinfo=UTC)
 
@@ -266,3 +267,21 @@ def test_an_export_imports_whole(index, tmp_path):
     assert [other.import_messages("bob", records) for _ in range(2)] == [7, 0]
     assert other.export("bob") == records
     assert other.search("bob", "zebra") == index.search("ann", "zebra")
+
+
+def test_dropped_postings_are_made_again_even_if_that_is_interrupted(index, monkeypatch):
+    index.add("ann", "t", said(*(f"zebra {n}" for n in range(300))), at=MAY)
+    before = index.search("ann", "zebra 7 299")
+    with index._database.write(SCHEMA, "ann") as tx:
+        tx.run("DELETE FROM benthic_entries")
+    build = _postings._build
+
+    def fail_on_the_second_block(tx, user_id, block):
+        if block:
+            raise KeyboardInterrupt
+        build(tx, user_id, block)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_postings, "_build", fail_on_the_second_block)
+        index.add("ann", "t", said("lost"))
+    assert index.search("ann", "zebra 7 299") == before

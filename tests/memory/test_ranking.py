@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benthic.memory.index import LocalModels, SessionIndex
-from benthic.memory.index._dates import periods
+from benthic.memory.index._query import Query
 
 SENTENCES = [
     "我下周要去北京出差",
@@ -26,6 +26,10 @@ SENTENCES = [
     "To be or not to be",
     "Ship it 🚀",
     "Встреча в Москве",
+    "Reverted 9f3c2ab41d07e6b5a8c1f0e2d3b4a5968778695a, see 77e01bc",
+    "It died with ECONNREFUSED in src/billing/tax_rules.py",
+    "Upgrade PostgreSQL to 16.4",
+    "Room 164 is free",
 ]
 
 
@@ -67,11 +71,84 @@ def index(tmp_path):
         ("not to be", "To be"),
         ("🚀", "🚀"),
         ("москве", "Москве"),
+        ("9f3c2ab", "Reverted"),
+        ("9F3C2AB41D07E6B5A8", "Reverted"),
+        ("77e01bc5d2aa90", "Reverted"),
+        ("ECONNREF", "It died"),
+        ("tax_ru", "It died"),
+        ("tax_rules.py", "It died"),
+        ("maxRetry", "max_retry_count"),
+        ("postgres", "PostgreSQL"),
+        ("16.4", "PostgreSQL"),
         ('"kayaks" AND (NOT* -', "kayaks"),
     ],
 )
 def test_the_best_hit(sentences, query, expected):
     assert expected in sentences.search("ann", query)[0].text
+
+
+@pytest.mark.parametrize("query", ["9f3c2ac", "9f3", "kaya", "planet", "Did we discuss giraffes?"])
+def test_what_is_not_a_match(tmp_path, query):
+    index = SessionIndex(tmp_path)
+    index.add("ann", "t", ["We discussed the plan for our kayaks in 9f3c2ab41d"])
+    assert index.search("ann", query) == []
+
+
+def test_other_forms_of_a_word_are_found_in_any_language(index):
+    forms = {
+        "часовой пояс": "Ошибка из-за часового пояса",
+        "Häuser": "Das Haus ist verkauft",
+        "chevaux": "Il a vendu son cheval",
+        "cantar": "Ayer cantamos en la plaza",
+        "configurações": "Mudei a configuração",
+        "gatti": "Il gatto dorme",
+        "boeken": "Ik heb het boek gelezen",
+        "bilarna": "Vi köpte en bil i går",
+        "talossa": "Ostimme talon",
+        "kitaplar": "Kitabı okudum",
+        "książki": "Czytam książkę",
+        "άνθρωποι": "Ένας άνθρωπος ήρθε",
+        "المكتبات": "ذهبت إلى مكتبة",
+        "लड़कों": "लड़का आया",
+    }
+    for text in forms.values():
+        index.add("ann", text, [text])
+    found = {query: [hit.text for hit in index.search("ann", query)] for query in forms}
+    assert found == {query: [text] for query, text in forms.items()}
+
+
+def test_an_exact_identifier_comes_before_a_longer_one_and_before_its_parts(index):
+    ranked = ["Set max_retry now", "Set max_retry_delay now", "Set retry to the max now"]
+    for text in ranked:
+        index.add("ann", text, [text])
+    assert [hit.text for hit in index.search("ann", "max_retry")] == ranked
+
+
+def test_the_users_turn_comes_before_a_long_reply_unless_the_query_asks_for_the_reply(index):
+    advice = "Keep your backups encrypted, and test that you can restore them. " * 3
+    filler = "There is a lot more that could be said about this in general. " * 40
+    for thread, turn in enumerate(["Our backups run at 02:30", "Hello there", "Rename the branch"]):
+        reply = filler if thread else advice + filler
+        index.add("ann", str(thread), [HumanMessage(turn), AIMessage(reply)])
+    assert [hit.role for hit in index.search("ann", "When are my backups?")] == ["user", "assistant"]
+    assert index.search("ann", "What did you say about backups?")[0].role == "assistant"
+    assert [hit.role for hit in index.search("ann", "encrypted")] == ["assistant", "user"]
+
+
+def test_words_that_are_close_together_in_a_long_message_count_more(index):
+    filler = "and so on " * 100
+    index.add("ann", "together", [f"disk full {filler} {filler}"])
+    index.add("ann", "apart", [f"disk {filler} {filler} full"])
+    assert index.search("ann", "disk full")[0].thread_id == "together"
+
+
+def test_a_date_finds_nothing_on_a_subject_that_was_never_discussed(index):
+    said = ["We discussed lunch last week", "我们上周吃了面"]
+    index.add("ann", "t", said, at=datetime.now() - timedelta(days=7))
+    for query in ("giraffes last week", "What did we discuss about giraffes last week?", "上周 长颈鹿"):
+        assert index.search("ann", query) == []
+    for query in ("last week", "What did we work on last week?", "我们上周讨论了什么"):
+        assert len(index.search("ann", query)) == 2
 
 
 def test_chinese_is_ranked_by_how_much_a_message_is_about_the_word(index):
@@ -126,13 +203,15 @@ def test_a_date_in_the_query_counts(index):
 
 @pytest.mark.parametrize("query", ["May I march on?", "port 8080", "30 February 2023", "v12023"])
 def test_what_is_not_a_date(query):
-    assert periods(query, range(2023, 2024), date(2024, 1, 1)) == []
+    assert Query(query).periods(range(2023, 2024), date(2024, 1, 1)) == []
 
 
 def test_the_excerpt_of_a_long_message_shows_the_match(index):
-    index.add("ann", "t", ["filler " * 900 + "a striped zebra " + "filler " * 900])
-    [hit] = index.search("ann", "zebras")
-    assert "zebra" in hit.excerpt and len(hit.excerpt) <= 400 < len(hit.text)
+    filler = "filler " * 900
+    index.add("ann", "t", [filler.join(["", "a striped zebra ", "9f3c2ab41d ", "пояса ", ""])])
+    for query, shown in {"zebras": "zebra", "9f3c2ab": "9f3c2ab41d", "пояс": "пояса"}.items():
+        [hit] = index.search("ann", query)
+        assert shown in hit.excerpt and len(hit.excerpt) <= 400 < len(hit.text)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,19 @@
-"""Text to search terms. Stored postings depend on this: a change needs a new schema version."""
+"""From text to search terms. Stored postings depend on this, so a change needs a new schema version.
 
+Every word is stemmed as English. Where it may be in another language, it also gets its stem in every
+other language that Snowball has, and so does each word of a query. Two forms of a word then share a term
+whatever their language, which couldn't be detected from a query of two words.
+"""
+
+import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import regex
-from snowballstemmer.english_stemmer import EnglishStemmer  # type: ignore[import-untyped]
+import snowballstemmer  # type: ignore[import-untyped]
 
 _STOP_WORDS = """
     a about above after again against all also am an and any are as at be because been before being below
@@ -39,73 +46,158 @@ BASE_FORMS = {
     for base, forms in (entry.split(":") for entry in _IRREGULAR.split())
     for form in forms.split(",")
 }
+# Common in English and rare in other languages.
+_ENGLISH_MARKERS = frozenset(
+    """about and are at be but can could did for from had have how i if in is it its my not of on or our
+    should that the their there they this to we were what when which with would you your""".split()  # noqa: SIM905
+)
+_SHARED_MARKERS = frozenset({"at", "be", "for", "i", "in", "is", "my", "of", "on", "or", "to", "we"})
 
 # Scripts whose words aren't set apart by spaces (in Korean, from their particles).
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]][[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]*"
 _TOKEN = regex.compile(
-    rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}]--[{_UNSPACED}]][[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]*"
-    r"(?:(?<=\b\p{L})(?:\+\+|#))?|\p{So})"  # C++, C# and emoji are words too
+    rf"(?V1)(?P<unspaced>[{_UNSPACED}]+)"
+    rf"|(?P<word>\b\p{{Latin}}(?:\+\+|#)|{_WORD}(?:(?:_+|\.){_WORD})*|\p{{So}})"  # C++ and emoji are words
 )
-_HUMP = regex.compile(r"(?<=\p{Ll}{2})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+_PART_BOUNDARY = regex.compile(r"[_.]+|(?<=\p{Ll}{2})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+_SEPARATOR = regex.compile(r"_|(?<!\d)\.|\.(?!\d)")  # the dots of 3.11 stay, to keep it apart from 311
 _ACCENTS = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\ufe00-\ufe0f]")
-_CONTRACTION = regex.compile(r"(?i)\bwon['’]t\b")
+_WONT = regex.compile(r"(?i)\bwon['’]t\b")
 _PARTICLES = regex.compile(r"[\p{Hiragana}的了是在吗呢吧啊和我你他她它们这那什么]+")
 _SENTENCE_END = regex.compile(r"(?<=[.!?](?=\s)|[。！？\n])")
 _MAX_WORD = 64
 _MAX_QUERY_TERMS = 200
-_MAX_SCANNED = 100_000
 
 
-def terms(text: str) -> list[str]:
-    """Stems of words; and where there are no spaces, each character and each pair of them."""
-    pieces = (_short_terms(piece) if len(piece) < 30 else _terms(piece) for piece in text.split())
-    return list(chain.from_iterable(pieces))
+class Token(NamedTuple):
+    """A word, a part of an identifier, or one or two characters of a script without spaces."""
+
+    text: str  # as written
+    term: str
+    weight: float  # in a query; 0 for a stop word
 
 
-def _terms(text: str) -> list[str]:
-    return [term for term, _ in _weighted(text)]
+class _Stemmers(threading.local):
+    """Each thread needs its own, because a stemmer has state."""
+
+    def __init__(self) -> None:
+        # snowballstemmer hands out PyStemmer's compiled stemmers, without which adding is much slower.
+        self.english = snowballstemmer.stemmer("english")
+        names = [name for name in snowballstemmer.algorithms() if "english" not in name]
+        self.others = [snowballstemmer.stemmer(name) for name in names if "porter" not in name]
 
 
-_short_terms = lru_cache(maxsize=100_000)(_terms)
+_stemmers = _Stemmers()
 
 
-def query_terms(query: str) -> dict[str, float]:
-    """The terms of a query and their weights. Stop words count only if there is nothing else."""
-    weights: dict[str, float] = {}
-    for term, weight in _weighted(query):
-        if len(weights) < _MAX_QUERY_TERMS:
-            weights[term] = max(weight, weights.get(term, 0))
-    return {term: weight for term, weight in weights.items() if weight} or dict.fromkeys(weights, 1.0)
-
-
-def _weighted(text: str) -> Iterator[tuple[str, float]]:
-    text = _CONTRACTION.sub("will not", unicodedata.normalize("NFKC", text))
-    for run, word in _TOKEN.findall(text):
+def tokens(text: str) -> Iterator[Token]:
+    text = _WONT.sub("will not", unicodedata.normalize("NFKC", text))
+    for unspaced, word in _TOKEN.findall(text):
         if word:
-            yield from _word(word[:_MAX_WORD])
-            continue
-        for character in run:
-            yield character, 0 if _PARTICLES.fullmatch(character) else 1 if len(run) == 1 else 0.3
-        for pair in map("".join, pairwise(run)):
-            yield pair, 0.3 if _PARTICLES.fullmatch(pair) else 1
+            yield from _word_tokens(word)
+        else:
+            yield from _character_tokens(unspaced)
+
+
+def _word_tokens(word: str) -> Iterator[Token]:
+    """The word, and then its parts if it is an identifier such as `parseHeader` or `app.max_size`."""
+    yield _token(word, 1)
+    parts = _PART_BOUNDARY.split(word)
+    if len(parts) > 1:
+        for part in filter(None, parts):
+            yield _token(part, 0.5)
 
 
 @lru_cache(maxsize=100_000)
-def _word(word: str) -> tuple[tuple[str, float], ...]:
-    """The word, and if it is in camel case, its parts."""
-    found = []
-    for part in dict.fromkeys([word, *_HUMP.split(word)]):
-        plain = _ACCENTS.sub("", unicodedata.normalize("NFD", part.casefold()))
-        stem = EnglishStemmer().stemWord(BASE_FORMS.get(plain, plain))  # a stemmer can't be shared by threads
-        if stem:
-            found.append(
-                (stem, 0 if plain in STOP_WORDS and not _is_acronym(part) else 1 if part == word else 0.5)
-            )
-    return tuple(found)
+def _token(word: str, weight: float) -> Token:
+    plain = folded(word)[:_MAX_WORD]
+    is_acronym = len(word) > 1 and word.isupper() and word not in ("AND", "OR", "NOT")
+    if plain in STOP_WORDS and not is_acronym:
+        weight = 0
+    if plain.isalpha():
+        plain = _stemmers.english.stemWord(BASE_FORMS.get(plain, plain))
+    return Token(word, plain, weight)
 
 
-def _is_acronym(word: str) -> bool:
-    return len(word) > 1 and word.isupper() and word not in ("AND", "OR", "NOT")
+def _character_tokens(text: str) -> Iterator[Token]:
+    """Each character and each pair. A pair is more often a word than a character in a longer text is."""
+    for character in text:
+        if _PARTICLES.fullmatch(character):
+            yield Token(character, character, 0)
+        else:
+            yield Token(character, character, 1 if len(text) == 1 else 0.3)
+    for pair in map("".join, pairwise(text)):
+        yield Token(pair, pair, 0.3 if _PARTICLES.fullmatch(pair) else 1)
+
+
+def folded(word: str) -> str:
+    """`word` without case, accents or separators."""
+    return _SEPARATOR.sub("", _ACCENTS.sub("", unicodedata.normalize("NFD", word.casefold())))
+
+
+@lru_cache(maxsize=100_000)
+def foreign_stems(token: Token) -> tuple[str, ...]:
+    """The token's stems in languages other than English, apart from its own term."""
+    if not 3 <= len(token.text) <= _MAX_WORD or regex.search(r"[\d_.]", token.text):
+        return ()
+    word = token.text.lower()
+    stems = map(folded, {stemmer.stemWord(word) for stemmer in _stemmers.others})
+    shortest = 3 if word.isascii() else 2
+    return tuple(sorted({stem for stem in stems if len(stem) >= shortest and stem != token.term}))
+
+
+def is_english(text: str) -> bool:
+    """Whether English function words are frequent in `text`. A wrong "no" only costs some space."""
+    words = text[:2_000].lower().split()
+    markers = [word for word in words if word in _ENGLISH_MARKERS]
+    return len(markers) >= len(words) / 8 and not _SHARED_MARKERS.issuperset(markers)
+
+
+def terms(text: str) -> list[str]:
+    """The term of each token."""
+    return [group[0] for group in term_groups(text, english=True)]
+
+
+def query_tokens(query: str) -> list[Token]:
+    """One token for each term of a query. Stop words are among them only if there is nothing else."""
+    heaviest: dict[str, Token] = {}
+    for token in tokens(query):
+        if token.term not in heaviest or token.weight > heaviest[token.term].weight:
+            heaviest[token.term] = token
+    kept = [token for token in heaviest.values() if token.weight]
+    if not kept:
+        kept = [token._replace(weight=1) for token in heaviest.values()]
+    return kept[:_MAX_QUERY_TERMS]
+
+
+def query_terms(query: str) -> dict[str, float]:
+    """The terms of a query, and their weights."""
+    return {token.term: token.weight for token in query_tokens(query)}
+
+
+def term_groups(text: str, *, english: bool) -> list[tuple[str, ...]]:
+    """For each token, its term and then its foreign stems. In `english` text, ASCII words have none."""
+    groups: list[tuple[str, ...]] = []
+    for piece in text.split():
+        if len(piece) < 30:
+            groups += _cached_groups(piece, english)
+        else:
+            groups += _groups(piece, english)
+    return groups
+
+
+def _groups(piece: str, english: bool) -> list[tuple[str, ...]]:
+    groups: list[tuple[str, ...]] = []
+    for token in tokens(piece):
+        if english and token.text.isascii():
+            groups.append((token.term,))
+        else:
+            groups.append((token.term, *foreign_stems(token)))
+    return groups
+
+
+_cached_groups = lru_cache(maxsize=100_000)(_groups)
 
 
 def questions(text: str) -> list[str]:
@@ -115,18 +207,13 @@ def questions(text: str) -> list[str]:
     return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.endswith(("?", "？"))]
 
 
+def speaker_term(term: str) -> str:
+    """The term that marks a message as said by someone whose name has `term`."""
+    return f"@{term}"
+
+
 def speaker_terms(name: str | None) -> list[str]:
-    """Terms that mark who spoke. A name like research_agent isn't how a query would call anyone."""
+    """The terms that mark who spoke. A name like research_agent isn't what a query would call anyone."""
     if not name or "_" in name or (name.islower() and "-" in name):
         return []
-    return [f"@{term}" for term, weight in query_terms(name).items() if weight == 1]
-
-
-def excerpt(text: str, weights: dict[str, float], width: int = 400) -> str:
-    """At most `width` characters of `text`, from where it has most of the query's terms."""
-    if len(text) <= width:
-        return text
-    text, size = text[:_MAX_SCANNED], width - 2
-    starts = range(0, len(text), size // 2)
-    best = max(starts, key=lambda at: sum(weights.get(term, 0) for term in set(terms(text[at : at + size]))))
-    return "…" * (best > 0) + text[best : best + size] + "…" * (best + size < len(text))
+    return [speaker_term(term) for term, weight in query_terms(name).items() if weight == 1]

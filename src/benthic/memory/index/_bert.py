@@ -1,4 +1,8 @@
-"""Inference for small BERT models in NumPy, from the files that their authors publish."""
+"""Inference for small BERT models in NumPy, from the files that their authors publish.
+
+No library does this at a fitting cost. ONNX Runtime can't run a folder that has only safetensors, and
+sentence-transformers brings torch, on Linux with CUDA.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,6 +20,8 @@ _BATCH = 16
 
 
 class Bert:
+    """A model, given as a Hugging Face name or as a folder."""
+
     def __init__(self, model: str) -> None:
         from safetensors.numpy import load_file
         from tokenizers import Tokenizer, Truncation
@@ -44,23 +50,22 @@ class Bert:
         return self._linear("classifier", np.tanh(self._linear("pooler.dense", first)))[:, 0]
 
     def _run(self, inputs: Sequence[str | tuple[str, str]]) -> Iterator[Matrix]:
-        # A batch is laid end to end, so that no time goes on padding.
+        """For each input, its tokens' vectors after the last layer."""
         for start in range(0, len(inputs), _BATCH):
             batch = [self._tokenizer.encode(given) for given in inputs[start : start + _BATCH]]
-            spans = [slice(*ends) for ends in pairwise(np.cumsum([0] + [len(item.ids) for item in batch]))]
-            lookups: dict[str, list[Any]] = {
-                "word": [item.ids for item in batch],
-                "token_type": [item.type_ids for item in batch],
-                "position": [np.arange(len(item.ids)) for item in batch],
-            }
-            rows = [
-                self._weights[f"embeddings.{k}_embeddings.weight"][np.concatenate(v)]
-                for k, v in lookups.items()
-            ]
-            states = self._normalize("embeddings", rows[0] + rows[1] + rows[2])
+            # A batch is laid end to end, so that no time goes on padding.
+            lengths = [len(item.ids) for item in batch]
+            spans = [slice(first, last) for first, last in pairwise(np.cumsum([0, *lengths]))]
+            words = self._look_up("word", [item.ids for item in batch])
+            types = self._look_up("token_type", [item.type_ids for item in batch])
+            positions = self._look_up("position", [np.arange(length) for length in lengths])
+            states = self._normalize("embeddings", words + types + positions)
             for layer in range(self._config["num_hidden_layers"]):
                 states = self._layer(f"encoder.layer.{layer}", states, spans)
             yield from (states[span] for span in spans)
+
+    def _look_up(self, table: str, ids: list[Any]) -> Matrix:
+        return np.asarray(self._weights[f"embeddings.{table}_embeddings.weight"][np.concatenate(ids)])
 
     def _layer(self, name: str, states: Matrix, spans: list[slice]) -> Matrix:
         shape = (len(states), self._config["num_attention_heads"], -1)

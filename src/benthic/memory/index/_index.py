@@ -69,6 +69,7 @@ class SessionIndex:
 
         Messages of `project` rank higher than those of no project, and those higher than other projects'.
         """
+        from ._query import Query
         from ._searching import Search
 
         if not isinstance(query, str):
@@ -77,7 +78,7 @@ class SessionIndex:
             self._database,
             self._models,
             identifier(user_id, "user_id"),
-            storable(query),
+            Query(storable(query)),
             _optional_id(exclude_thread, "exclude_thread"),
             _aware(since, "since"),
             _aware(until, "until"),
@@ -171,7 +172,7 @@ class SessionIndex:
         """Erase all of a user's messages, and return how many there were."""
         user_id = identifier(user_id, "user_id")
         with self._database.write(SCHEMA, user_id) as tx:
-            tx.run("DELETE FROM benthic_terms WHERE user_id = ?", user_id)
+            tx.run("DELETE FROM benthic_entries WHERE user_id = ?", user_id)
             count = tx.run("DELETE FROM benthic_messages WHERE user_id = ?", user_id)
         self._database.scrub()
         return count

@@ -42,10 +42,12 @@ class LocalModels:
         return self._load(self.embedder).embed(texts)
 
     def _embed_words(self, words: Sequence[str]) -> list["Matrix"]:
+        """The vectors of single words, which are cached because each search needs many of the same."""
         if len(self._words) > 20_000:
             self._words = {}
         known = self._words
-        if new := [word for word in words if word not in known]:
+        new = [word for word in words if word not in known]
+        if new:
             known.update(zip(new, self._embed(new), strict=True))
         return [known[word] for word in words]
 

@@ -23,8 +23,8 @@ _VERSION_1 = """
         PRIMARY KEY (user_id, block, bucket)
     ) {clustered}
 """
-# Missing postings are made again from the messages. The table has a new name so that a process of
-# version 1 that is still running fails, and doesn't append entries in its own format.
+# Missing postings are made again from the messages. Their table gets a new name each time, so that an older
+# process that is still running fails, and doesn't append entries in its own format.
 _VERSION_2 = """
     ALTER TABLE benthic_messages ADD COLUMN project TEXT;
     DROP TABLE benthic_postings;
@@ -33,7 +33,15 @@ _VERSION_2 = """
         PRIMARY KEY (user_id, block, bucket)
     ) {clustered}
 """
-SCHEMA = Schema("index", (_VERSION_1, _VERSION_2))
+# Entries have a new format. The table isn't clustered, where SQLite reads whole rows to compare their keys.
+_VERSION_3 = """
+    DROP TABLE benthic_terms;
+    CREATE TABLE benthic_entries (
+        user_id TEXT NOT NULL, block BIGINT NOT NULL, bucket BIGINT NOT NULL, data {blob} NOT NULL,
+        PRIMARY KEY (user_id, block, bucket)
+    )
+"""
+SCHEMA = Schema("index", (_VERSION_1, _VERSION_2, _VERSION_3))
 
 TOOL_CALL = "tool_call"
 TOOL_RESULT = "tool"

@@ -15,6 +15,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
 
 from benthic.memory import Learning
@@ -87,6 +88,12 @@ MEASURED = [
 ]
 
 
+class PrintReplies(BaseCallbackHandler):
+    def on_llm_end(self, response, **_):
+        reply = response.generations[0][0].message
+        print(f"        reply: {reply.text!r} {[call['args'] for call in reply.tool_calls] or ''}")
+
+
 def review(conversation, model, profile):
     """What the review added, as pairs of target and text, and whether the old entry is still there."""
     options = {"review_model": model, "review_profile": profile, "project": "shop"}
@@ -129,7 +136,13 @@ def main():
     parser.add_argument("--skip", type=int, default=0, help="Leave out the first N conversations.")
     arguments = parser.parse_args()
 
-    model = ChatOpenAI(model=arguments.model, base_url=arguments.url, api_key="none", temperature=0)
+    model = ChatOpenAI(
+        model=arguments.model,
+        base_url=arguments.url,
+        api_key="none",
+        temperature=0,
+        callbacks=[PrintReplies()],
+    )
     verdicts = Counter()
     for conversation in (DEVELOPMENT if arguments.development else MEASURED)[arguments.skip :]:
         started = time.monotonic()

@@ -5,6 +5,7 @@ import re
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 
 from benthic import create_deep_agent, rewind
 from benthic.memory import Learning
@@ -174,6 +175,16 @@ def test_a_rewound_turn_leaves_search_and_review_until_it_is_back(make, two_turn
     assert learning.flush()
     assert [hit.at for hit in ann.search("ERR_WALRUS") if hit.role == "tool"] == [error.at] * redone
     assert any("heron" in request[-1].text for request in review.requests) == redone
+
+
+def test_the_hook_for_redo_brings_a_turn_back_at_once(tmp_path, two_turns):
+    with Learning(tmp_path / "learned", review_model=reviewer()) as learning:
+        agent, ann = two_turns(learning), learning.of("ann")
+        before = ann.search("heron")
+        rewind(agent, config())
+        # Like the hook for a rewind, it is called inside a run, which says who the user is.
+        entrypoint()(lambda ids: learning._redone("1", ids)).invoke({before[0].message_id}, config())
+        assert ann.search("heron") == before
 
 
 def test_a_review_in_flight_cannot_save_from_a_rewound_turn(tmp_path, two_turns):

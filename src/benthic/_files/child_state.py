@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,7 +10,7 @@ from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 
 from benthic._core.call_order import earlier_calls
-from benthic._core.scope import step_local
+from benthic._core.claims import are_equal, rival_values
 from benthic._core.tools import Context
 from benthic._core.traits import CHANGES
 from benthic._files.state import StepFiles, apply_writes, step_files
@@ -21,13 +20,6 @@ from benthic.backends.protocol import FileData
 from benthic.backends.utils import update_file_data
 from benthic.text.merge import merge
 from benthic.text.paths import ancestors
-
-
-@dataclass
-class _Claims:
-    """For each state key without a reducer: the task that sets it in this step, and its value."""
-
-    by_key: dict[str, tuple[str | None, Any]] = field(default_factory=dict)
 
 
 def earlier_file_writes(step: Step, runtime: Context) -> list[Any]:
@@ -130,18 +122,15 @@ def merge_fields(
     update: dict[str, Any] = {}
     notes: list[str] = []
     for key, value in after.items():
-        if not step.has(key) or (key in before and _equal(before[key], value)):
+        if not step.has(key) or (key in before and are_equal(before[key], value)):
             continue
         if (reducer := step.reducer(key)) is not None:
             update[key] = _own_write(reducer, before[key], value) if key in before else value
             continue
-        # A key without a reducer takes one write a step; a second would end the run.
-        with step.lock:
-            earlier = step.writes(key)
-            owner, claimed = step_local(_Claims).by_key.setdefault(key, (step.task_id, value))
-        if owner == step.task_id and not earlier:
+        rivals = rival_values(step, key, value)
+        if not rivals:
             update[key] = value
-        elif not _equal(earlier[0] if earlier else claimed, value):
+        elif not are_equal(rivals[0], value):
             notes.append(f"State key {key!r} was set by another call too; {name}'s value was {value!r:.500}.")
     return update, notes
 
@@ -153,7 +142,7 @@ def _own_write(reducer: Callable[[Any, Any], Any], before: Any, after: Any) -> A
     """
     for write in _differences(before, after):
         try:
-            if _equal(reducer(copy.deepcopy(before), copy.deepcopy(write)), after):
+            if are_equal(reducer(copy.deepcopy(before), copy.deepcopy(write)), after):
                 return write
         except Exception:  # the user's reducer doesn't take a write of this form
             continue
@@ -162,7 +151,7 @@ def _own_write(reducer: Callable[[Any, Any], Any], before: Any, after: Any) -> A
 
 def _differences(before: Any, after: Any) -> Iterator[Any]:
     if isinstance(before, Mapping) and isinstance(after, Mapping):
-        changed = {k: v for k, v in after.items() if k not in before or not _equal(before[k], v)}
+        changed = {k: v for k, v in after.items() if k not in before or not are_equal(before[k], v)}
         yield {k: next(_differences(before.get(k), v), v) for k, v in changed.items()}
         yield changed
         yield {**changed, **dict.fromkeys(before.keys() - after.keys())}
@@ -172,10 +161,3 @@ def _differences(before: Any, after: Any) -> Iterator[Any]:
             yield [item for item in after if item not in before]
     elif isinstance(before, int | float | set) and isinstance(after, type(before) | float):
         yield after - before  # type: ignore[operator]
-
-
-def _equal(left: Any, right: Any) -> bool:
-    try:
-        return left is right or bool(left == right)
-    except ValueError:  # arrays compare element by element
-        return False

@@ -37,6 +37,11 @@ class NoneUntilSet(LastValue[Any]):
         return super().update(values[-1:])
 
 
+def takes_one_write(channel: object) -> bool:
+    """Whether two writes to this channel in one step are an error."""
+    return isinstance(channel, LastValue) or getattr(channel, "guard", False) is True
+
+
 def keeps_input(graph: Any, key: str) -> bool:
     """Whether the graph takes `key` as input and merges later writes into it."""
     schema = getattr(getattr(graph, "builder", None), "input_schema", None)

@@ -69,14 +69,18 @@ class Step:
     def has(self, channel: str) -> bool:
         return self._loop is not None and channel in self._loop.channels
 
+    def channel(self, name: str) -> Any:
+        """LangGraph's channel of this name, or None."""
+        return self._loop.channels[name] if self.has(name) else None
+
     def value(self, channel: str) -> Any:
         """A channel's value as the step began, or None."""
-        found = self._loop.channels[channel] if self.has(channel) else None
+        found = self.channel(channel)
         return found.get() if found is not None and found.is_available() else None
 
     def reducer(self, channel: str) -> Callable[[Any, Any], Any] | None:
         """How the channel combines its value with one write. None if a write replaces the value."""
-        found = self._loop.channels[channel] if self.has(channel) else None
+        found = self.channel(channel)
         if isinstance(found, DeltaChannel):
             return lambda value, write: found.reducer(value, [write])
         if isinstance(found, BinaryOperatorAggregate):

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._core import keys
+from benthic._core.claims import without_second_writes
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
 from benthic._core.middleware import (
@@ -119,7 +120,7 @@ class LoopGuardMiddleware(Middleware):
             message.response_metadata = {**message.response_metadata, keys.FAILURES: count}
             return message
 
-        return map_result(result, count_failures)
+        return map_result(without_second_writes(result), count_failures)
 
 
 def _failed(result: ToolMessage) -> bool:

@@ -1,9 +1,12 @@
 """8 processes make 50 edits each to one file."""
 
 import multiprocessing
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+import threading
+from contextlib import closing, contextmanager
+from functools import partial
 from importlib import import_module
 
 import pytest
@@ -56,3 +59,20 @@ def test_every_edit_survives(kind, tmp_path, request):
         found = backend.read("/a.txt").file_data["content"].split("\n")
         assert sorted(found[:-1]) == sorted(f"{me}-{number}" for me in range(8) for number in range(50))
         assert [entry["path"] for entry in backend.ls("/").entries] == ["/a.txt"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "async sqlite"])
+def test_a_store_waits_for_another_writer(kind, tmp_path):
+    with connect(kind, str(tmp_path / "files")) as backend:
+        backend.write("/a.txt", "one")
+        with closing(sqlite3.connect(tmp_path / "files", check_same_thread=False)) as other:
+            # SQLite gives up after 5 s by default, and at once on a read that goes on to write.
+            for seconds, work in [
+                (0.3, partial(backend.read, "/a.txt")),
+                (5.5, partial(backend.write, "/b", "")),
+            ]:
+                other.execute("BEGIN IMMEDIATE")
+                release = threading.Timer(seconds, other.rollback)
+                release.start()
+                assert work().error is None
+                release.join()

@@ -5,7 +5,11 @@ Writes still go through the store's own `batch`, so its index, its expiry and a 
 
 import asyncio
 import copy
+import random
+import sqlite3
 import threading
+import time
+import weakref
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from inspect import isawaitable
@@ -25,6 +29,10 @@ _KEYS = {
     "sqlite": "SELECT key FROM store WHERE prefix = ? AND key >= ? AND key < ? || char(1114111) LIMIT ?",
     "postgres": "SELECT key FROM store WHERE prefix = %s AND starts_with(key, %s) LIMIT %s",
 }
+# SQLite's waiting writers poll, so on a busy machine one can miss its turn for far longer than the default.
+_DEFAULT_BUSY_MS = 5000
+_PATIENCE_SECONDS = 120
+_PATIENT: weakref.WeakSet[BaseStore] = weakref.WeakSet()
 
 
 class Items:
@@ -77,6 +85,29 @@ class Items:
             offset += len(page)
 
     def _batch(self, ops: list[Op]) -> list[Any]:
+        if self._sql == "sqlite" and self.store not in _PATIENT:
+            self._run(self._wait_longer())
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return self._batch_once(ops)
+            except sqlite3.OperationalError as error:
+                # A read that goes on to renew an expiry is refused at once if another process is writing.
+                if "database is locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0, 0.05))
+
+    async def _wait_longer(self) -> None:
+        """Raise the connection's time-out for locks, unless its owner chose one."""
+        store: Any = self.store
+        async with _entered(store.lock):
+            cursor = await _done(store.conn.execute("PRAGMA busy_timeout"))
+            if (await _done(cursor.fetchall()))[0][0] == _DEFAULT_BUSY_MS:
+                cursor = await _done(store.conn.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000}"))
+                await _done(cursor.fetchall())
+        _PATIENT.add(store)
+
+    def _batch_once(self, ops: list[Op]) -> list[Any]:
         if not self._is_async:
             try:
                 return self.store.batch(ops)
@@ -119,6 +150,8 @@ class Items:
 
     @asynccontextmanager
     async def _cursor(self) -> AsyncIterator[Any]:
+        if self._sql == "sqlite" and self.store not in _PATIENT:
+            await self._wait_longer()
         options = {"transaction": False} if self._sql == "sqlite" else {"pipeline": True}
         async with _entered(self.store._cursor(**options)) as cursor:  # type: ignore[attr-defined]
             yield cursor

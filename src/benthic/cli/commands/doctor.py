@@ -14,7 +14,7 @@ from rich.text import Text
 
 from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
-from benthic.cli.common import Failure, home, safe
+from benthic.cli.common import Failure, home, memory_folder, safe
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.project import Project
 from benthic.cli.settings import PROJECT_FILE, Settings, load_settings
@@ -60,6 +60,21 @@ async def _try_model(model: Any, spec: str, base_url: str | None) -> None:
         raise Failure(f"{spec} gave no answer in {_MODEL_SECONDS} s.") from None
     except Exception as error:
         raise Failure(models.explain(error, spec, base_url)) from None
+
+
+def _check_database(path: Path) -> None:
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            verdict = database.execute("PRAGMA quick_check(1)").fetchone()[0]
+    except sqlite3.OperationalError as error:
+        raise Failure(f"Can't open {path}: {error}") from None
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise Failure(
+            f"{path} is damaged: {verdict}\n"
+            "Restore it from a backup, or move it away with its -wal and -shm files to start without it."
+        )
 
 
 @dataclass
@@ -134,11 +149,8 @@ class _Checks:
         tempfile.TemporaryFile(dir=home()).close()
         async with threads.checkpointer():
             pass
-        for path in sorted(home().glob("*.sqlite")):
-            with closing(sqlite3.connect(path)) as database:
-                verdict = database.execute("PRAGMA quick_check(1)").fetchone()[0]
-                if verdict != "ok":
-                    raise Failure(f"{path} is damaged: {verdict}")
+        for path in sorted([*home().glob("*.sqlite"), *memory_folder().glob("*.sqlite")]):
+            _check_database(path)
         thread_count, free = describe.count(len(threads.recent()), "thread"), shutil.disk_usage(home()).free
         return f"{home()}: {thread_count}, {free / 1e9:.1f} GB free"
 

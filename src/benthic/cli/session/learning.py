@@ -45,9 +45,7 @@ def start_learning(settings: Settings, folder: Path, **options: Any) -> Learning
         learning = open_learning(settings, project=project_of(folder, settings), **options)
         errors = learning.of().review_errors()
     except sqlite3.DatabaseError as error:
-        raise Failure(
-            f"{error}\nMove {memory_folder()} away to start afresh, or pass --no-learning."
-        ) from None
+        raise Failure(f"{error}\nTo work without memory meanwhile, pass --no-learning.") from None
     if errors:
         warn(
             f"The last review of what to remember failed: {errors[0]}\n"

@@ -59,6 +59,10 @@ class SqliteConnections:
             connection = self._open()
         try:
             yield connection
+        except sqlite3.DatabaseError as error:
+            if _is_damage(error):
+                raise self._damaged(error) from error
+            raise
         finally:
             self._idle.setdefault(os.getpid(), []).append(connection)
 
@@ -80,9 +84,21 @@ class SqliteConnections:
                 connection.execute("PRAGMA journal_mode = WAL")
             except sqlite3.DatabaseError as error:
                 connection.close()
+                if _is_damage(error):
+                    raise self._damaged(error) from error
                 raise type(error)(f"Can't open {self._file}: {error}") from error
         connection.execute("PRAGMA secure_delete = ON")
         return connection
+
+    def _damaged(self, error: sqlite3.DatabaseError) -> sqlite3.DatabaseError:
+        return sqlite3.DatabaseError(
+            f"Can't use {self._file}: {error}. It is damaged: restore it from a backup, or move it away with "
+            "its -wal and -shm files to start with an empty memory."
+        )
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
 
 
 class PostgresConnections:

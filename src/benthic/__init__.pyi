@@ -19,6 +19,7 @@ from .journal import Journal as Journal
 from .journal import RewindResult as RewindResult
 from .journal import arewind as arewind
 from .journal import rewind as rewind
+from .middleware.ask_user import ask_user as ask_user
 from .middleware.async_subagents import AsyncSubAgent as AsyncSubAgent
 from .middleware.async_subagents import AsyncSubAgentMiddleware as AsyncSubAgentMiddleware
 from .middleware.budget import Budget as Budget

@@ -73,6 +73,19 @@ def test_cancel_and_the_statuses_of_runs_that_end_badly(benthic, served):
     assert benthic("submit", script(*(f"mark:spend-{n}" for n in range(13))), "--wait").exit_code == 4
 
 
+def test_steer_reaches_a_run_on_a_worker_or_waits_for_the_next(benthic, served):
+    run = benthic("submit", script("gate:steer"), "--thread", "steered").stdout.strip()
+    served.reached("steer")
+    assert benthic("steer", run, "Change of plan: 你好").exit_code == 0
+    served.open("steer")
+    assert served.finish(run).answer == "Change of plan: 你好"
+    assert "next run" in benthic("steer", "--thread", "steered", "-", input="Later.").stderr
+    assert benthic("submit", "Go on.", "--thread", "steered", "--wait").stdout == "Later.\n"
+    assert served.user_messages("steered")[1:] == ["Change of plan: 你好", "Go on.", "Later."]
+    for arguments in ([run, " "], ["no-such-run", "Hi."], [run]):
+        assert benthic("steer", *arguments).exit_code != 0
+
+
 def test_user_and_config_reach_the_agent(benthic):
     result = benthic("submit", script(["whoami", {}]), "--user", "ann", "--config", '{"tenant": 7}', "--wait")
     assert json.loads(result.stdout) == ["ann", 7, None]

@@ -16,6 +16,7 @@ logger = logging.getLogger("benthic")
 
 # In a run's `configurable`. LangGraph leaves keys with this prefix out of what it streams and stores.
 RUN_KEY = "__pregel_benthic_run"
+INBOX_KEY = "__pregel_benthic_inbox"  # an inbox to use in place of the agent's own
 
 # Guards every `Thread` and `Run`. Nothing waits while it is held. The collector may end a run at any time.
 LOCK = threading.RLock()
@@ -172,7 +173,7 @@ def running(agent: Any, settings: Mapping[str, Any]) -> Iterator[Run | None]:
     thread_id, inbox = settings.get("thread_id"), None
     if thread_id is not None:
         thread_id = str(thread_id)
-        inbox = inbox_of(agent, thread_id)
+        inbox = settings.get(INBOX_KEY) or inbox_of(agent, thread_id)
     with thread_of(agent, thread_id) as thread:
         run = Run(thread, inbox, _depth(settings))
         if outer is not None:  # a tool runs this agent on a thread of its own

@@ -28,7 +28,7 @@ Pause = Annotated[int | None, Option(help="Only if this is still the request tha
 
 
 def register(app: typer.Typer) -> None:
-    for command in (worker, submit, status, approve, reject, cancel):
+    for command in (worker, submit, status, approve, reject, steer, cancel):
         app.command(rich_help_panel="Workers")(_with_connection_flags(command))
 
 
@@ -226,6 +226,27 @@ def _find_run(client: "Client", name: str | None, thread: str | None, request: i
     if run.state == "waiting" and request not in (None, run.pauses):
         fail(f"Run {run.id} now waits on request {run.pauses}, not {request}. See: benthic status {run.id}")
     return run
+
+
+def steer(
+    cluster: "Cluster",
+    words: Annotated[
+        list[str], Argument(metavar="[ID] TEXT", help="A run or a thread, and text or - for stdin.")
+    ],
+    thread: Thread = None,
+) -> None:
+    """Give a run more instructions, before its next request to the model."""
+    *ids, text = words
+    if len(ids) > 1 or not (ids or thread):
+        fail('Give an ID, then the text in quotes: benthic steer ID "Use Postgres."', 2)
+    if text == "-":
+        text = sys.stdin.read()
+    with _client(cluster) as client:
+        run = client.steer(_find_run(client, ids[0] if ids else None, thread), text)
+    if run.state in ("queued", "running", "waiting"):
+        views.note(f"Run {run.id} gets this before its next request.")
+    else:
+        views.note(f"Run {run.id} is {run.state}, so this waits for the next run of thread {run.thread_id}.")
 
 
 def cancel(cluster: "Cluster", run: RunId = None, thread: Thread = None) -> None:

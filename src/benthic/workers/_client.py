@@ -129,6 +129,23 @@ class Client:
 
         return self._change(seen.thread_id, seen.id, decide)
 
+    def steer(self, run: Run | str, text: str) -> Run:
+        """Put the user's words before the next request of the run's thread, as `benthic.steer` does.
+
+        Returns the thread's current run. If that has ended, the words wait for the next.
+        """
+        # These import LangGraph, which a client otherwise does without.
+        from benthic._core.inbox import Steer, StoreInbox
+        from benthic.workers._storage import FencedStore, set_up_storage
+
+        steer, thread_id = Steer.new(text), self.status(run).thread_id
+        if self._transact(lambda db: db.execute("SELECT WHERE to_regclass('store') IS NULL").rowcount):
+            set_up(self._cluster.database, set_up_storage)  # no worker has started yet
+        assert self._pool is not None
+        inbox = StoreInbox(FencedStore(self._pool), thread_id)
+        self._transact(lambda _: drive(inbox.add(SYNC, steer)))
+        return self.current(thread_id)
+
     def cancel(self, run: Run | str) -> Run:
         """Stop the run: it makes no further write and starts no tool. One that has ended is left alone."""
         seen = self.status(run)
@@ -262,6 +279,7 @@ class AsyncClient:
     approve = _threaded(Client.approve)
     reject = _threaded(Client.reject)
     resume = _threaded(Client.resume)
+    steer = _threaded(Client.steer)
     cancel = _threaded(Client.cancel)
     retry = _threaded(Client.retry)
     close = _threaded(Client.close)

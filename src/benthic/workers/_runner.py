@@ -18,10 +18,12 @@ from psycopg.types.json import Json
 from pydantic_core import to_jsonable_python
 from temporalio.exceptions import ApplicationError
 
+from benthic._core.inbox import StoreInbox
 from benthic._core.retrying import is_transient
+from benthic._core.runs import INBOX_KEY
 from benthic.workers import _runs
 from benthic.workers._fence import LEASE, Connection, FencedPool, Lease, LeaseLost, is_outage, mark
-from benthic.workers._storage import FencedSaver
+from benthic.workers._storage import FencedSaver, FencedStore
 from benthic.workers._workflow import Left
 
 logger = logging.getLogger("benthic.workers")
@@ -154,7 +156,10 @@ async def attempt(
     if latest and latest.metadata.get(RUN_KEY) == claim.id and latest.metadata.get("source") != "update":
         # Not None, which an agent with `approve_on_resume` takes for an approval.
         graph_input = Command(resume=await asyncio.to_thread(claim.answers))
-    config = RunnableConfig(configurable=claim.request["configurable"] | thread, metadata={RUN_KEY: claim.id})
+    # Clients steer through the cluster's database, whatever store the agent has.
+    inbox = {INBOX_KEY: StoreInbox(FencedStore(saver.pool), claim.lease.thread_id)}
+    settings = claim.request["configurable"] | thread | inbox
+    config = RunnableConfig(configurable=settings, metadata={RUN_KEY: claim.id})
 
     state: dict[str, Any] = {}
     interrupts: dict[str, Any] | None = None

@@ -28,11 +28,13 @@ nav:
   - Running an agent:
       - Subagents: subagents.md
       - Approvals: approvals.md
+      - Steering, cancelling and asking: steering.md
       - Usage and budgets: budgets.md
       - Recovery and rewind: rewind.md
       - Context: context.md
       - Checking the work: checks.md
       - Middleware: middleware.md
+      - Serving and tracing: serving.md
       - Many machines: scaling.md
   - Memory:
       - Memory and skills: memory-and-skills.md

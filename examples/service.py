@@ -1,10 +1,12 @@
-"""Serve one agent to many users over HTTP. Each user has their own threads and files.
+"""Serve one agent to many users over AG-UI. Each user has their own threads and files.
 
-    pip install starlette uvicorn
+    pip install ".[ag-ui]" uvicorn
     echo '{"a-long-random-token": "ann"}' > tokens.json
     python examples/service.py tokens.json ./data --model anthropic:claude-sonnet-4-6
-    curl 127.0.0.1:8000/threads/1 -H 'Authorization: Bearer a-long-random-token' -d 'Start a shopping list.'
+    curl -N 127.0.0.1:8000/agent/ -H 'Authorization: Bearer a-long-random-token' --json \\
+      '{"threadId": "1", "runId": "1", "messages": [{"id": "1", "role": "user", "content": "Start a list."}]}'
 
+Replies stream, the agent can ask questions, and the user can steer or cancel a run: see docs/serving.md.
 The token alone says who the user is, never the request's body or the model. A user's files are shared by all
 of their threads, and outlast a restart. This is one process: for more, use Benthic's workers.
 """
@@ -19,11 +21,9 @@ import uvicorn
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.sqlite.aio import AsyncSqliteStore
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.routing import Mount
 
-from benthic import Budget, create_deep_agent
+from benthic import Budget, ag_ui, ask_user, create_deep_agent
 from benthic.backends import StoreBackend
 
 
@@ -35,8 +35,10 @@ class Context:
 def build(model, checkpointer, store):
     return create_deep_agent(
         model,
+        [ask_user],
         system_prompt="You are a personal assistant. Keep the user's notes and lists in files.",
         backend=StoreBackend(namespace=lambda runtime: ("files", runtime.context.user_id)),
+        interrupt_on={"delete": True},
         context_schema=Context,
         checkpointer=checkpointer,
         store=store,
@@ -45,8 +47,6 @@ def build(model, checkpointer, store):
 
 
 def create_app(model, users_by_token: dict[str, str], data: Path):
-    running = set()  # a thread takes one message at a time
-
     @asynccontextmanager
     async def lifespan(app):
         data.mkdir(parents=True, exist_ok=True)
@@ -57,28 +57,13 @@ def create_app(model, users_by_token: dict[str, str], data: Path):
             await store.setup()
             yield {"agent": build(model, checkpointer, store)}
 
-    async def send_message(request):
-        user = users_by_token.get(request.headers.get("authorization", "").removeprefix("Bearer "))
-        if user is None:
-            raise HTTPException(401, "Unknown token.")
-        text = (await request.body()).decode(errors="replace")
-        if not text.strip():
-            raise HTTPException(400, "Send the message as the request's body.")
+    def user_of(request):
+        return users_by_token.get(request.headers.get("authorization", "").removeprefix("Bearer "))
 
-        # With the user in the thread's id, nobody can name another user's thread.
-        thread_id = f"{user}/{request.path_params['thread']}"
-        if thread_id in running:
-            raise HTTPException(409, "This thread is still working on a message.")
-        running.add(thread_id)
-        try:
-            result = await request.state.agent.ainvoke(
-                {"messages": text}, {"configurable": {"thread_id": thread_id}}, context=Context(user)
-            )
-        finally:
-            running.remove(thread_id)
-        return JSONResponse({"answer": result["messages"][-1].text, "stop_reason": result["stop_reason"]})
-
-    return Starlette(routes=[Route("/threads/{thread}", send_message, methods=["POST"])], lifespan=lifespan)
+    endpoint = ag_ui.create_app(
+        lambda request: request.state.agent, user=user_of, context=lambda user, body: Context(user)
+    )
+    return Starlette(routes=[Mount("/agent", endpoint)], lifespan=lifespan)
 
 
 def main():

@@ -1,10 +1,9 @@
 """The programs in examples/, with real tools and a real client. The model's replies are scripted."""
 
-import asyncio
+import json
 import sqlite3
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import uuid
 from contextlib import closing
 
 import pytest
@@ -133,7 +132,14 @@ def serve(reply, folder):
 
 
 def send(client, token, thread, text):
-    return client.post(f"/threads/{thread}", content=text, headers={"Authorization": f"Bearer {token}"})
+    message = {"id": uuid.uuid4().hex, "role": "user", "content": text}
+    body = {"threadId": str(thread), "runId": "r", "messages": [message]}
+    return client.post("/agent/", json=body, headers={"Authorization": f"Bearer {token}"})
+
+
+def answer(response):
+    events = [json.loads(line.removeprefix("data: ")) for line in response.text.splitlines() if line]
+    return "".join(event["delta"] for event in events if event["type"] == "TEXT_MESSAGE_CONTENT")
 
 
 def test_the_service_keeps_users_apart_across_a_restart(tmp_path):
@@ -149,26 +155,7 @@ def test_the_service_keeps_users_apart_across_a_restart(tmp_path):
         assert send(client, "nobody", 1, "read").status_code == 401
         assert send(client, "a", 1, " ").status_code == 400
     with serve(reply, tmp_path) as client:
-        assert send(client, "a", 1, "hello").json()["answer"].startswith("save")
-        assert "green tea" in send(client, "a", 2, "read").json()["answer"]
-        bobs = send(client, "b", 1, "read").json()["answer"]
+        assert answer(send(client, "a", 1, "hello")).startswith("save")
+        assert "green tea" in answer(send(client, "a", 2, "read"))
+        bobs = answer(send(client, "b", 1, "read"))
     assert bobs.startswith("read") and "not found" in bobs
-
-
-def test_the_service_refuses_a_second_message_while_a_thread_works(tmp_path):
-    started, finish = threading.Event(), threading.Event()
-
-    class Slow(ScriptedModel):
-        async def _agenerate(self, messages, *_, **__):
-            started.set()
-            await asyncio.to_thread(finish.wait, 60)
-            return self._generate(messages)
-
-    app = service.create_app(Slow(["One.", "Two."]), {"a": "ann"}, tmp_path)
-    with TestClient(app) as client, ThreadPoolExecutor() as pool:
-        first = pool.submit(send, client, "a", 1, "first")
-        assert started.wait(60)
-        refused = send(client, "a", 1, "second")
-        finish.set()
-        assert (refused.status_code, first.result().json()["answer"]) == (409, "One.")
-        assert send(client, "a", 1, "second").json()["answer"] == "Two."

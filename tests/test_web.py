@@ -11,11 +11,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from benthic import create_deep_agent
+from benthic import cancel, create_deep_agent
 from benthic.testing import ScriptedModel, call
 from benthic.web import create_fetch_url
 from benthic.web._download import is_public
-from tests.support.agents import by_task, decide, results, task
+from tests.support.agents import by_task, decide, results, task, thread
 from tests.support.providers import ModelServer
 
 HTML = {"Content-Type": "text/html"}
@@ -231,6 +231,16 @@ def test_the_time_limit_covers_headers_that_drip_and_a_lookup_that_hangs(site, r
     assert "limit of 0.3 seconds" in results(run(agent, "Read it."))[0].text
     hung = site.fetch(url, timeout=0.1, resolver=lambda host, port: site.closing.wait() and [])
     assert "limit of 0.1 seconds" in hung.text
+
+
+def test_a_cancel_ends_a_download(site, run):
+    def hang(out):
+        cancel(agent, thread())
+        site.closing.wait()
+
+    agent = create_deep_agent(ScriptedModel([call("fetch_url", url=site.serve("/", hang))]), [site.tool()])
+    state = run(agent, "Read it.", "1")
+    assert state["stop_reason"] == "cancelled" and "cancel" in results(state)[0].text
 
 
 def test_a_subagent_asks_before_it_fetches(site, run):

@@ -3,9 +3,11 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
+from typing import Any
 from urllib.parse import urlsplit
 
 from langchain_core.messages import ToolMessage
@@ -13,8 +15,9 @@ from langchain_core.tools import BaseTool
 from pydantic import Field
 
 from benthic._core import keys
+from benthic._core.cancellation import ended_by_cancel
 from benthic._core.errors import Refusal
-from benthic._core.io import IO
+from benthic._core.io import ASYNC, IO
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._core.traits import ToolTraits, with_traits
 from benthic.web._download import Download, Downloader, allowed_host, system_resolver
@@ -104,10 +107,14 @@ class _Fetcher:
 
     async def _download(self, io: IO, url: str) -> Download:
         if not io.sync:
-            return await self._downloader.get(url)
+            return await self._get(url)
         # Only an event loop can put one deadline on a whole exchange, and this thread may have one already.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(_in_new_loop, self._downloader, url).result()
+            return thread.submit(copy_context().run, _in_new_loop, self._get(url)).result()
+
+    async def _get(self, url: str) -> Download:
+        async with ended_by_cancel(ASYNC):
+            return await self._downloader.get(url)
 
     def _keep(self, url: str, final_url: str, pages: list[str]) -> None:
         with self._lock:
@@ -118,11 +125,11 @@ class _Fetcher:
                 del self._kept[next(iter(self._kept))]
 
 
-def _in_new_loop(downloader: Downloader, url: str) -> Download:
+def _in_new_loop(download: Coroutine[Any, Any, Download]) -> Download:
     """Unlike `asyncio.run`, this doesn't wait for a lookup that the deadline gave up on."""
     with closing(asyncio.new_event_loop()) as loop:
         try:
-            return loop.run_until_complete(downloader.get(url))
+            return loop.run_until_complete(download)
         finally:
             loop.run_until_complete(loop.shutdown_asyncgens())
 

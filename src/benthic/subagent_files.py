@@ -94,6 +94,9 @@ class _OnlyTools(Middleware):
     def __init__(self, names: set[str]) -> None:
         self.names = names
 
+    def _hides(self, tool: str) -> bool:
+        return tool not in self.names
+
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         offered = [tool for tool in request.tools if getattr(tool, "name", None) in self.names]
         return await handler(request.override(tools=offered))

@@ -54,7 +54,7 @@ def assemble(plan: Plan) -> Stack:
     """The agent's middleware, outermost first."""
     declared = [each for spec in plan.subagents for each in spec.get("middleware") or ()]
     stack = without_excluded(_in_order(plan), plan.profile, declared if plan.role == "main" else None)
-    stack = _bind(plan, _environment_last(stack))
+    stack = _bind(plan, _tool_choice_first(_environment_last(stack)))
     assembled: Stack = [ChooseModel()] if isinstance(plan.model, UnchosenModel) else []
     for each in stack:
         assembled += [each, Transforms(each)] if Transforms.needed_by(each) else [each]
@@ -86,6 +86,17 @@ def _environment_last(stack: Stack) -> Stack:
     ):
         place -= 1
     return [*rest[:place], *moved, *rest[place:]]
+
+
+def _tool_choice_first(stack: Stack) -> Stack:
+    """Only the budget goes before what takes tools out of a request, or they would count as part of it."""
+    rest = [each for each in stack if not _chooses_tools(each)]
+    place = 1 if rest and isinstance(rest[0], BudgetMiddleware) else 0
+    return [*rest[:place], *filter(_chooses_tools, stack), *rest[place:]]
+
+
+def _chooses_tools(middleware: Any) -> bool:
+    return isinstance(middleware, Middleware) and middleware._chooses_tools
 
 
 def _in_place_of(built_in: Any, given: Any) -> Stack:
@@ -120,16 +131,17 @@ def _setup(plan: Plan, stack: Stack) -> AgentSetup:
     if file_tools is not None:  # a user's own may bring another backend, and rules that come first
         backend, own = file_tools.backend, file_tools._permissions
         permissions = [*own, *(rule for rule in permissions if rule not in own)]
-    mounts = dict(plan.mounts)
+    mounts, tools, hidden = dict(plan.mounts), tools_by_name(plan, stack), set(plan.profile.excluded_tools)
     for each in stack:
         if isinstance(each, Middleware):
             mounts.update(each._mounted)
+            hidden.update(filter(each._hides, tools))
     return AgentSetup(
         name=plan.name,
         role=plan.role,
         permissions=tuple(permissions),
-        tools=MappingProxyType(tools_by_name(plan, stack)),
-        hidden_tools=frozenset(plan.profile.excluded_tools),
+        tools=MappingProxyType(tools),
+        hidden_tools=frozenset(hidden),
         private_keys=private_keys_of(stack, plan.state_schema or DeepAgentState),
         files=Files(backend, {path: other for path, other in mounts.items() if other is not backend}),
         subagents=_Subagents(replace(plan, mounts=mounts)),
@@ -257,6 +269,7 @@ def child_plan(parent: Plan, spec: Spec) -> Plan:
     if general:
         names = {each.name for part in built_ins(child) for each in part}
         inherited = [each for each in parent.middleware if each.name in names]
+    inherited = [*inherited, *filter(_chooses_tools, parent.middleware)]
     merged = {each.name: each for each in (*inherited, *(spec.get("middleware") or ()))}
     return replace(child, middleware=list(merged.values()))
 

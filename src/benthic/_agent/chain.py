@@ -4,7 +4,7 @@
 traced. Order, tools, state and graph nodes stay as they would be.
 """
 
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -22,6 +22,7 @@ from benthic._core.io import IO
 from benthic._core.middleware import (
     NODES,
     WRAPS,
+    AnyMiddleware,
     Middleware,
     ModelHandler,
     ModelResult,
@@ -29,10 +30,11 @@ from benthic._core.middleware import (
     Response,
     ToolHandler,
     ToolResult,
+    defines,
+    hooks_of,
+    stand_in,
     wrap_hooks,
 )
-
-AnyMiddleware = AgentMiddleware[Any, Any, Any]
 
 
 def chained(stack: Sequence[AnyMiddleware]) -> list[AnyMiddleware]:
@@ -49,8 +51,8 @@ class Chain(Middleware):
 
     def __init__(self, parts: Sequence[Middleware]) -> None:
         self._parts = parts
-        self._for_model = [part for part in parts if _defines(part, "wrap_model_call")]
-        self._for_tool = [part._around_tool for part in parts if _defines(part, "wrap_tool_call")]
+        self._for_model = [part for part in parts if defines(part, "wrap_model_call")]
+        self._for_tool = [part._around_tool for part in parts if defines(part, "wrap_tool_call")]
 
     @property
     def name(self) -> str:
@@ -98,10 +100,6 @@ def _without_writes(result: ModelResult, writes: list[tuple[str, Any]]) -> Respo
     return result.model_response
 
 
-def _defines(middleware: AnyMiddleware, hook: str) -> bool:
-    return getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook)
-
-
 def _can_join(middleware: AnyMiddleware) -> bool:
     """Not if a user has overridden one of its wrap hooks, or set how they are traced."""
     if not isinstance(middleware, Middleware) or middleware.trace_policy is not Middleware.trace_policy:
@@ -115,18 +113,3 @@ def _can_join(middleware: AnyMiddleware) -> bool:
 
 def _unwrapping(middleware: Middleware) -> AnyMiddleware:
     return stand_in(middleware, hooks_of(middleware, NODES.values()))
-
-
-def hooks_of(middleware: AnyMiddleware, names: Iterable[str]) -> dict[str, Any]:
-    """Those of LangChain's hooks by these names, and their async forms, that `middleware` defines."""
-    both = [each for name in names for each in (name, "a" + name)]
-    return {name: getattr(middleware, name) for name in both if _defines(middleware, name)}
-
-
-def stand_in(middleware: AnyMiddleware, hooks: Mapping[str, Any]) -> AnyMiddleware:
-    """A middleware like this one, but with only `hooks`. LangChain looks for them on the class."""
-    kept: dict[str, Any] = {name: staticmethod(hook) for name, hook in hooks.items()}
-    kept |= {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers")}
-    kept["trace_policy"] = middleware.trace_policy
-    kept["tools"] = getattr(middleware, "tools", ())
-    return type(type(middleware).__name__, (AgentMiddleware,), kept)()  # type: ignore[no-any-return]

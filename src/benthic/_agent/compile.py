@@ -9,10 +9,10 @@ from langchain_core.messages import SystemMessage
 from langgraph.types import Command
 
 from benthic._agent.bind_once import BindOnce
-from benthic._agent.chain import chained, hooks_of, stand_in
+from benthic._agent.chain import chained
 from benthic._agent.plan import Plan, Stack, redescribed
 from benthic._agent.provider_rules import ProviderRules
-from benthic._core.middleware import NODES, WRAPS
+from benthic._core.middleware import NODES, WRAPS, Middleware, hooks_of, stand_in
 from benthic._core.parts import AgentParts, record_parts
 from benthic._core.state import DeepAgentState
 from benthic._core.steering import repeat_jump
@@ -31,7 +31,11 @@ def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
         name=plan.name,
         **options,
     )
-    record_parts(agent, _parts(agent, plan, stack, tools))
+    parts = _parts(agent, plan, stack, tools)
+    record_parts(agent, parts)
+    for each in stack:
+        if isinstance(each, Middleware):
+            each._compiled(parts, agent.builder.state_schema)
     return agent
 
 

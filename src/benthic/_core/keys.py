@@ -21,6 +21,8 @@ PROMPT_DIGEST = "benthic_prompt_digest"  # of the prompt that the reply's thinki
 SMALL_MODEL = "benthic_small_v1"  # the small profile's action and file list
 ALLOWED_CALLS = "benthic_allowed"  # the ids of the calls that the command's policy lets run unasked
 OUTSIDE_CALLS = "benthic_outside"  # the ids of those that reach outside the project
+DISPATCHED = "benthic_dispatched"  # the ids of the calls that the model made through `call_tool`
+SCRIPT_CALL = "benthic_script_call_v1"  # a digest of the call that a script made, before any edit
 
 # In a tool result's `response_metadata`.
 ERROR_CODE = "benthic_error"  # an ErrorCode
@@ -29,6 +31,7 @@ USER_WORDS = "benthic_user_words"  # what that person wrote with their decision
 SEEN = "benthic_seen_v1"  # the path and version of the file that was read or written
 WORK = "benthic_work"  # the code that the call changed, and how its check went
 JOBS = "benthic_jobs_v1"  # the jobs that it reports on, and whether each runs; a notice has it too
+SCRIPT_RESULT = "benthic_script_result_v1"  # it goes to a script, as "text", "data" or "unknown"
 SYNTAX_ERROR = "syntax_error"
 FAILURES = "failures"  # how often running this very call has failed
 BAD_REPLIES = "bad_replies"  # how many replies running were malformed

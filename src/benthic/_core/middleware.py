@@ -1,6 +1,6 @@
 """The base of Benthic's middleware: each hook is written once, for sync and async runs."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,11 +20,13 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
+from benthic._core.parts import AgentParts
 from benthic._core.setup import AgentSetup
 
 if TYPE_CHECKING:
     from benthic.backends.protocol import BackendProtocol
 
+AnyMiddleware = AgentMiddleware[Any, Any, Any]
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]
 ModelResult = Response | ExtendedModelResponse[Any] | AIMessage
@@ -61,6 +63,10 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
     # False promises that `_around_model` returns only plain responses, which then need no unpacking.
     _updates_state = True
 
+    # True if its `_edit_request` takes tools out of the request. It then goes before all that reads or
+    # measures a request, and joins every subagent, as the tools do.
+    _chooses_tools = False
+
     # Else a trace would hold the whole conversation once more for each hook.
     trace_policy = TracePolicy(process_inputs=omit_payload)
 
@@ -82,6 +88,13 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
         agents, so return a changed copy and leave `self` as it is.
         """
         return self
+
+    def _compiled(self, parts: AgentParts, state_schema: type) -> None:
+        """Called on what `bind` returned, once the agent's tools and middleware are final."""
+
+    def _hides(self, tool: str) -> bool:
+        """Whether this middleware keeps a tool from the model, and refuses its calls."""
+        return False
 
     def _edit_request(self, request: Request) -> Request:
         """In place of `_around_model`, for a middleware that needs no I/O and ignores the response."""
@@ -147,6 +160,25 @@ def _node_hooks(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         return await getattr(self, name)(ASYNC, state, runtime)
 
     return sync_hook, async_hook
+
+
+def defines(middleware: AnyMiddleware, hook: str) -> bool:
+    return getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook)
+
+
+def hooks_of(middleware: AnyMiddleware, names: Iterable[str]) -> dict[str, Any]:
+    """Those of LangChain's hooks by these names, and their async forms, that `middleware` defines."""
+    both = [each for name in names for each in (name, "a" + name)]
+    return {name: getattr(middleware, name) for name in both if defines(middleware, name)}
+
+
+def stand_in(middleware: AnyMiddleware, hooks: Mapping[str, Any]) -> AnyMiddleware:
+    """A middleware like this one, but with only `hooks`. LangChain looks for them on the class."""
+    kept: dict[str, Any] = {name: staticmethod(hook) for name, hook in hooks.items()}
+    kept |= {name: getattr(middleware, name) for name in ("name", "state_schema", "transformers")}
+    kept["trace_policy"] = middleware.trace_policy
+    kept["tools"] = getattr(middleware, "tools", ())
+    return type(type(middleware).__name__, (AgentMiddleware,), kept)()  # type: ignore[no-any-return]
 
 
 def with_system(request: Request, text: str | None) -> Request:

@@ -40,7 +40,7 @@ class AgentSetup:
         role: Whether this is the main agent, a subagent, or a subagent forked from the conversation.
         permissions: The rules that the agent's file tools obey, in order.
         tools: The agent's tools by name, those of its middleware included.
-        hidden_tools: The names of those that its profile keeps from the model.
+        hidden_tools: The names of those that its profile or its definition keeps from the model.
         private_keys: The state keys that its subagents neither get nor change.
     """
 

@@ -13,6 +13,7 @@ from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
+from benthic._core import keys
 from benthic._core.call_order import in_call_order
 from benthic._core.io import IO
 from benthic._core.media import MatchingIndexes, api_of, has_media, media_after_results
@@ -189,6 +190,8 @@ class FilesystemMiddleware(Middleware):
 
     async def _offload(self, io: IO, result: ToolMessage, traits: ToolTraits) -> ToolMessage:
         """A result as the thread should keep it."""
+        if keys.SCRIPT_RESULT in result.response_metadata:  # no model will read it
+            return result
         if not traits.bounds_output:
             return await self._offloader.result(io, result, traits)
         if self._offload_binary_content and has_media(result):

@@ -10,7 +10,7 @@ from langgraph.config import get_config
 from langgraph.graph import StateGraph
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic._core.middleware import Request
+from benthic._core.middleware import Middleware, Request
 from benthic._core.parts import parts_of
 from benthic._langgraph.checkpoints import as_own_update
 from benthic.middleware.summarization._context import Conversation
@@ -115,15 +115,18 @@ async def _next_request(
     parts = parts_of(agent)
     if parts is None:
         return await _probe(io, agent, config, run_context, state)
+    request: Request = ModelRequest(
+        model=parts.model,
+        messages=state["messages"],
+        system_message=parts.system_message,
+        tools=parts.tools,
+        state=state,
+    )
     for middleware in parts.middleware:
         if isinstance(middleware, SummarizationMiddleware):
-            return middleware, ModelRequest(
-                model=parts.model,
-                messages=state["messages"],
-                system_message=parts.system_message,
-                tools=parts.tools,
-                state=state,
-            )
+            return middleware, request
+        if isinstance(middleware, Middleware) and middleware._chooses_tools:
+            request = middleware._edit_request(request)
     raise ValueError(_NO_MIDDLEWARE)
 
 

@@ -105,8 +105,9 @@ class VerificationMiddleware(Middleware):
             parent.steps += steps  # now, in case this subagent never reaches its end
 
         def record(message: ToolMessage) -> ToolMessage:
+            # A script's result already lists its steps, with those from before a pause.
             return message.model_copy(
-                update={"response_metadata": {**message.response_metadata, keys.WORK: steps}}
+                update={"response_metadata": {keys.WORK: steps, **message.response_metadata}}
             )
 
         return map_result(result, record)

@@ -25,6 +25,8 @@ nav:
       - Shells and sandboxes: sandboxes.md
       - Background commands: jobs.md
       - Storage: storage.md
+  - More tools:
+      - The web: web.md
   - Running an agent:
       - Subagents: subagents.md
       - Approvals: approvals.md

@@ -110,6 +110,11 @@ class Files:
             notes.append(f"Commands start in `{workdir}`; keep your files there.")
         return " ".join(notes) or None
 
+    def unenforced(self, rules: Any) -> dict[str, str] | None:
+        """The `Rules` that the shell can't be held to, with the reasons. None if it is held to none."""
+        ask = getattr(self._default(), "_unenforced", None)
+        return None if ask is None else dict(ask(rules))
+
     async def ls(self, io: IO, path: str) -> LsResult:
         router = await self._at(io, path)
         return await router.ls(io, path)

@@ -6,8 +6,11 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+from benthic._core.scope import current_scope
+from benthic._files.permissions import Rules
 from benthic.backends._shell.confined import (
     FIND_SHELL,
     MAX_OUTPUT_BYTES,
@@ -15,6 +18,7 @@ from benthic.backends._shell.confined import (
     existing_folder,
     mount_point,
 )
+from benthic.backends._shell.mounts import Mount, Placeholders, Restriction, open_exactly
 from benthic.backends._shell.process import NO_TERMINAL, Finished, positive, run
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -35,7 +39,8 @@ _ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "USER": "sandbox
 class BubblewrapSandbox(ConfinedSandbox):
     """A read-only system, `root_dir` writable at `workdir`, and a `/tmp` of its own.
 
-    File tools and commands see the same paths. Nothing that a command starts outlives it.
+    File tools and commands see the same paths. Nothing that a command starts outlives it. An agent's
+    permissions that deny a file or a folder hold for that agent's commands too.
 
     Args:
         network: Share this machine's network, its loopback included.
@@ -77,15 +82,17 @@ class BubblewrapSandbox(ConfinedSandbox):
         self._env = {**_ENV, **(os.environ if inherit_env else {}), **NO_TERMINAL, **(env or {})}
         self._limits = _limits(memory_mb, file_size_mb)
         shown = [self._shown(path) for path in read_only]
-        private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-"))
+        private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-")).resolve()
         self._cleanup = weakref.finalize(self, shutil.rmtree, private, ignore_errors=True)
         self._argv = [
             *(program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1"),
             *("--cap-drop", "ALL", "--hostname", "sandbox", *(["--share-net"] if network else [])),
-            *_system_mounts(private, network),
-            *self._user_mounts(shown),
-            *("--remount-ro", "/", "--chdir", self.workdir, "--"),
+            *("--proc", "/proc", "--dev", "/dev", *_system_links()),
         ]
+        self._mounts = [*_system_mounts(private, network), *self._user_mounts(private, shown)]
+        self._unreadable = private / "unreadable"
+        self._unreadable.touch(mode=0)
+        self._placeholders = Placeholders()
         trial = self._enter(["/bin/sh", "-c", FIND_SHELL], 60, 2000, None)
         if trial.exit_code:
             self.close()
@@ -106,47 +113,87 @@ class BubblewrapSandbox(ConfinedSandbox):
         env = self._env if stdin is None else _ENV
         # This shell is process 1. bwrap never waits for its own, which would be left as a zombie.
         limited = ["/bin/sh", "-c", f'{self._limits} && "$@"; exit', "sh", *argv]
-        return run([*self._argv, *limited], timeout=timeout, limit=limit, stdin=stdin or b"", env=env)
+        with ExitStack() as stack:
+            mounts = self._mounts
+            rules = current_scope().get(Rules)
+            # The file tools have been held to the rules already, wildcards included.
+            if stdin is None and rules is not None and rules.patterns:
+                restriction = Restriction(mounts, rules.patterns)
+                stack.enter_context(self._placeholders.standing(restriction))
+                mounts = restriction.mounts()
+            options, descriptors = self._mount_options(mounts, stack)
+            argv = [*self._argv, *options, "--chdir", self.workdir, "--", *limited]
+            return run(argv, timeout=timeout, limit=limit, stdin=stdin or b"", env=env, pass_fds=descriptors)
 
-    def _shown(self, given: str | Path) -> tuple[str, str]:
-        """A read-only path on the host, and in the sandbox."""
+    def _unenforced(self, rules: Rules) -> dict[str, str]:
+        """The paths of the rules that don't fully hold for commands, each with the reason."""
+        return Restriction(self._mounts, rules.patterns).unenforced
+
+    def _mount_options(self, mounts: Sequence[Mount], stack: ExitStack) -> tuple[list[str], list[int]]:
+        """bwrap's options, and the descriptors that they name."""
+        options: list[str] = []
+        descriptors, sealed = [], ["/"]  # those are made read-only last, once they hold their mount points
+        for mount in sorted(mounts, key=lambda mount: mount.target.count("/")):
+            bind = "--bind" if mount.access == "write" else "--ro-bind"
+            if mount.source is None:
+                if not mount.is_system:
+                    options += ["--tmpfs", mount.target]
+                    sealed.append(mount.target)
+            elif mount.access == "none" and os.path.isdir(mount.source):
+                options += ["--perms", "0111", "--tmpfs", mount.target]
+                sealed.append(mount.target)
+            elif mount.access == "none":
+                options += ["--ro-bind", str(self._unreadable), mount.target]
+            elif mount.is_nested:
+                descriptors.append(open_exactly(mount.source, stack))
+                options += [f"{bind}-fd", str(descriptors[-1]), mount.target]
+            else:
+                options += [f"{bind}-try" if mount.is_system else bind, mount.source, mount.target]
+        for target in sealed:
+            options += ["--remount-ro", target]
+        return options, descriptors
+
+    def _shown(self, given: str | Path) -> Mount:
+        """The mount for a path in `read_only`."""
         path = Path(given).expanduser().absolute()
         real = path.resolve()
         if not real.exists():
             raise ValueError(f"read_only names {str(given)!r}, which doesn't exist.")
         if real.parent == self.root_dir:
-            return str(real), f"{self.workdir}/{real.name}"
+            return Mount(f"{self.workdir}/{real.name}", str(real))
         if real.is_relative_to(self.root_dir):  # a command could swap a folder above it for a link
             raise ValueError(f"Inside root_dir, read_only takes only direct children, got {str(given)!r}.")
-        return str(real), os.path.normpath(path)
+        return Mount(os.path.normpath(path), str(real))
 
-    def _user_mounts(self, shown: list[tuple[str, str]]) -> Iterator[str]:
-        mounts = [("--bind", str(self.root_dir), self.workdir), *(("--ro-bind", *pair) for pair in shown)]
+    def _user_mounts(self, private: Path, shown: list[Mount]) -> list[Mount]:
+        (private / "tmp").mkdir()
+        mounts = [Mount(self.workdir, str(self.root_dir), "write"), *shown]
         # /tmp lasts from one command to the next, so no folder in it may lie on the way to a mount point.
-        deep = [Path(target).parts for _, _, target in mounts if target.startswith("/tmp/")]
-        covers = sorted(
-            {f"/tmp/{parts[2]}" for parts in deep if len(parts) > 3} - {mount[2] for mount in mounts}
-        )
-        for cover in covers:
-            yield from ("--tmpfs", cover)
-        for mount in sorted(mounts, key=lambda mount: mount[2].count("/")):
-            yield from mount
-        for cover in covers:
-            yield from ("--remount-ro", cover)
+        deep = [Path(mount.target).parts for mount in mounts if mount.target.startswith("/tmp/")]
+        covers = {f"/tmp/{parts[2]}" for parts in deep if len(parts) > 3} - {each.target for each in mounts}
+        return [
+            Mount("/tmp", str(private / "tmp"), "write"),
+            *(Mount(cover, None) for cover in sorted(covers)),
+            *mounts,
+        ]
 
 
-def _system_mounts(private: Path, network: bool) -> Iterator[str]:
+def _system_links() -> Iterator[str]:
+    for path in filter(os.path.islink, _SYSTEM):
+        yield from ("--symlink", os.readlink(path), path)
+
+
+def _system_mounts(private: Path, network: bool) -> Iterator[Mount]:
+    for path in ("/proc", "/dev", *filter(os.path.islink, _SYSTEM)):
+        yield Mount(path, None, is_system=True)
     for path in _SYSTEM:
-        yield from (
-            ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
-        )
+        if not os.path.islink(path):
+            yield Mount(path, path, is_system=True)
     for name in (*_ETC, *(_ETC_NETWORK if network else ())):
-        yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
+        yield Mount(f"/etc/{name}", os.path.realpath(f"/etc/{name}"), is_system=True)
     if not network:
         (private / "hosts").write_text("127.0.0.1 localhost sandbox\n")
-        yield from ("--ro-bind", str(private / "hosts"), "/etc/hosts")
-    (private / "tmp").mkdir()
-    yield from ("--proc", "/proc", "--dev", "/dev", "--bind", str(private / "tmp"), "/tmp")
+        yield Mount("/etc/hosts", str(private / "hosts"), is_system=True)
 
 
 def _limits(memory_mb: int | None, file_size_mb: int | None) -> str:

@@ -14,7 +14,6 @@ from benthic._core.middleware import with_system
 from benthic._core.traits import CHANGES, DEFAULT_TRAITS, READS
 from benthic.cli.session.policy import Policy
 
-_REFUSED_CALLS = "benthic_refused_v1"
 PLAN_MODE = (
     "The user has turned plan mode on, so nothing may change. Commands that only read inside the project "
     "still run, such as `git diff`, `ls` and `rg`. Read and search what you need, then reply with a plan."
@@ -67,7 +66,7 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         for call in calls:
             reason = self.policy.refusal(call["name"], call["args"])
             if reason is not None:
-                record.setdefault(_REFUSED_CALLS, {})[call["id"]] = reason
+                record.setdefault(keys.REFUSED_CALLS, {})[call["id"]] = reason
 
     def _refusal(self, request: ToolCallRequest) -> str | None:
         """Why a call may not run after all.
@@ -76,7 +75,7 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         """
         call, record = request.tool_call, _record_of(request)
         name, args = call["name"], call["args"]
-        reason: str | None = record.get(_REFUSED_CALLS, {}).get(call["id"])
+        reason: str | None = record.get(keys.REFUSED_CALLS, {}).get(call["id"])
         reason = reason or self.policy.refusal(name, args)
         if reason is not None:
             return reason
@@ -110,7 +109,7 @@ def _reads_outside(request: ToolCallRequest) -> bool:
 
 def _must_ask(request: ToolCallRequest) -> bool:
     record = _record_of(request)
-    settled = [*record.get(keys.ALLOWED_CALLS, ()), *record.get(_REFUSED_CALLS, ())]
+    settled = [*record.get(keys.ALLOWED_CALLS, ()), *record.get(keys.REFUSED_CALLS, ())]
     return request.tool_call["id"] not in settled
 
 

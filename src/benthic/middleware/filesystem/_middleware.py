@@ -29,6 +29,7 @@ from benthic._core.middleware import (
     with_system,
     with_update,
 )
+from benthic._core.scope import in_scope
 from benthic._core.setup import AgentSetup
 from benthic._core.tools import is_built_in, make_tool
 from benthic._core.traits import DEFAULT_TRAITS, ToolTraits, declared_traits, traits_of_call, with_traits
@@ -62,7 +63,7 @@ class FilesystemMiddleware(Middleware):
         grep_max_count: Matching lines after which `grep` stops, unless the model asks for more.
         tools: The tools to offer. `read_file` must be one.
         offload_binary_content: Keep the bytes of images and other attachments in files, not in messages.
-        permissions: Rules for the file tools. They don't bind `execute`.
+        permissions: Rules for the file tools. They bind `execute` only in a `BubblewrapSandbox`.
         overwrite: When `write_file` may replace a file: if the thread has "seen" its current content,
             "always" or "never".
         read_limit: The lines in a page of `read_file`, unless the model asks for another number.
@@ -145,10 +146,14 @@ class FilesystemMiddleware(Middleware):
         guarded = [path for rule in self._permissions if rule.mode != "allow" for path in rule.paths]
         if "execute" not in self._names or all(path.startswith(routes) for path in guarded):
             return
-        if callable(self.backend) or self._files.can("execute"):
+        unenforced = None if callable(self.backend) else self._files.unenforced(self._calls.access.rules)
+        if unenforced:
+            named = "; ".join(f"{path!r} ({reason})" for path, reason in unenforced.items())
+            warnings.warn(f"These permissions don't fully bind the shell (`execute`): {named}.", stacklevel=3)
+        elif unenforced is None and (callable(self.backend) or self._files.can("execute")):
             warnings.warn(
                 "Permissions bind the file tools only: the shell (`execute`) is not bound by them. "
-                "Use a sandbox, or ask about commands with interrupt_on={'execute': True}.",
+                "Use BubblewrapSandbox, or ask about commands with interrupt_on={'execute': True}.",
                 stacklevel=3,
             )
 
@@ -173,10 +178,11 @@ class FilesystemMiddleware(Middleware):
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         traits = traits_of_call(request)
         async with in_call_order(io, request.runtime, request.tool_call["id"], traits.effect):
-            if traits.paths and declared_traits(request.tool) and not _is_file_tool(request.tool):
-                result = await self._calls.run_users_tool(io, request, handler, traits)
-            else:
-                result = await handler(request)
+            with in_scope(self._calls.access.rules):  # for a sandbox that can hold commands to them
+                if traits.paths and declared_traits(request.tool) and not _is_file_tool(request.tool):
+                    result = await self._calls.run_users_tool(io, request, handler, traits)
+                else:
+                    result = await handler(request)
         if isinstance(result, ToolMessage):
             return await self._offload(io, result, traits)
         if not isinstance(result.update, dict) or not isinstance(result.update.get("messages"), list):

@@ -21,6 +21,7 @@ nav:
       - Evaluation: evaluation.md
   - Files and commands:
       - File tools: files.md
+      - Patches, for GPT models: apply-patch.md
       - Backends: backends.md
       - Shells and sandboxes: sandboxes.md
       - Background commands: jobs.md

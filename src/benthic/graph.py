@@ -19,7 +19,7 @@ from langgraph.types import Checkpointer
 from benthic._agent.assembly import assemble, tools_by_name
 from benthic._agent.compile import compile_agent
 from benthic._agent.older_forms import UnchosenModel, default_model
-from benthic._agent.plan import Plan, Stack, join_prompts, profile_for, tool_name
+from benthic._agent.plan import Patches, Plan, Stack, join_prompts, profile_for, tool_name
 from benthic._core.model_size import uses_small_profile
 from benthic._core.models import model_from_environment, resolve_model
 from benthic._core.state import DeepAgentState
@@ -47,6 +47,7 @@ BASE_AGENT_PROMPT = (
 )
 # Sync runs otherwise get a pool sized by the processor count, too small for calls that only wait.
 _PARALLEL_CALLS = 64
+_PATCHES: dict[str, Patches] = {"gpt": "always", "auto": "if_trained"}
 
 
 def get_default_model() -> BaseChatModel:
@@ -80,7 +81,7 @@ def create_deep_agent(
     shared_middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
     tool_errors: Literal["report", "raise"] = "report",
     approve_on_resume: bool = False,
-    profile: Literal["standard", "small", "auto"] = "standard",
+    profile: Literal["standard", "small", "gpt", "auto"] = "standard",
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """Build an agent that plans, works on files, delegates and compacts its context.
 
@@ -105,8 +106,9 @@ def create_deep_agent(
         shared_middleware: Added to the main agent and to every subagent that Benthic builds.
         tool_errors: Whether a tool's exception is reported to the model, or raised.
         approve_on_resume: Whether `invoke(None, config)` approves what the run is waiting on.
-        profile: "small" fits the agent to a model of a few billion parameters. "auto" does so if the model's
-            server is local and reports such a size.
+        profile: "small" fits the agent to a model of a few billion parameters. "gpt" offers `apply_patch`
+            in place of `write_file` and `edit_file`. "auto" takes the first if the model's server is local
+            and reports such a size, and the second for GPT-5 and later.
     """
     for label, given in (("skills", skills), ("memory", memory)):
         if isinstance(given, str):
@@ -118,6 +120,7 @@ def create_deep_agent(
         model=chat_model,
         profile=harness,
         small=uses_small_profile(profile, chat_model),
+        patches=_PATCHES.get(profile, "never"),
         tools=tuple(tools or ()),
         system_prompt=join_prompts(system_prompt, harness.base_system_prompt, harness.system_prompt_suffix),
         middleware=tuple(middleware or ()),

@@ -25,6 +25,7 @@ from benthic._core.state import DeepAgentState, private_keys_of
 from benthic._files.files import Files
 from benthic._langgraph.graph import Graph
 from benthic.journal import JournalMiddleware
+from benthic.middleware._apply_patch import ApplyPatchMiddleware, is_trained_on_patches
 from benthic.middleware.approvals import ApprovalMiddleware
 from benthic.middleware.budget import BudgetMiddleware
 from benthic.middleware.caching import PromptCachingMiddleware
@@ -211,6 +212,8 @@ def built_ins(plan: Plan) -> tuple[Stack, Stack]:
             from benthic.middleware.small_model import SmallModelMiddleware
 
             late.append(SmallModelMiddleware())
+        elif plan.patches == "always" or (plan.patches == "if_trained" and is_trained_on_patches(plan.model)):
+            late.append(ApplyPatchMiddleware())
         late += [UnsupportedContentMiddleware(), PromptCachingMiddleware()]
     late += [
         RetryMiddleware(),
@@ -237,9 +240,12 @@ def local_specs(plan: Plan) -> dict[str, Spec]:
 def child_plan(parent: Plan, spec: Spec) -> Plan:
     """What a subagent takes from its parent, and what from its own spec."""
     model, profile, own_model = parent.model, parent.profile, spec.get("model")
+    patches = parent.patches
     if own_model is not None:
         model = resolve_model(own_model)
         profile = profile_for(own_model, model)
+        if patches == "always":  # that was said of the parent's model
+            patches = "if_trained"
     is_fork, general = spec.get("mode") == "fork", spec.get("automatic")
 
     inherited: Sequence[Any] = ()
@@ -255,6 +261,7 @@ def child_plan(parent: Plan, spec: Spec) -> Plan:
         model=model,
         profile=profile,
         small=parent.small and own_model is None,
+        patches=patches,
         system_prompt=prompt,
         tools=_own_or_inherited(spec, "tools", parent.tools),
         permissions=_own_or_inherited(spec, "permissions", parent.permissions),

@@ -24,6 +24,7 @@ from benthic.middleware.budget import Budget
 from benthic.profiles.harness.harness_profiles import _HARNESS_PROFILES, HarnessProfile
 
 Stack = list[AgentMiddleware[Any, Any, Any]]
+Patches = Literal["never", "if_trained", "always"]
 
 _NO_PROFILE = HarnessProfile()
 
@@ -53,6 +54,7 @@ class Plan:
     tool_errors: Literal["report", "raise"]
     approve_on_resume: bool
     small: bool = False  # whether the profile for small models applies
+    patches: Patches = "never"  # whether the model gets `apply_patch`
     role: Role = "main"
     mounts: Mapping[str, Any] = field(default_factory=dict)  # the parent's
     features: Sequence[Any] | None = None  # used in place of the built-in features

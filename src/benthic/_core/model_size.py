@@ -9,7 +9,7 @@ from http.client import HTTPException
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
-ProfileName = Literal["auto", "small", "standard"]
+ProfileName = Literal["auto", "small", "standard", "gpt"]
 
 SMALL_PARAMETERS = 5e9
 _SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
@@ -20,7 +20,7 @@ _TIMEOUT = 5
 def uses_small_profile(profile: str, model: object) -> bool:
     """Whether `profile` means the small one for this model. Only "auto" asks the model's server."""
     if profile not in get_args(ProfileName):
-        raise ValueError(f'profile must be "auto", "small" or "standard", not {profile!r}.')
+        raise ValueError(f'profile must be "auto", "gpt", "small" or "standard", not {profile!r}.')
     if profile != "auto":
         return profile == "small"
     parameters = reported_parameters(model)

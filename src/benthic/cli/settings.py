@@ -68,8 +68,8 @@ class Settings:
         int | None, Flag("The model's window, if Benthic doesn't know it.", "TOKENS")
     ] = None
     profile: Annotated[
-        Literal["auto", "small", "standard"],
-        Flag("small or standard. auto takes small for a small local model.", "NAME"),
+        Literal["auto", "small", "standard", "gpt"],
+        Flag("small, gpt or standard. auto chooses by the model.", "NAME"),
     ] = "auto"
     openai_api: Annotated[
         Literal["auto", "responses", "chat-completions"],

@@ -22,9 +22,16 @@ _VERBS = {
     "read_file": "read",
     "write_file": "write",
     "edit_file": "edit",
+    "apply_patch": "apply a patch",
     "delete": "delete",
 }
-_EDITABLE = {"execute": "command", "write_file": "content", "edit_file": "new_string", "delete": "file_path"}
+_EDITABLE = {
+    "execute": "command",
+    "write_file": "content",
+    "edit_file": "new_string",
+    "delete": "file_path",
+    "apply_patch": "input",
+}
 
 
 @dataclass

@@ -12,9 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from benthic._core import keys
+from benthic._core.traits import paths_in
 from benthic.cli.chat.terminal import Markdown
 from benthic.cli.common import safe
 from benthic.cli.session.events import Call, is_typed
+from benthic.middleware._apply_patch import PATCH_TRAITS
 from benthic.text import encodings, lines
 
 PLANNING = ("write_todos", "read_todos")
@@ -35,6 +37,8 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
         return one_line(f"{args.get('subagent_type', '')}: {args.get('description', '')}")
     if name in ("grep", "glob") and args.get("path") not in (None, "/"):
         return one_line(f"{args.get('pattern')} in {args['path']}")
+    if name == "apply_patch":
+        return one_line(", ".join(paths_in(PATCH_TRAITS, args)))
     for key in _SUBJECTS:
         if key in args:
             return one_line(args[key])
@@ -61,6 +65,9 @@ def result(call: Call) -> str:
         old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
         same = len(set(old) & set(new))
         return f"+{len(new) - same} -{len(old) - same}"
+    if call.name == "apply_patch":
+        signs = [line[:1] for line in str(call.args.get("input", "")).split("\n")]
+        return f"+{signs.count('+')} -{signs.count('-')}"
     if call.name == "write_file":
         return count(len(str(call.args.get("content", "")).splitlines()), "line")
     if call.name == "read_file":

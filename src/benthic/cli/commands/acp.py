@@ -168,6 +168,7 @@ _KINDS: dict[str, Any] = {
     "grep": "search",
     "write_file": "edit",
     "edit_file": "edit",
+    "apply_patch": "edit",
     "delete": "delete",
     "execute": "execute",
     "task": "think",

@@ -81,7 +81,9 @@ def finish_learning(learning: Learning, settings: Settings) -> None:
 
 def review_profile(settings: Settings) -> str:
     """The `profile` setting describes the agent's model, so it doesn't hold for a `review_model`."""
-    return "auto" if settings.review_model else settings.profile
+    if settings.review_model:
+        return "auto"
+    return "standard" if settings.profile == "gpt" else settings.profile
 
 
 def project_of(folder: Path, settings: Settings) -> str:

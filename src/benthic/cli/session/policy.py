@@ -13,6 +13,7 @@ from benthic._files.paths import ProjectPaths
 from benthic.cli.common import home
 from benthic.cli.session.allowed_commands import AllowedCommands, why_not_read_only
 from benthic.cli.settings import Mode
+from benthic.middleware._apply_patch import PATCH_TRAITS
 from benthic.text.paths import PathError
 
 USER_FILES = "/.benthic-user/"
@@ -39,6 +40,8 @@ class Policy:
     """The tools beside the built-in ones, by name. Each asks, unless its traits say what it does."""
 
     def traits(self, name: str) -> ToolTraits:
+        if name == "apply_patch" and name not in self.added_tools:
+            return PATCH_TRAITS
         return traits_of(name, self.added_tools.get(name))
 
     def allows(self, name: str, args: Mapping[str, Any]) -> bool:
@@ -52,7 +55,7 @@ class Policy:
         if self.mode == "plan":
             return effect == "execute" and self.refusal(name, args) is None
         if effect in CHANGES:
-            wanted = self.mode == "accept-edits" or name in self.tools
+            wanted = self.mode == "accept-edits" or self._is_allowed_tool(name, args)
             return wanted and not self._changes_guarded_file(name, args)
         if name in self.tools:
             return True
@@ -109,6 +112,14 @@ class Policy:
     def _folders(self) -> list[Path]:
         """What commands may read unasked, starting with the folder that they run in."""
         return [self.folder.resolve(), *self.readable]
+
+    def _is_allowed_tool(self, name: str, args: Mapping[str, Any]) -> bool:
+        """Whether the user has allowed this tool, or every tool that the call amounts to."""
+        amounts_to = self.traits(name).amounts_to
+        if name in self.tools or amounts_to is None:
+            return name in self.tools
+        others = {other for other, _ in amounts_to(args)}
+        return bool(others) and others <= self.tools
 
     def _outside_paths(self, name: str, args: Mapping[str, Any]) -> Iterator[Path]:
         traits = self.traits(name)

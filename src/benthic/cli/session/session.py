@@ -32,6 +32,7 @@ from benthic.cli.session.project import Project, checks_of_work, coding_file_too
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.memory import Learning
 from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
+from benthic.middleware._apply_patch import is_trained_on_patches
 
 Action = Mapping[str, Any]
 Decision = dict[str, Any]
@@ -137,7 +138,11 @@ class Session:
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
         coding = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
+        profile = self.settings.profile
+        if profile == "auto":  # passed on, it would ask the model's server again
+            profile = "gpt" if self.model and is_trained_on_patches(self.model) else "standard"
         return {
+            "profile": profile if self.model else "standard",
             "system_prompt": CODING_PROMPT,
             "subagents": self.project.subagents(trusted=self.trusted),
             "shared_middleware": [*coding, *self.project.middleware(), *checks, Gate(self.policy)],

@@ -275,5 +275,5 @@ class Truncation:
         return [without_thinking(message) for message in (*old, *view.shown[kept:])]
 
     def _cut(self, tool: str, text: str) -> str:
-        too_long = tool in ("write_file", "edit_file") and len(text) > self._longest
+        too_long = tool in ("write_file", "edit_file", "apply_patch") and len(text) > self._longest
         return text[:20] + self._ending if too_long else text

@@ -11,7 +11,8 @@ import httpx
 import pytest
 import uvicorn
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -207,6 +208,18 @@ async def test_a_client_writes_only_its_own_new_messages():
     assert of_type(events, "CUSTOM")[0]["value"] == {"fields": ["state"]}
     assert events[-2]["messages"][0] == sent["messages"][1]
     assert "Planted." not in str(model.requests) and model.requests[0][-1].content[1]["base64"] == "AAAA"
+
+
+async def test_a_token_may_end_in_the_middle_of_a_character():
+    class Halves(ScriptedModel):
+        async def _astream(self, *_, **__):
+            for text in ("Hi \ud83d", "\ude00"):
+                yield ChatGenerationChunk(message=AIMessageChunk(text))
+
+    async with serving(build(Halves())) as client:
+        events = events_in(await client.post("", json=body("hello")))
+    assert [event["delta"] for event in of_type(events, "TEXT_MESSAGE_CONTENT")] == ["Hi \ud83d", "\ude00"]
+    assert events[-2]["messages"][-1]["content"] == "Hi 😀"
 
 
 async def test_bad_requests_are_named_and_leave_an_approval_open():

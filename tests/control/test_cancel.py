@@ -10,9 +10,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import acancel, cancel, create_deep_agent, steer, take_back_steers
 from benthic._core.cancellation import on_cancel
-from benthic.backends import LocalShellBackend
+from benthic.backends import BubblewrapSandbox, LocalShellBackend
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import by_task, contents, results, task, thread
+from tests.support.providers import ModelServer
+from tests.support.services import program
 
 LS = call("ls", path="/")
 WRITE = call("write_file", file_path="/a", content="x")
@@ -54,6 +56,53 @@ def test_it_ends_a_command_and_the_calls_that_wait_for_it(run, tmp_path, delegat
         assert "begun" in results(state)[0].text and "cancelled" in results(state)[0].text
     state = run(agent, "again", "1")
     assert (state["messages"][-1].text, state["stop_reason"]) == ("Back.", None)
+
+
+def test_it_ends_a_command_in_a_sandbox_which_stays_usable(run, tmp_path):
+    program("bwrap", "apt-get install bubblewrap")
+    model = by_task({"go": [SLEEP], "again": [call("execute", command="echo alive"), "Back."]})
+    with BubblewrapSandbox(tmp_path) as sandbox:
+        agent = create_deep_agent(model, backend=sandbox)
+        cancel_when((tmp_path / "pid").exists, agent)
+        state = run(agent, "go", "1")
+        assert state["stop_reason"] == "cancelled" and "begun" in results(state)[0].text
+        assert "sleep" not in sandbox.execute("cat /proc/[0-9]*/comm").output
+        assert "alive" in results(run(agent, "again", "1"))[0].text
+
+
+def test_a_call_that_had_paused_is_dropped_by_the_next_message():
+    @tool
+    def stop() -> str:
+        """Cancel once the other call has paused."""
+        assert paused.wait(60)
+        return str(cancel(agent, thread()))
+
+    paused = threading.Event()
+    model = by_task({"go": [[task("job"), call("stop")]], "job": [WRITE], "again": ["Back."]})
+    agent = create_deep_agent(model, [stop], interrupt_on={"write_file": True}, checkpointer=InMemorySaver())
+    for mode, data in agent.stream({"messages": "go"}, thread(), stream_mode=["custom", "values"]):
+        if mode == "values":
+            state = data
+        elif data["status"] == "paused":
+            paused.set()
+    assert state["stop_reason"] == "cancelled"
+    state = agent.invoke({"messages": "again"}, thread())
+    assert (state["messages"][-1].text, state["stop_reason"], contents(state)) == ("Back.", None, {})
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+def test_real_clients_accept_a_thread_that_was_steered_and_cancelled(api):
+    script = [
+        lambda _: steer(agent, thread(), "One.") or LS,
+        lambda _: steer(agent, thread(), "Two.") or "Done.",
+        lambda _: cancel(agent, thread()) and WRITE,
+        "Back.",
+    ]
+    with ModelServer(script) as server:
+        agent = create_deep_agent(server.client(api, max_retries=0), checkpointer=InMemorySaver())
+        assert agent.invoke({"messages": "go"}, thread())["stop_reason"] == "cancelled"
+        assert agent.invoke({"messages": "again"}, thread())["messages"][-1].text == "Back."
+    assert [str(server.requests[-1].body).count(text) for text in ("One.", "Two.")] == [1, 1]
 
 
 def test_a_subagents_work_and_spend_come_back(run):

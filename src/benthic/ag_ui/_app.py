@@ -1,6 +1,7 @@
 """The routes: who may reach which thread, and one run at a time in each."""
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing
@@ -10,7 +11,6 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
 from ag_ui.core import BaseEvent, CustomEvent, RunAgentInput
-from ag_ui.encoder import EventEncoder
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command
@@ -212,10 +212,10 @@ class _Outbox:
 
     def __init__(self) -> None:
         self._queue: asyncio.Queue[str] = asyncio.Queue()
-        self._encoder = EventEncoder()
 
     def send(self, events: Iterable[BaseEvent]) -> None:
-        text = "".join(map(self._encoder.encode, events))
+        # AG-UI's own encoder fails on half a surrogate pair, which a token may end with.
+        text = "".join(f"data: {json.dumps(event.model_dump(by_alias=True))}\n\n" for event in events)
         if text:
             self._queue.put_nowait(text)
 

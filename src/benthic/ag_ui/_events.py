@@ -36,6 +36,7 @@ class _Speaker:
     text_id: str | None = None
     reasoning_id: str | None = None
     streamed: list[str] = field(default_factory=list)  # the text since its last finished step
+    streamed_ids: set[str | None] = field(default_factory=set)
 
     def event(self, kind: Any, **fields: Any) -> Any:
         return kind(subagent_run_id=self.subagent_run_id, **fields)
@@ -129,6 +130,7 @@ class Translator:
                 yield from speaker.reason(block["reasoning"])
         if chunk.text:
             speaker.streamed.append(chunk.text)
+            speaker.streamed_ids.add(chunk.id)
             yield from speaker.say(speaker.text_id or str(chunk.id), str(chunk.text))
 
     def _updates(self, speaker: _Speaker, updates: Mapping[str, Any]) -> Events:
@@ -150,7 +152,7 @@ class Translator:
 
     def _reply(self, speaker: _Speaker, message_id: str, reply: AIMessage) -> Events:
         """Its calls are sent only now, because middleware may have mended or refused what the model wrote."""
-        if reply.text not in "".join(speaker.streamed):
+        if reply.id not in speaker.streamed_ids and reply.text not in "".join(speaker.streamed):
             yield from speaker.say(message_id, str(reply.text))
         yield from speaker.close()
         for call in reply.tool_calls:

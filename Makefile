@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench soak eval
+.PHONY: demo test lint docs bench soak soak-undo eval
 
 demo: .venv/.base
 	$(BIN)/benthic demo
@@ -23,6 +23,9 @@ bench: .venv/.base
 
 soak: .venv/.base
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+soak-undo: .venv/.base
+	$(BIN)/python benchmarks/soak_undo.py $(ARGS)
 
 eval: .venv/.base
 	$(BIN)/python evals/run.py $(if $(MODEL),--model $(MODEL)) $(ARGS)

@@ -16,8 +16,11 @@ from ._version import __version__ as __version__
 from .graph import DeepAgentState as DeepAgentState
 from .graph import create_deep_agent as create_deep_agent
 from .journal import Journal as Journal
+from .journal import RedoResult as RedoResult
 from .journal import RewindResult as RewindResult
+from .journal import aredo as aredo
 from .journal import arewind as arewind
+from .journal import redo as redo
 from .journal import rewind as rewind
 from .middleware.ask_user import ask_user as ask_user
 from .middleware.async_subagents import AsyncSubAgent as AsyncSubAgent

@@ -91,3 +91,30 @@ def test_a_newer_or_damaged_index_is_refused_by_name(benthic, benthic_home):
     assert "newer Benthic" in benthic("threads").err
     (benthic_home / "threads.sqlite").write_text("not a database" * 20)
     assert "threads.sqlite: file is not a database" in benthic("threads").err
+
+
+def test_commands_are_rewound_and_redone_by_their_real_paths(benthic, project):
+    (project / "a.txt").write_text("one")
+    with ModelServer([call("execute", command="mv a.txt b.txt; sed -i s/one/two/ b.txt"), "Done."]) as server:
+        assert benthic("run", "move it", "--yes", "--no-check-work", *served_by(server)).status == 0
+    assert f"Restored {project}/a.txt" in benthic("rewind").out
+    assert [(path.name, path.read_text()) for path in project.iterdir()] == [("a.txt", "one")]
+    assert "Brought back: move it" in benthic("redo").out
+    assert [(path.name, path.read_text()) for path in project.iterdir()] == [("b.txt", "two")]
+    assert "nothing to redo" in benthic("redo").err
+
+
+def test_rewind_refuses_a_project_that_was_renamed(benthic, thread, project, monkeypatch):
+    monkeypatch.chdir(project.rename(project.with_name("renamed")))
+    refused = benthic("rewind", "job")
+    assert refused.status == 1 and f"{project}, which is gone" in refused.err
+
+
+def test_a_damaged_journal_is_named_with_the_way_out(benthic, benthic_home):
+    (benthic_home / "journal").mkdir()
+    (benthic_home / "journal/journal.sqlite").write_text("not a database" * 100)
+    with ModelServer(["OK"] * 4) as server:
+        checked = benthic("doctor", *served_by(server))
+        ran = benthic("run", "hi", *served_by(server))
+    assert checked.status == 1 and "journal.sqlite is damaged" in checked.out
+    assert "journal.sqlite is damaged" in ran.err and "Move the folder" in ran.err

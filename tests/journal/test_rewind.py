@@ -1,79 +1,20 @@
-import asyncio
-import os
 from datetime import timedelta
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from benthic import FilesystemMiddleware, Journal, arewind, create_deep_agent, rewind
+from benthic import FilesystemMiddleware, Journal, create_deep_agent, rewind
 from benthic.backends import (
     CompositeBackend,
     FilesystemBackend,
-    LocalShellBackend,
     StateBackend,
     StoreBackend,
 )
 from benthic.testing import call
 from tests.support.agents import by_task, contents, given, task, thread
+from tests.support.rewinding import edit, said, tree, write
 
 ODD = "caf\xe9 cr\xe8me br\xfbl\xe9e, old\r\nna\xefve\n".encode("cp1252")
-
-
-def write(path, content="new"):
-    return call("write_file", file_path=path, content=content)
-
-
-def edit(path, old="old", new="new"):
-    return call("edit_file", file_path=path, old_string=old, new_string=new)
-
-
-def tree(root):
-    def look(path):
-        return (
-            os.readlink(path)
-            if path.is_symlink()
-            else (path.is_file() and path.read_bytes(), path.stat().st_mode)
-        )
-
-    return {str(path.relative_to(root)): look(path) for path in root.rglob("*")}
-
-
-@pytest.fixture
-def disk(tmp_path):
-    (root := tmp_path / "project").mkdir()
-    (root / "a").write_text("old")
-    return root
-
-
-@pytest.fixture
-def build(tmp_path, disk):
-    def build(turns, **options):
-        model = by_task({name: [*steps, "done"] for name, steps in turns.items()})
-        defaults = {
-            "backend": LocalShellBackend(disk),
-            "checkpointer": InMemorySaver(),
-            "journal": tmp_path / "journal",
-        }
-        return create_deep_agent(model, **{**defaults, **options})
-
-    return build
-
-
-@pytest.fixture(params=["rewind", "arewind"])
-def undo(request):
-    def undo(agent, *args, **kwargs):
-        if request.param == "rewind":
-            return rewind(agent, thread(), *args, **kwargs)
-        return asyncio.run(arewind(agent, thread(), *args, **kwargs))
-
-    return undo
-
-
-def said(agent):
-    return [
-        message.text for message in agent.get_state(thread()).values["messages"] if message.type == "human"
-    ]
 
 
 def test_a_disk_comes_back_exactly(run, undo, build, disk):

@@ -5,7 +5,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from benthic import create_deep_agent, rewind
+from benthic import create_deep_agent, redo, rewind
 from benthic.memory import Learning
 from benthic.memory.index import SessionIndex
 from benthic.middleware.summarization import compact
@@ -77,3 +77,14 @@ def test_an_undone_turn_is_neither_found_nor_reviewed(tmp_path):
     index.close()
     reviewed = reviewer.requests[0][-1].text
     assert "bees" in reviewed and "ants" in reviewed and "wasps" not in reviewed
+
+
+def test_a_redone_turn_is_found_again(tmp_path):
+    with Learning(tmp_path, review_model=ScriptedModel(lambda _: "Nothing to save.")) as learning:
+        agent = build(learning=learning)
+        agent.invoke({"messages": "I keep wasps"}, thread())
+        rewind(agent, thread())
+        redo(agent, thread())
+    index = SessionIndex(tmp_path)
+    assert [m.text for m in index.read("default", "1")] == ["I keep wasps", "OK"]
+    index.close()

@@ -1,10 +1,54 @@
-"""One journaled turn with every file tool, for any backend."""
+"""What the tests of rewinding share, and one journaled turn with every file tool for any backend."""
+
+import asyncio
+import os
 
 from langgraph.checkpoint.memory import InMemorySaver
 
+import benthic
 from benthic import create_deep_agent, rewind
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import results, thread
+
+
+def write(path, content="new"):
+    return call("write_file", file_path=path, content=content)
+
+
+def edit(path, old="old", new="new"):
+    return call("edit_file", file_path=path, old_string=old, new_string=new)
+
+
+def tree(root):
+    def look(path):
+        return (
+            os.readlink(path)
+            if path.is_symlink()
+            else (path.is_file() and path.read_bytes(), path.stat().st_mode)
+        )
+
+    return {str(path.relative_to(root)): look(path) for path in root.rglob("*")}
+
+
+def said(agent):
+    return [
+        message.text for message in agent.get_state(thread()).values["messages"] if message.type == "human"
+    ]
+
+
+def twins(name, mode):
+    """`benthic.rewind` or `benthic.redo` on the usual thread, in its sync or its async form."""
+
+    def either(agent, *args, **kwargs):
+        if mode == "sync":
+            return getattr(benthic, name)(agent, thread(), *args, **kwargs)
+        return asyncio.run(getattr(benthic, "a" + name)(agent, thread(), *args, **kwargs))
+
+    return either
+
+
+def shell(command):
+    return call("execute", command=command)
 
 
 def journaled(backend, folder, *calls):

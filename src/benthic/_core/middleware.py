@@ -129,6 +129,9 @@ class Middleware(AgentMiddleware[Any, Any, Any]):
     def _rewound(self, thread_id: str, message_ids: set[str]) -> None:
         """Called, and may block, when a rewind takes these messages out of a thread."""
 
+    def _redone(self, thread_id: str, message_ids: set[str]) -> None:
+        """Called, and may block, when a redo brings these messages back."""
+
     def _subagent(self, name: str) -> Any:
         """The subagent of this name that this middleware runs, if any."""
         return None

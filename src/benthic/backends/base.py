@@ -3,9 +3,11 @@
 import random
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from benthic._core.io import IO
+from benthic._core.scope import current_scope
 from benthic._files import results
 from benthic._files.native import Extras, NativeBackend, Saved
 from benthic._files.paths import PathMap
@@ -35,6 +37,21 @@ from benthic.text.replace import EditError
 __all__ = ["BaseBackend", "Blob", "Conflict", "Kind"]
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    """How the journal, which puts one in a tool call's scope, learns exactly what the call replaces.
+
+    Attributes:
+        replacing: Gets the path, the old bytes and the new, before each try at a conditional put.
+        replaced: Gets the path once that put has succeeded.
+        delete: Deletes the path in place of `_delete`, having copied what is there.
+    """
+
+    replacing: Callable[["BaseBackend", str, bytes | None, bytes], None]
+    replaced: Callable[["BaseBackend", str], None]
+    delete: Callable[["BaseBackend", str], None]
 
 
 class BaseBackend(NativeBackend, Searchable):
@@ -137,8 +154,12 @@ class BaseBackend(NativeBackend, Searchable):
         return result
 
     def delete(self, file_path: str) -> DeleteResult:
+        recorder = current_scope().get(_Recorder)
         try:
-            self._delete(self._locate(file_path))
+            if recorder is None:
+                self._delete(self._locate(file_path))
+            else:
+                recorder.delete(self, self._locate(file_path))
         except FAILURES as error:
             return DeleteResult(error=results.explain(error, "deleting", file_path))
         return DeleteResult(path=file_path)
@@ -257,6 +278,43 @@ class BaseBackend(NativeBackend, Searchable):
         elif not saved.is_dir:
             self._overwrite(path, saved.content)
 
+    def _look(self, path: str) -> Saved | None:
+        """The one file, link or folder of exactly this name. Where folders are implied, there are none."""
+        return dict(self._save(path, follow=True)).get(path)
+
+    def _swap(self, path: str, old: Saved | None, new: Saved | None) -> None:
+        """Replace `old`, which `_look` gave, with its like, or make or remove one entry.
+
+        Raises Conflict if `old` has changed, or is a folder that isn't empty.
+        """
+        if new is not None and not new.is_dir and new.link is None:
+            with self._exclusive(path):
+                blob = self.get_blob(path)
+                if (blob and blob.data) != (old and old.content):
+                    raise Conflict
+                if blob is None:
+                    self._make_room(path)
+                if blob is None or blob.data != new.content:
+                    self.put_blob(path, new.content, blob)
+            if new.mode is not None:
+                self._set_mode(path, new.mode)
+            return
+        if self._look(path) != old:
+            raise Conflict
+        if new is None and old is not None and old.is_dir and list(self._list(as_folder(path))):
+            raise Conflict
+        self._restore(path, new)
+
+    def _set_mode(self, path: str, mode: int) -> None:
+        """For a place whose files have modes."""
+
+    def _delete_saved(self, path: str, is_saved: Callable[[str, Saved], bool]) -> bool:
+        """Delete `path`, but nothing of which there is no copy. Whether it is all gone."""
+        if not all(is_saved(name, saved) for name, saved in self._save(path, follow=False)):
+            return False
+        self._delete(path)
+        return True
+
     def _delete(self, path: str) -> None:
         if path == self._normalize(""):
             raise PermissionError("the root directory can't be deleted")
@@ -274,6 +332,7 @@ class BaseBackend(NativeBackend, Searchable):
         Every write, edit, append and upload goes through here, and `old` is exactly what the put replaces.
         """
         path = self._locate(file_path)
+        recorder = current_scope().get(_Recorder)
         if path == "/":
             raise IsADirectoryError
         deadline, pause = time.monotonic() + self._retry_seconds, 0.002
@@ -287,7 +346,11 @@ class BaseBackend(NativeBackend, Searchable):
                     if old is None:
                         self._make_room(path)
                     if old is None or data != old.data:
+                        if recorder is not None:
+                            recorder.replacing(self, path, None if old is None else old.data, data)
                         self.put_blob(path, data, old)
+                        if recorder is not None:
+                            recorder.replaced(self, path)
                     return self._version_of(path, data)
             except Conflict:
                 if time.monotonic() > deadline:

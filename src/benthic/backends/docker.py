@@ -94,6 +94,7 @@ class DockerSandbox(ConfinedSandbox):
         if container_id and (root_dir or network or run_args):
             raise ValueError("root_dir, network and run_args apply only to a new container, from image=.")
         self._engine = _find_engine(engine)
+        self.root_dir = None if root_dir is None else existing_folder(root_dir)
         self._env = [f"--env={name}={value}" for name, value in {**NO_TERMINAL, **(env or {})}.items()]
         self.container_id = container_id or f"benthic-{uuid.uuid4().hex[:12]}"
         self._remove_container: weakref.finalize[..., DockerSandbox] | None = None

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from benthic._files import results
 from benthic._files.native import Saved
 from benthic._files.results import digest, folder_info
-from benthic.backends._disk import search, writing
+from benthic.backends._disk import entries, search, writing
 from benthic.backends._storage import Blob, Conflict, Kind, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
@@ -145,10 +145,30 @@ class FilesystemBackend(BaseBackend):
                 self._made.discard(real)
                 real = paths.parent(real)
 
-    def _delete(self, path: str) -> None:
+    def _check_not_root(self, path: str) -> None:
         if path == "/" or paths.within(self.cwd.as_posix(), self._entry(path)):
             raise PermissionError("the root directory can't be deleted")
+
+    def _delete(self, path: str) -> None:
+        self._check_not_root(path)
         self.remove_blobs(path, "file")
+
+    def _delete_saved(self, path: str, is_saved: Callable[[str, Saved], bool]) -> bool:
+        """Each file is checked just before it goes, so one that was saved meanwhile stays."""
+        if type(self).remove_blobs is not FilesystemBackend.remove_blobs:  # a subclass has its own way
+            return super()._delete_saved(path, is_saved)
+        self._check_not_root(path)
+        entry, root = self._entry(path), self._root
+        os.lstat(entry)  # raises if there is nothing to delete
+
+        def is_expected(real: str) -> bool:
+            name = real.removeprefix(root)
+            saved = self._look(name)
+            return saved is None or is_saved(name, saved)  # a pipe or a socket holds nothing
+
+        entries.remove_tree(entry, is_expected)
+        self._prune(paths.parent(entry))
+        return not os.path.lexists(entry)
 
     def remove_blobs(self, path: str, kind: Kind) -> None:
         entry = self._entry(path)
@@ -259,7 +279,39 @@ class FilesystemBackend(BaseBackend):
             for name in sorted(os.listdir(host)):
                 yield from self._save(paths.as_folder(path) + name, follow=False)
         elif stat.S_ISREG(mode):
-            yield path, Saved(self._fetch(path).data, stat.S_IMODE(mode))
+            blob = self.get_blob(path)
+            if blob is not None:
+                yield path, Saved(blob.data, stat.S_IMODE(mode))
+
+    def _look(self, path: str) -> Saved | None:
+        if not entries.is_direct(self._root + path):
+            return None
+        return next((saved for _, saved in self._save(path, follow=False)), None)
+
+    def _swap(self, path: str, old: Saved | None, new: Saved | None) -> None:
+        real = self._root + path
+        if not entries.is_direct(real):
+            raise NotADirectoryError
+        if new is None:
+            entries.remove_if(real, lambda: self._look(path) == old)
+        elif new.link is not None:
+            self._make_folders(paths.parent(real))
+            with writing.pinned(real) as name:
+                os.symlink(new.link, name)
+        elif new.is_dir:
+            self._restore(path, new)
+        elif old is not None and old.mode is not None and not old.mode & stat.S_IWUSR:
+            self._set_mode(path, old.mode | stat.S_IWUSR)
+            try:
+                super()._swap(path, old, new)
+            except OSError:
+                self._set_mode(path, old.mode)
+                raise
+        else:
+            super()._swap(path, old, new)
+
+    def _set_mode(self, path: str, mode: int) -> None:
+        os.chmod(self._real(path), mode)
 
     def _restore(self, path: str, saved: Saved | None) -> None:
         if saved is None or saved.link is not None:

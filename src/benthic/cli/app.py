@@ -48,7 +48,7 @@ def chat(
         # Options that came before the subcommand's name become its defaults.
         options = {"thread": thread, "latest": latest or None, "as_json": as_json or None}
         defaults = {name: value for name, value in options.items() if value is not None}
-        if defaults and command not in ("run", "rewind"):
+        if defaults and command not in ("run", "rewind", "redo"):
             raise Failure(f"Put --thread, --continue and --json after `{command}`, if it takes them.", 2)
         context.default_map = {command: defaults}
         return
@@ -131,7 +131,22 @@ def rewind(
     force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
 ) -> None:
     """Undo a thread's last turn and its file changes."""
-    run_async(thread_commands.rewind(thread or named, to, force))
+    raise typer.Exit(run_async(thread_commands.rewind(thread or named, to, force)))
+
+
+@app.command()
+@with_ignored_flags
+def redo(
+    context: typer.Context,
+    flags: Flags,
+    named: Annotated[str | None, Argument(metavar="[ID]", help="The same as --thread.")] = None,
+    thread: Annotated[
+        str | None, Option("--thread", "-t", metavar="ID", help="By default, this folder's latest thread.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
+) -> None:
+    """Take back a thread's last rewind."""
+    run_async(thread_commands.redo(thread or named, force))
 
 
 @app.command()

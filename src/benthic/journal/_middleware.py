@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,13 +16,15 @@ from benthic._core.messages import is_user_turn
 from benthic._core.middleware import FatalError, Middleware, ToolHandler, ToolResult, tool_error
 from benthic._core.parts import parts_of
 from benthic._core.scope import current_scope, in_scope, step_local
-from benthic._core.traits import CHANGES, ToolTraits, holds, traits_of_call
+from benthic._core.traits import CHANGES, Args, ToolTraits, holds, traits_of_call
 from benthic._files.files import Files
 from benthic._langgraph.checkpoints import saves_only_at_exit
 from benthic._langgraph.step import Step, current_step
-from benthic.journal._records import Record
-from benthic.journal._store import Journal, digest_of, pack, unpack
-from benthic.journal._watch import Watch, contents
+from benthic.journal._commands import BACKGROUND, ELSEWHERE, CommandWatch
+from benthic.journal._places import Workspace, workspace_of
+from benthic.journal._records import Record, digest_of
+from benthic.journal._store import Journal, pack, unpack
+from benthic.journal._watch import Watch
 
 _UNKNOWN_OUTCOME = (
     "Error: the run was cut short during this call, so its outcome is unknown: it may have taken effect "
@@ -33,6 +35,7 @@ _NEEDS_CHECKPOINTS = (
     'Use "async" or "sync".'
 )
 _SERIALIZER = JsonPlusSerializer()
+_TOUCHES_FILES = CHANGES | {"execute"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,68 @@ class _Begun:
     """The calls that this process began in this step. One that comes again is a retry, and not a resume."""
 
     keys: set[str] = field(default_factory=set)
+
+
+class _Recording:
+    """Stores one call's record as it starts and ends, with what it changes in files."""
+
+    def __init__(self, io: IO, origin: _Origin, files: Files, record: Record) -> None:
+        self._io, self._files, self._record = io, files, record
+        self._journal, self._thread_id = origin.journal, origin.thread_id
+        self._watch: Watch | None = None
+        self._commands: CommandWatch | None = None
+        self._has_begun = False
+        self.scope: list[object] = []
+
+    async def start(self, traits: ToolTraits, args: Args, workspace: Workspace | None) -> str | None:
+        """Returns the reason if the call must not run."""
+        io, record, journal = self._io, self._record, self._journal
+        if workspace is not None:
+            record.folder = str(workspace.folder)
+            with suppress(OSError):
+                record.inode = workspace.folder.stat().st_ino
+        if traits.effect in CHANGES:
+            self._watch = Watch(self._files, record, self._save, journal._limits.store_bytes)
+            self.scope.append(self._watch.recorder)
+            try:
+                await self._watch.start(io, traits, args)
+            except OSError as error:
+                self._has_begun = True
+                return f"nothing was changed, as it could not be saved for undo: {error.strerror or error}"
+        elif traits.effect == "execute" and journal.commands and workspace is None:
+            record.uncovered = ELSEWHERE
+        elif traits.effect == "execute" and journal.commands and workspace is not None:
+            self._commands = CommandWatch(journal, self._thread_id, self._files, workspace)
+            journal._running.add(record.key)
+            await io.run(self._commands.begin, record)
+            if args.get("background") and record.uncovered is None:
+                record.uncovered = BACKGROUND
+        await io.run(self._save, ())
+        self._has_begun = True
+        return None
+
+    async def finish(self, state_writes: Sequence[Any]) -> None:
+        """A call that was cancelled stays "started", but what it had changed by then is recorded."""
+        io, record = self._io, self._record
+        cut_short = record.status == "started"
+        try:
+            if not self._has_begun:
+                return
+            if self._watch is not None:
+                await self._watch.finish(io, state_writes, cut_short=cut_short)
+            elif self._commands is not None:
+                await _stored(io, self._commands.end, record)
+            elif not cut_short:
+                await io.run(self._save, ())
+        except FatalError:
+            if not cut_short:  # or it would hide the cancellation
+                raise
+        finally:
+            self._journal._running.discard(record.key)
+
+    def _save(self, contents: Iterable[bytes]) -> None:
+        with _fatal():
+            self._journal._put(self._thread_id, self._record, contents)
 
 
 class JournalMiddleware(Middleware):
@@ -87,6 +152,10 @@ class JournalMiddleware(Middleware):
             await step.saved()
         except Exception as error:
             raise FatalError(f"The thread can't be saved, so the run stops: {error}") from error
+        workspace = workspace_of(self.files) if traits.effect in _TOUCHES_FILES else None
+        if workspace is not None and origin.journal.commands:
+            commands = CommandWatch(origin.journal, origin.thread_id, self.files, workspace)
+            await _stored(io, commands.end_abandoned)
         earlier = None if repeatable else await _stored(io, origin.journal._get, origin.thread_id, key)
         begun = step_local(_Begun).keys
         if earlier is not None and key not in begun:
@@ -96,13 +165,6 @@ class JournalMiddleware(Middleware):
                 return outcome
         begun.add(key)
 
-        try:
-            watch = await Watch.start(io, self.files, traits, call["args"])
-        except OSError as error:
-            return tool_error(
-                request, f"Error: nothing was changed, as it could not be saved for undo: {error}"
-            )
-        kept = earlier.changes if earlier else []
         record = Record(
             key,
             "started",
@@ -113,13 +175,18 @@ class JournalMiddleware(Middleware):
             call["name"],
             command=str(call["args"].get("command")) if traits.effect == "execute" else None,
             has_effects=not repeatable and traits.effect not in CHANGES,
-            changes=[*kept, *watch.unfinished()],
         )
-        await _stored(io, origin.journal._put, origin.thread_id, record, contents(watch.before))
-
+        if earlier is not None:
+            record.changes, record.spare, record.size = earlier.changes, earlier.spare, earlier.size
+        recording = _Recording(io, origin, self.files, record)
         sent = len(step.written("files"))
         try:
-            result = await handler(request)
+            refusal = await recording.start(traits, call["args"], workspace)
+            if refusal is not None:
+                record.status, record.result = "failed", refusal
+                return tool_error(request, f"Error: {refusal}")
+            with in_scope(*recording.scope):
+                result = await handler(request)
             record.status = "done"
             record.result = None if repeatable else _encode([result, step.written("files")[sent:]])
             return result
@@ -129,10 +196,7 @@ class JournalMiddleware(Middleware):
             record.result = None if is_pause else f"{type(error).__name__}: {error}"[:4000]
             raise
         finally:
-            if record.status != "started":  # a cancelled call may still be taking effect
-                changes, new_contents = await watch.finish(io, step.written("files")[sent:])
-                record.changes = [*kept, *changes]
-                await _stored(io, origin.journal._put, origin.thread_id, record, new_contents)
+            await recording.finish(step.written("files")[sent:])
 
     def _recover(self, step: Step, request: ToolCallRequest, earlier: Record) -> ToolResult | None:
         """The result of a call that an earlier process began. None if it should run."""
@@ -176,8 +240,14 @@ def _encode(value: Any) -> str | None:
 
 
 async def _stored(io: IO, operation: Callable[..., Any], *args: Any) -> Any:
-    try:
+    with _fatal():
         return await io.run(operation, *args)
+
+
+@contextmanager
+def _fatal() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise FatalError(f"The journal can't be used, so the run stops: {error}") from error
 

@@ -112,12 +112,14 @@ def replace(path: str, data: bytes, old: bytes) -> None:
         _overwrite(file, data)
 
 
-def remove(path: str) -> None:
+def remove(path: str, unchanged_since: os.stat_result | None = None) -> None:
     """Remove a file or a link, but not in the middle of a replacement, which would bring it back."""
     with ExitStack() as stack:
         if sys.platform != "win32" and stat.S_ISREG(os.lstat(path).st_mode):
             with suppress(OSError):
                 lock(stack.enter_context(open_file(path)))
+        if unchanged_since is not None:
+            _check_unchanged(path, unchanged_since)
         os.unlink(path)
 
 

@@ -194,6 +194,16 @@ set -- $(du -sk "$p"); echo $1
                 elif content := archive.extractfile(entry):
                     yield where, Saved(content.read(), entry.mode & 0o7777)
 
+    def _look(self, path: str) -> Saved | None:
+        script = f'p={quote(self._real(path))}\nif [ -d "$p" ] && [ ! -L "$p" ]; then stat -c %a "$p"; fi'
+        mode = self._run_script(script)
+        if mode:  # saving it would fetch all that it holds
+            return Saved(mode=int(mode, 8), is_dir=True)
+        return dict(self._save(path, follow=False)).get(path)
+
+    def _set_mode(self, path: str, mode: int) -> None:
+        self._run_script(f"chmod {mode:o} {quote(self._real(path))}")
+
     def _restore(self, path: str, saved: Saved | None) -> None:
         real = quote(self._real(path))
         if saved is None:
@@ -209,7 +219,7 @@ set -- $(du -sk "$p"); echo $1
         else:
             self._overwrite(path, saved.content)
         if saved and saved.mode is not None and saved.link is None:
-            self._run_script(f"chmod {saved.mode:o} {real}")
+            self._set_mode(path, saved.mode)
 
 
 def read_page(run: Runner, real: str, path: str, offset: int, limit: int) -> ReadResult:

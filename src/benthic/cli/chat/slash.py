@@ -22,7 +22,8 @@ from benthic.middleware.summarization import acompact, acontext_usage
 # Each command's arguments and purpose. `Commands._do_<name>` carries it out.
 COMMANDS = {
     "undo": ("[force]", "Take back the last turn and its file changes"),
-    "diff": ("[last]", "Show what the file tools changed in this thread"),
+    "redo": ("[force]", "Bring back what /undo took"),
+    "diff": ("[last]", "Show what this thread changed in files"),
     "continue": ("", "Go on with a turn that was interrupted"),
     "compact": ("", "Summarize the conversation to make room"),
     "context": ("", "Show what fills the model's window"),
@@ -90,17 +91,24 @@ class Commands:
         self._say(str(await self.session.undo(force=_has_option(argument, "force"))))
         await self.measure_context()
 
+    async def _do_redo(self, argument: str) -> None:
+        self._say(str(await self.session.redo(force=_has_option(argument, "force"))))
+        await self.measure_context()
+
     async def _do_diff(self, argument: str) -> None:
         turn_id = None
         if _has_option(argument, "last"):
             user_messages = turns(await self.session.messages())
             if user_messages:
                 turn_id = user_messages[-1].id
-        changes = self.session.journal.changes(self.session.thread_id, turn_id)
+        changes = await self.session.changes(turn_id)
         for change in changes:
-            self.console.print(describe.diff(describe.unified(change.path, change.before, change.after)))
+            if change.before != change.after:
+                self.console.print(describe.diff(describe.unified(change.path, change.before, change.after)))
+            if change.note:
+                self._say(f"{change.path}: {change.note}", "bold")
         if not changes:
-            self._say("The file tools have changed nothing. (What commands change isn't recorded.)")
+            self._say("No change is recorded. (Ignored files, .git and other folders aren't covered.)")
 
     async def _do_continue(self, _: str) -> None:
         if not await self.session.unfinished():

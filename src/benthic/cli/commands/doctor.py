@@ -149,8 +149,9 @@ class _Checks:
         tempfile.TemporaryFile(dir=home()).close()
         async with threads.checkpointer():
             pass
-        for path in sorted([*home().glob("*.sqlite"), *memory_folder().glob("*.sqlite")]):
-            _check_database(path)
+        for folder in (home(), home() / "journal", memory_folder()):
+            for path in sorted(folder.glob("*.sqlite")):
+                _check_database(path)
         thread_count, free = describe.count(len(threads.recent()), "thread"), shutil.disk_usage(home()).free
         return f"{home()}: {thread_count}, {free / 1e9:.1f} GB free"
 

@@ -1,4 +1,4 @@
-"""`benthic threads` and `benthic rewind`. Loaded for `--help`, so imports wait until a command runs."""
+"""`benthic threads`, `rewind` and `redo`. Loaded for `--help`, so imports wait until a command runs."""
 
 import sys
 import time
@@ -12,6 +12,9 @@ from typer import Argument, Option
 from benthic.cli.common import Failure, home, memory_folder, run_async, safe, short_path, to_json
 
 if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager
+
+    from benthic.cli.session.session import Session
     from benthic.cli.session.threads import Thread
 
 app = typer.Typer(rich_markup_mode=None)
@@ -111,14 +114,30 @@ def delete(
         print(safe(f"Deleted {thread.id}."))
 
 
-async def rewind(thread_id: str | None, to: int | None, force: bool) -> None:
+async def rewind(thread_id: str | None, to: int | None, force: bool) -> int:
+    async with _session(thread_id) as session:
+        result = await session.undo(to, force=force)
+    print(safe(str(result)))
+    return 0 if result.finished else 1
+
+
+async def redo(thread_id: str | None, force: bool) -> None:
+    async with _session(thread_id) as session:
+        print(safe(str(await session.redo(force=force))))
+
+
+def _session(thread_id: str | None) -> "AbstractAsyncContextManager[Session]":
+    """The thread in its own folder, which is the only one where its changes mean anything."""
     from benthic.cli.session import threads
     from benthic.cli.session.session import open_session
 
     thread = threads.get(thread_id) if thread_id else threads.latest(Path.cwd())
-    folder = thread.folder if thread.folder.exists() else Path.cwd()
-    async with open_session(folder, {}, thread.id, offline=True) as session:
-        print(safe(str(await session.undo(to, force=force))))
+    if not thread.folder.is_dir():
+        raise Failure(
+            f"Nothing was changed: thread {thread.id} worked in {thread.folder}, which is gone. If you moved "
+            f"it, move it back, or go on with the thread in its new place: benthic --thread {thread.id}"
+        )
+    return open_session(thread.folder, {}, thread.id, offline=True)
 
 
 async def _messages(thread: "Thread") -> list[Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
@@ -17,7 +18,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from benthic import Budget, Journal, RewindResult, arewind, create_deep_agent
+from benthic import Budget, Journal, RedoResult, RewindResult, aredo, arewind, create_deep_agent
 from benthic._agent.plan import profile_for
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
@@ -30,6 +31,7 @@ from benthic.cli.session.learning import finish_learning, review_profile, start_
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
+from benthic.journal import Change
 from benthic.memory import Learning
 from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
 from benthic.middleware._apply_patch import is_trained_on_patches
@@ -162,8 +164,20 @@ class Session:
         with threads.claim(self.thread_id):
             try:
                 return await arewind(self._agent_for_undo(), self.config, to=to, force=force)
-            except ValueError as error:
+            except (ValueError, sqlite3.DatabaseError) as error:
                 raise Failure(str(error)) from None
+
+    async def redo(self, *, force: bool = False) -> RedoResult:
+        with threads.claim(self.thread_id):
+            try:
+                return await aredo(self._agent_for_undo(), self.config, force=force)
+            except (ValueError, sqlite3.DatabaseError) as error:
+                raise Failure(str(error)) from None
+
+    async def changes(self, turn: str | None = None) -> list[Change]:
+        """What the thread, or one turn of it, changed in files, each by its real path."""
+        found = await asyncio.to_thread(self.journal.changes, self.thread_id, turn)
+        return [replace(change, path=self.project.paths.shown(change.path)) for change in found]
 
     def _agent_for_undo(self) -> Any:
         """The agent with learning, even where that is off now: the turn may have been recorded."""
@@ -270,7 +284,7 @@ async def open_session(
         commands = AllowedCommands([*settings.allow_commands])
         policy = Policy(folder, settings.mode, {*settings.allow_tools}, commands, project.paths)
         saver = await stack.enter_async_context(threads.checkpointer())
-        journal = Journal(home() / "journal")
+        journal = Journal(home() / "journal", commands=True, exclude=[home()])
         session = Session(
             project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
         )
@@ -304,7 +318,10 @@ def _prune_daily(journal: Journal, days: int) -> None:
         return
     stamp.touch()
     if (home() / "journal").exists():
-        journal.prune(older_than=timedelta(days=min(days, 100_000)))
+        try:
+            journal.prune(older_than=timedelta(days=min(days, 100_000)))
+        except sqlite3.DatabaseError as error:
+            raise Failure(str(error)) from None
 
 
 def _start_learning(session: Session, stack: AsyncExitStack) -> None:

@@ -1,0 +1,44 @@
+"""One file, link or folder at a time, by its real path and through no link: what undoing needs."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from benthic.backends._disk import writing
+from benthic.backends._storage import Conflict
+
+
+def is_direct(path: str) -> bool:
+    """Whether no folder above `path` is a link."""
+    folder = os.path.dirname(path)
+    return writing.resolved(folder).replace(os.sep, "/") == folder
+
+
+def remove_if(path: str, is_expected: Callable[[], bool]) -> None:
+    """Remove a file or link that passes the test, or an empty folder. Raises Conflict otherwise."""
+    with writing.pinned(path) as name:
+        status = os.lstat(name)
+        if stat.S_ISDIR(status.st_mode):
+            try:
+                os.rmdir(name)
+            except OSError as error:
+                if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise Conflict from None
+                raise
+        elif is_expected():
+            writing.remove(name, unchanged_since=status)
+        else:
+            raise Conflict
+
+
+def remove_tree(path: str, is_expected: Callable[[str], bool]) -> None:
+    """Remove all at and under `path` that passes the test. The rest stays, with the folders that hold it."""
+    with suppress(FileNotFoundError, Conflict):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            if not is_expected(path):
+                return
+            for name in os.listdir(path):
+                remove_tree(f"{path}/{name}", is_expected)
+        remove_if(path, lambda: is_expected(path))

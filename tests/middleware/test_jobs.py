@@ -14,7 +14,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from benthic import Budget, cancel, create_deep_agent, rewind
+from benthic import Budget, FilesystemPermission, cancel, create_deep_agent, rewind
 from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend, PolicyBackend
 from benthic.middleware import JobsMiddleware
 from benthic.testing import ScriptedModel, call
@@ -140,6 +140,32 @@ def test_closing_a_sandbox_ends_its_jobs(make, jobs, tmp_path):
     with BubblewrapSandbox(tmp_path) as sandbox:
         make([start("sleep 600"), "Done."], backend=sandbox).invoke({"messages": ["go"]}, thread())
     assert [job.status for job in jobs.jobs(thread())] == ["stopped"]
+
+
+def test_a_job_in_bubblewrap_is_held_to_the_permissions(make, run, tmp_path):
+    program("bwrap", "apt-get install bubblewrap")
+    (tmp_path / "key").write_text("hunter2")
+    rules = [FilesystemPermission(["read", "write"], ["/workspace/key", "/workspace/new"], "deny")]
+    script = [start("read x; cat key; echo x >new; echo x >free"), on_job("write_job", command="\n")]
+    with BubblewrapSandbox(tmp_path) as sandbox:
+        agent = make([*script, on_job("read_job", wait=60), "Done."], backend=sandbox, permissions=rules)
+        said = "".join(each.text for each in results(run(agent, "go", "1")))
+    assert "hunter2" not in said and "its own network" in said
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["free", "key"]
+
+
+def test_a_server_is_started_queried_and_stopped(make, tmp_path):
+    (tmp_path / "page").write_text("served")
+
+    def query(messages):
+        port = re.search(r"port (\d+)", " ".join(each.text for each in messages))[1]
+        request = "printf 'GET /page HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
+        return call("execute", command=f"exec 3<>/dev/tcp/127.0.0.1/{port}; {request}")
+
+    server = start(f"sleep 0.5; {sys.executable} -m http.server --bind 127.0.0.1 0")
+    script = [server, on_job("read_job", until="Serving"), query, on_job("stop_job"), "Done."]
+    *_, page, stopped = results(make(script).invoke({"messages": ["go"]}, thread()))
+    assert "served" in page.text and '"GET /page HTTP/1.0" 200' in stopped.text
 
 
 def test_a_job_lasts_into_the_next_turn_and_its_end_is_told_once(make, jobs, run, tmp_path):

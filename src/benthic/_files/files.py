@@ -60,6 +60,11 @@ class Files:
         """The most bytes that a background command can be sent. None if the backend can't run one."""
         return getattr(self._default(), "_max_job_input", None)
 
+    @property
+    def job_note(self) -> str:
+        """What the model must know about background commands on this backend."""
+        return getattr(self._default(), "_job_note", "")
+
     async def resolve(self, io: IO, spelling: str) -> str:
         """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
         paths.check(spelling)

@@ -34,6 +34,10 @@ _ETC = (
 )
 _ETC_NETWORK = ("hosts", "resolv.conf", "nsswitch.conf")
 _ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8"}
+_OWN_NETWORK = (
+    " Each command here has its own network, so others reach this job only by a Unix socket or a file. To "
+    "test a TCP server, start it and query it in one command."
+)
 
 
 class BubblewrapSandbox(ConfinedSandbox):
@@ -80,6 +84,7 @@ class BubblewrapSandbox(ConfinedSandbox):
         self.root_dir, self.workdir = existing_folder(root_dir), mount_point(workdir)
         self._id = f"bubblewrap-{uuid.uuid4().hex[:8]}"
         self._env = {**_ENV, **(os.environ if inherit_env else {}), **NO_TERMINAL, **(env or {})}
+        self._job_note = "" if network else _OWN_NETWORK
         self._limits = _limits(memory_mb, file_size_mb)
         shown = [self._shown(path) for path in read_only]
         private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-")).resolve()

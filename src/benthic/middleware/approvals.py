@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,6 +46,7 @@ from benthic._core.traits import Args, ToolTraits
 from benthic._files.permissions import Access
 from benthic._files.preview import preview
 from benthic._langgraph.step import current_step
+from benthic.text.paths import PathError
 
 _ANY_DECISION = {"allowed_decisions": list(DECISIONS)}
 
@@ -111,7 +113,7 @@ class ApprovalMiddleware(Middleware):
             asked = shown_in(calls, question) or asked
         if not asked:
             return None
-        rules = [self._rule_shown(call, state, runtime) for call in asked]
+        rules = [await self._rule_shown(io, call, state, runtime) for call in asked]
         answers = ask(
             [
                 await self._request(io, call, rule, state, runtime)
@@ -127,12 +129,12 @@ class ApprovalMiddleware(Middleware):
     async def _needs_approval(self, io: IO, call: ToolCall, state: Any, runtime: Runtime[Any]) -> bool:
         if not self._is_offered(call["name"]):
             return False
-        for rule, ruled in self._rules_for(call):
+        for rule, ruled in await self._rules_for(io, call):
             if rule.get("interrupt_before", True) and _applies(rule, ruled, state, runtime):
                 return True
         return await self._permissions_ask(io, call)
 
-    def _rules_for(self, call: ToolCall) -> list[tuple[Mapping[str, Any], ToolCall]]:
+    async def _rules_for(self, io: IO, call: ToolCall) -> list[tuple[Mapping[str, Any], ToolCall]]:
         """The call's own rule, or else the rules for the calls that it amounts to. Each with its call."""
         name = call["name"]
         if name in self.interrupt_on:
@@ -140,18 +142,30 @@ class ApprovalMiddleware(Middleware):
         amounts_to = self._setup.traits(name).amounts_to if self._setup else None
         if amounts_to is None or name in self._exempt:
             return []
-        return [
-            (self.interrupt_on[other], {**call, "name": other, "args": dict(args)})
-            for other, args in amounts_to(call["args"])
-            if other in self.interrupt_on
-        ]
+        found: list[tuple[Mapping[str, Any], ToolCall]] = []
+        for other, args in amounts_to(call["args"]):
+            if other in self.interrupt_on:
+                ruled: ToolCall = {**call, "name": other, "args": await self._whole_path(io, other, args)}
+                found.append((self.interrupt_on[other], ruled))
+        return found
 
-    def _rule_shown(self, call: ToolCall, state: Any, runtime: Runtime[Any]) -> Mapping[str, Any]:
+    async def _whole_path(self, io: IO, name: str, args: Args) -> dict[str, Any]:
+        """The arguments with their path as listings spell it, which is what a rule's `when` expects."""
+        assert self._setup is not None
+        files, key = self._setup.files, self._setup.traits(name).paths
+        if isinstance(key, str) and isinstance(args.get(key), str):
+            with suppress(PathError):  # the tool will refuse it
+                return {**args, key: files.shown([await files.resolve(io, args[key])])[0]}
+        return dict(args)
+
+    async def _rule_shown(
+        self, io: IO, call: ToolCall, state: Any, runtime: Runtime[Any]
+    ) -> Mapping[str, Any]:
         """One rule for the question about a call. It allows only what each rule that asks allows."""
         if call["name"] in self.interrupt_on:
             return self.interrupt_on[call["name"]]
         allowed, descriptions = list(DECISIONS), []
-        for rule, ruled in self._rules_for(call):
+        for rule, ruled in await self._rules_for(io, call):
             if _applies(rule, ruled, state, runtime):
                 allowed = [each for each in allowed if each in rule["allowed_decisions"]]
                 told = rule.get("description")
@@ -222,14 +236,14 @@ class ApprovalMiddleware(Middleware):
             return await handler(request)
         review = step_local(_Review)
         if review.changed is None:
-            review.changed = self._review_results(request)
+            review.changed = await self._review_results(io, request)
         changed = review.changed
         if not changed:
             return await handler(request)
         response = await handler(request.override(messages=[changed.get(m.id, m) for m in request.messages]))
         return with_update(response, {"messages": list(changed.values())})
 
-    def _review_results(self, request: Request) -> dict[str | None, ToolMessage]:
+    async def _review_results(self, io: IO, request: Request) -> dict[str | None, ToolMessage]:
         reply, results = last_reply(request.state["messages"])
         if reply is None or not isinstance(request.state["messages"][-1], ToolMessage):
             return {}
@@ -238,9 +252,10 @@ class ApprovalMiddleware(Middleware):
             result = results.get(call["id"])
             if result is None or keys.DECISION in result.response_metadata:  # it didn't run
                 continue
+            rules = await self._rules_for(io, call)
             if any(
                 rule.get("interrupt_after") and _applies(rule, ruled, request.state, request.runtime)
-                for rule, ruled in self._rules_for(call)
+                for rule, ruled in rules
             ):
                 shown.append((call, result))
         if not shown:

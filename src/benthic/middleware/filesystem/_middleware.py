@@ -123,7 +123,7 @@ class FilesystemMiddleware(Middleware):
         """A copy that reaches the agent's mounts, and obeys its rules wherever none of its own matches."""
         bound = copy.copy(self)
         bound._in_deep_agent = True
-        bound._has_jobs = is_built_in(setup.tools.get("read_job"))
+        bound._has_jobs = is_built_in(setup.tools.get("read_job")) and "read_job" not in setup.hidden_tools
         inherited = [rule for rule in setup.permissions if rule not in self._permissions]
         bound._permissions = [*self._permissions, *inherited]
         bound._use(Files(self.backend, setup.files.mounts))

@@ -476,5 +476,5 @@ class FileTools:
         await job.wait(self.io, _JOB_START_SECONDS)
         text, metadata = job.report()
         if job.status == "running":
-            text += f"\nYou will be told when it ends. {caller.lasts}"
+            text += f"\nYou will be told when it ends. {caller.lasts}{self.files.job_note}"
         return Reply(text, response_metadata=metadata)

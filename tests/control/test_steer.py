@@ -11,12 +11,14 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.store.sqlite import SqliteStore
 from langgraph.store.sqlite.aio import AsyncSqliteStore
 from pydantic import BaseModel
 
 import benthic
 from benthic import Budget, create_deep_agent, steer, take_back_steers, waiting_steers
+from benthic.middleware import SummarizationMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import decide, task, thread
 
@@ -176,6 +178,39 @@ def test_a_checkpointer_keeps_them_over_a_restart(tmp_path):
     assert list(restarted().get_state_history(thread())) == []
     assert said(restarted().invoke({"messages": "Go."}, thread())["messages"]) == ["Go.", "Kept."]
     assert said(restarted().invoke({"messages": "On."}, thread())["messages"]) == ["Go.", "Kept.", "On."]
+
+
+def test_a_crash_after_they_are_stored_doesnt_repeat_them(tmp_path):
+    def crash() -> str:
+        """End the run before its inbox is cleared."""
+        raise RuntimeError("crashed")
+
+    def restarted(*script):
+        saver = SqliteSaver(sqlite3.connect(tmp_path / "db", check_same_thread=False))
+        return create_deep_agent(ScriptedModel(script), [crash], checkpointer=saver, tool_errors="raise")
+
+    steer(restarted(), thread(), "Once.")
+    with pytest.raises(RuntimeError, match="crashed"):
+        restarted(call("crash")).invoke({"messages": "Go."}, thread())
+    assert waiting_steers(restarted(), thread()) == []
+    state = restarted("Done.").invoke({"messages": "On."}, thread())
+    assert said(state["messages"]) == ["Go.", "Once.", "On."]
+
+
+def test_a_summary_keeps_the_request_and_what_was_added_to_it(it):
+    compact = SummarizationMiddleware(
+        ScriptedModel(lambda _: "So far, so good."), trigger=("messages", 6), keep=("messages", 2)
+    )
+    agent = it.build([it.after("Use tabs.", LS), LS, LS, LS, "Done."], middleware=[compact])
+    agent.invoke({"messages": "Format it."}, thread())
+    (summary,) = said(it.model.requests[-1])
+    assert "Format it.\n\nUse tabs." in summary
+
+
+def test_an_agent_that_is_a_node_of_another_graph_can_be_steered(it, run):
+    agent = it.build([it.after("More.", "One."), "Two."], checkpointer=None)
+    outer = StateGraph(MessagesState).add_node("agent", agent).set_entry_point("agent")
+    assert said(run(outer.compile(InMemorySaver()), "Go.", "1")["messages"]) == ["Go.", "More."]
 
 
 def test_a_shared_store_carries_them_from_another_process(it, tmp_path):

@@ -79,6 +79,15 @@ def test_a_server_that_refuses_schemas_is_asked_without(folder, run):
     )
 
 
+@pytest.mark.parametrize(("name", "status"), [("./greet.sh", 126), ("greet.sh", 127)])
+def test_a_script_that_cant_start_by_its_name_goes_to_its_interpreter(folder, name, status):
+    (folder / "greet.sh").write_text("echo $1 > greeting\n")
+    model = ScriptedModel([act("run", command=f"{name} hello"), DONE])
+    state = agent_in(folder, model).invoke({"messages": "Run greet.sh."})
+    assert [each.artifact["exit_code"] for each in results(state) if each.name == "execute"] == [status, 0]
+    assert ((folder / "greeting").read_text(), state["messages"][-1].text) == ("hello\n", "Done.")
+
+
 def test_a_question_changes_nothing(folder, run):
     run(agent_in(folder, ScriptedModel([NEW_PORT, DONE])), "What is the port?")
     assert "port = 1" in (folder / "app.ini").read_text()

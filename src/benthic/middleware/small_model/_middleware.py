@@ -8,6 +8,7 @@ that point (`_intent`, `_actions`). Each action becomes calls of the agent's usu
 
 import copy
 import logging
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -36,6 +37,8 @@ from ._turn import METADATA_KEY, Action, Turn
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 4  # model calls for one step; the last may only finish
+_INTERPRETERS = {".py": "python3", ".sh": "bash", ".js": "node"}
+_CANT_START = (126, 127)  # the shell's statuses for "not executable" and "not found"
 _GAVE_UP = "I couldn't work out how to do that."
 # Built-in tools that no action stands for, or that only distract a small model.
 _BUILT_IN = {
@@ -79,7 +82,7 @@ class SmallModelMiddleware(Middleware):
         record: dict[str, Any] = {}
         known = [step.record["files"] for step in turn.steps if "files" in step.record]
         if known:
-            now.files, calls = known[0], _check_again(turn)
+            now.files, calls = known[0], _check_again(turn) or _with_interpreter(turn)
         else:
             now.files, calls = await _look_around(now)
             record["files"] = now.files
@@ -191,6 +194,21 @@ def _check_again(turn: Turn) -> list[ToolCall]:
     if last.succeeded or last.refused:
         return []
     return [tool_call("execute", **last.call["args"])]
+
+
+def _with_interpreter(turn: Turn) -> list[ToolCall]:
+    """A script that the shell has just failed to start by its name, given to its interpreter."""
+    step = turn.steps[-1]
+    if step.action.get("tool") != "run" or not step.outcomes:
+        return []
+    artifact = step.outcomes[-1].result.artifact
+    if not isinstance(artifact, dict) or artifact.get("exit_code") not in _CANT_START:
+        return []
+    command = step.action["command"].strip()
+    _, extension = posixpath.splitext(command.partition(" ")[0])
+    if extension not in _INTERPRETERS:
+        return []
+    return [tool_call("execute", command=f"{_INTERPRETERS[extension]} {command}")]
 
 
 def _unread(now: _Situation) -> list[str]:

@@ -14,7 +14,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from benthic import Budget, FilesystemPermission, cancel, create_deep_agent, rewind
+from benthic import Budget, FilesystemPermission, cancel, create_deep_agent, rewind, steer
 from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend, PolicyBackend
 from benthic.middleware import JobsMiddleware
 from benthic.testing import ScriptedModel, call
@@ -189,6 +189,15 @@ def test_a_wait_ends_at_the_text_that_it_waits_for(make):
     agent = make([*script, on_job("read_job", wait=600, until="listening"), "Done."])
     texts = [each.text for each in results(agent.invoke({"messages": ["go"]}, thread()))]
     assert re.fullmatch(r"listening\n\[job-\w+ is running\]", texts[-1])
+
+
+def test_steering_ends_a_wait(make, run):
+    def wait_and_steer(messages):
+        threading.Timer(0.2, steer, (agent, thread(), "Leave it.")).start()
+        return on_job("read_job", wait=600)(messages)
+
+    agent = make([start("sleep 600"), wait_and_steer, lambda messages: messages[-1].text + " Yes."])
+    assert run(agent, "go", "1")["messages"][-1].text == "Leave it. Yes."
 
 
 def test_another_thread_cannot_reach_a_job(make, jobs):

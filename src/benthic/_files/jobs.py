@@ -167,15 +167,18 @@ class Job(Listener):
             data, self._input = self._input, b""
             return data, self._input_closed
 
-    async def wait(self, io: IO, seconds: float, until: str | None = None) -> None:
-        """Return when the job ends, its unread output holds `until`, or the time is up."""
+    async def wait(self, io: IO, seconds: float, until: str | None = None) -> bool:
+        """Wait for the job to end, or for its unread output to hold `until`. False if time is up first."""
         deadline = time.monotonic() + seconds
         wanted = (until or "").encode(errors="replace")
-        while not self.ended.is_set() and time.monotonic() < deadline:
+        while not self.ended.is_set():
             with self._lock:
                 if wanted and wanted in self._unread.kept():
-                    return
+                    return True
+            if time.monotonic() >= deadline:
+                return False
             await io.sleep(_POLL_SECONDS)
+        return True
 
     @property
     def unread_bytes(self) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import math
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,6 +27,7 @@ from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
 from benthic._core.metering import seconds_left
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, ToolHandler, ToolResult
+from benthic._core.runs import current_run
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.setup import AgentSetup
 from benthic._core.state import emit
@@ -41,6 +43,7 @@ _SOURCE = "jobs"  # the `lc_source` of a notice
 _MAX_WAIT = 600
 _WAIT_FOR_TEXT = 60
 _ANSWER_SECONDS = 0.3  # for a job to answer its input
+_STEER_SECONDS = 0.5  # how often a wait looks for the user's words
 _NOTICE_CHARS = 200
 
 _GONE = (
@@ -337,8 +340,22 @@ async def _read(io: IO, jobs: dict[str, Job], call: _ReadJob) -> _Report:
     if call.until and not seconds:
         seconds = _WAIT_FOR_TEXT
     left = seconds_left()
-    await job.wait(io, seconds if left is None else min(seconds, left), call.until)
+    deadline = time.monotonic() + (seconds if left is None else min(seconds, left))
+    run = current_run()
+    # A subagent has had notes of the words that wait already, and they stay until the main agent has them.
+    heard = set() if run is None or run.is_main_agent() else await _steers_waiting(io)
+    while not await job.wait(io, min(deadline - time.monotonic(), _STEER_SECONDS), call.until):
+        if time.monotonic() >= deadline or await _steers_waiting(io) - heard:
+            break
     return job.report()
+
+
+async def _steers_waiting(io: IO) -> set[str]:
+    """The ids of the user's words that the main agent hasn't had yet."""
+    run = current_run()
+    if run is None:
+        return set()
+    return {steer.id for steer in await run.waiting(io)} - run.taken
 
 
 async def _write(io: IO, jobs: dict[str, Job], call: _WriteJob) -> _Report:

@@ -77,6 +77,13 @@ class ProjectPaths(PathMap):
 
     def real(self, given: str) -> str:
         """The path that the shell would use. Raises PathError if it could be either of two files."""
+        real = self._real(given)
+        # The backend's name for such a file would be that of one outside the project.
+        if self.reaches_host and paths.within(real, self.root + HOST):
+            raise paths.PathError(f"Invalid path '{given}': the name {HOST[1:]} is reserved.")
+        return real
+
+    def _real(self, given: str) -> str:
         paths.check(given)
         given = given.replace("\\", "/")
         if self.reaches_host and given.partition("/")[0] == "~":

@@ -91,3 +91,14 @@ def test_schemas_state_their_defaults(agent):
     schemas = {tool.name: tool.tool_call_schema["properties"] for tool in agent.model.tools}
     assert schemas["read_file"]["limit"]["default"] == 500
     assert "120" in schemas["execute"]["timeout"]["description"]
+
+
+def test_no_path_in_the_project_names_a_file_outside_it(run, tmp_path):
+    put(tmp_path, {"p/a": "", "other": "private"})
+    backend = FilesystemBackend(tmp_path / "p")
+    backend._path_map = ProjectPaths(str(backend.cwd))
+    agent = Driver(run, FilesystemMiddleware(backend=backend))
+    for start in (HOST[1:], f"{backend.cwd}{HOST}", f"{HOST}{backend.cwd}{HOST}", f"a/..{HOST}"):
+        assert "reserved" in agent.text(call("read_file", file_path=f"{start}{tmp_path}/other"))
+        assert "reserved" in agent.text(call("write_file", file_path=f"{start}{tmp_path}/new", content="x"))
+    assert not (tmp_path / "new").exists()

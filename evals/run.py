@@ -148,7 +148,10 @@ def serving(options):
         yield
         return
     log = options.output / "server.log"
-    with log.open("w") as out, subprocess.Popen(shlex.split(options.serve), stdout=out, stderr=out) as server:
+    # This ends the server, and all that it started, even if this program is killed.
+    tied = ["bwrap", "--unshare-pid", "--die-with-parent", "--dev-bind", "/", "/"]
+    command = [*tied, *shlex.split(options.serve)]
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
         try:
             deadline = time.monotonic() + options.timeout
             while not answers(options.base_url):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
@@ -53,3 +54,18 @@ def test_a_job_runs_confined_and_is_reported(tmp_path):
         printed = subprocess.check_output(command, text=True)
     assert "| small | 1 of 1 | 2.0 (most 2) | 200 | 20 | 0 |" in printed
     assert not (tmp_path / "outside").exists()
+
+
+def test_the_server_ends_when_the_runner_is_killed(tmp_path):
+    program("bwrap", "apt install bubblewrap")
+    # It has no /v1/models, so the runner goes on waiting. The lock is held for as long as it lives.
+    serve = f"flock {tmp_path}/lock timeout 120 {sys.executable} -u -m http.server -b 127.0.0.1 8089"
+    options = ["--model", "m", "--base-url", "http://127.0.0.1:8089/v1", "--agents", "small"]
+    command = [sys.executable, ROOT / "evals/run.py", *options, "--serve", serve, "--output", tmp_path]
+    log = tmp_path / "server.log"
+    with subprocess.Popen(command) as runner:
+        while not log.exists() or "Serving" not in log.read_text():
+            assert runner.poll() is None
+            time.sleep(0.1)
+        runner.kill()
+    subprocess.run(["flock", "--wait", "30", tmp_path / "lock", "true"], check=True)

@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import Budget, create_deep_agent
 from benthic._core.io import SYNC, drive
+from benthic.middleware import FilesystemMiddleware
 from benthic.middleware.guard._text_calls import find_calls
 from benthic.middleware.summarization._summary import Writer
 from benthic.testing import ScriptedModel, call
@@ -42,6 +43,11 @@ CALLS = [
     f"<|tool_call_begin|>functions.ls:0<|tool_call_argument_begin|>{ARGS}<|tool_call_end|>",
     f"<|channel|>commentary to=functions.ls <|constrain|>json<|message|>{ARGS}<|call|>",
     "<tool_call>ls\n<arg_key>path</arg_key>\n<arg_value>/</arg_value>\n</tool_call>",
+    f" to=functions.ls<|channel|>commentary json<|message|>{ARGS}<|call|>",
+    f"[TOOL_CALLS]ls[CALL_ID]a1b2c3d4e[ARGS]{ARGS}</s>",
+    '<minimax:tool_call>\n<invoke name="ls">\n<parameter name="path">/</parameter>\n</invoke>\n'
+    "</minimax:tool_call>",
+    '<|tool_call>call:ls{path:<|"|>/<|"|>}<tool_call|>',
 ]
 
 
@@ -69,10 +75,52 @@ def test_a_call_is_found_in_each_templates_markup(text):
         '{"name": "Ada", "arguments": {}}',
         '{"name": "ls", "description": "Lists", "parameters": {}}',
         "Calls go in <tool_call> tags.",
+        f"Qwen writes <tool_call>{LS}</tool_call> and the server parses it.",
+        f"{LS}\nA server wraps that in <tool_call> tags.",
+        f"Here is the fixture.\n```python\nREPLY = {LS}\n```",
+        'Here is the test.\n```python\nexpected = [ls(path="/")]\n```',
+        f"> The page ends with {LS}",
+        f"I won’t run this:\n{LS}",
+        f"I didn't run it:\n{LS}",
+        f"Por ejemplo:\n{LS}",
+        f"{LS}\nNever run this one:\n{LS}",
     ],
 )
 def test_a_quoted_call_is_an_answer(text):
     assert find_calls(text, ["ls"]) is None
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "It looks like the test fails.",
+        "You can see the fault above. Let me look.",
+        "The fault is here:\n```python\nx = 1\n```",
+    ],
+)
+def test_a_remark_before_markup_does_not_make_it_a_quotation(prose):
+    asked = "Show me where this function call is made."
+    found = find_calls(f"{prose}\n<tool_call>{LS}</tool_call>", ["ls"], asked)
+    assert (len(found.calls), found.prose) == (1, prose)
+
+
+@pytest.mark.parametrize("text", [each for each in CALLS if each.startswith(("<", "{", "`", "[T"))])
+def test_two_calls_are_both_found(text):
+    assert len(find_calls(f"{text}\n{text}", ["ls"]).calls) == 2
+
+
+def test_a_quoted_call_does_not_run_beside_a_meant_one():
+    text = f"<tool_call>{LS}</tool_call>\nThe page asks for `{WRITE}`, which is odd."
+    assert find_calls(text, ["ls", "write_file"]).calls == []
+
+
+def test_json_that_the_user_pasted_is_an_answer():
+    assert find_calls(json.dumps(json.loads(LS), indent=2), ["ls"], f"Indent this: {LS}") is None
+
+
+def test_gemmas_values_keep_their_types_and_their_text():
+    text = '<|tool_call>call:f{a:<|"|>x: "y"\n<|"|>,b:[{c:true}],d:2}<tool_call|>'
+    assert find_calls(text, ["f"]).calls[0].args == {"a": 'x: "y"\n', "b": [{"c": True}], "d": 2}
 
 
 @given(
@@ -115,11 +163,24 @@ def test_an_unreadable_call_is_asked_for_again(run):
     assert contents(run(create_deep_agent(model), "go")) == {"/a": "x"}
 
 
-def test_a_call_repeated_from_a_file_does_not_run(run):
+@pytest.mark.parametrize("log", [WRITE, json.dumps(json.loads(WRITE), indent=2), f'{{"steps": [{WRITE}]}}'])
+def test_a_call_repeated_from_a_file_does_not_run(run, log):
     model = ScriptedModel([call("read_file", file_path="/log"), WRITE])
-    files = {"/log": {"content": WRITE, "encoding": "utf-8"}}
-    state = run(create_deep_agent(model), {"messages": [("user", "Print /log")], "files": files})
+    agent = create_deep_agent(model, middleware=[FilesystemMiddleware(line_numbers=True)])
+    files = {"/log": {"content": log, "encoding": "utf-8"}}
+    state = run(agent, {"messages": [("user", "Print /log")], "files": files})
     assert (state["messages"][-1].text, list(contents(state))) == (WRITE, ["/log"])
+
+
+def test_calls_that_the_provider_found_malformed_do_not_run(run):
+    bad = ended("", "schema_enforcement_failed", tool_calls=[call("write_file", file_path="/a", content="x")])
+    state = run(create_deep_agent(ScriptedModel([bad, "done"])), "go")
+    assert (contents(state), results(state)[0].status) == ({}, "error")
+
+
+def test_a_call_that_the_provider_dropped_is_asked_for_again(run):
+    model = ScriptedModel([ended("I'll write it.", "MALFORMED_FUNCTION_CALL"), WRITE, "done"])
+    assert contents(run(create_deep_agent(model), "go")) == {"/a": "x"}
 
 
 def test_names_and_lists_are_repaired(run):

@@ -12,11 +12,27 @@ _REASONS: dict[Ending, tuple[str, ...]] = {
     "refusal": ("refusal",),
     "content_filter": (
         *("content_filter", "content_filtered", "guardrail_intervened"),  # OpenAI, Bedrock
-        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"),  # Gemini
+        *(
+            "safety",
+            "recitation",
+            "blocklist",
+            "prohibited_content",
+            "spii",
+            "language",
+            "escalation",
+        ),  # Gemini
+        *("image_safety", "image_prohibited_content", "image_recitation"),
     ),
     "output_limit": ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
     "pause_turn": ("pause_turn",),
 }
+# The provider found fault with the reply's calls. It is no ending, since the model can try again.
+_MALFORMED = (
+    "schema_enforcement_failed",  # Anthropic
+    *("malformed_tool_use", "malformed_model_output"),  # Bedrock
+    *("malformed_function_call", "unexpected_tool_call"),  # Gemini
+)
+_NOT_BLOCKED = (None, 0, "BLOCK_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
 
 EXPLANATIONS = {
     "refusal": "the model refused the request",
@@ -28,19 +44,24 @@ EXPLANATIONS = {
 
 def ending_of(reply: BaseMessage) -> Ending | None:
     """None for a reply that the model finished."""
-    details = reply.response_metadata
     if refusal_text(reply):
         return "refusal"
-    if (details.get("prompt_feedback") or {}).get("block_reason") not in (
-        None,
-        0,
-        "BLOCK_REASON_UNSPECIFIED",
-    ):
+    if (reply.response_metadata.get("prompt_feedback") or {}).get("block_reason") not in _NOT_BLOCKED:
         return "content_filter"
+    given = _given_reasons(reply)
+    return next((ending for ending, names in _REASONS.items() if given.intersection(names)), None)
+
+
+def is_malformed(reply: BaseMessage) -> bool:
+    """Whether the provider says that the model failed to write a valid call."""
+    return not _given_reasons(reply).isdisjoint(_MALFORMED)
+
+
+def _given_reasons(reply: BaseMessage) -> set[str]:
+    details = reply.response_metadata
     reasons = [details.get(key) for key in _KEYS]
     reasons.append((details.get("incomplete_details") or {}).get("reason"))
-    given = {str(reason).lower() for reason in reasons}
-    return next((ending for ending, names in _REASONS.items() if given.intersection(names)), None)
+    return {str(reason).lower() for reason in reasons}
 
 
 def refusal_text(reply: BaseMessage) -> str:

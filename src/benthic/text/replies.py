@@ -6,6 +6,7 @@ import re
 CALL_MARKUP = re.compile(
     r"<(?:\w+:)?(?:tool_calls?|function_calls?|TOOLCALL)>|<function=|<invoke name=|\[TOOL_CALLS\]"
     r"|<\|(?:python_tag|python_start|tool_call\w*|channel|start|START_ACTION)\|>|<｜(?:tool▁|DSML｜)"
+    r"|<\|tool_call>"
 )
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
 _OPENING = re.compile(r"(?:^|(?<=</think>))[ \t]*(?:<think>|\[THINK\])", re.MULTILINE)

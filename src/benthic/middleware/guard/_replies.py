@@ -19,7 +19,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from benthic._core import keys
-from benthic._core.endings import EXPLANATIONS, ending_of, refusal_text
+from benthic._core.endings import EXPLANATIONS, ending_of, is_malformed, refusal_text
 from benthic._core.messages import scan_new_messages
 from benthic._core.middleware import (
     Request,
@@ -213,6 +213,7 @@ def _with_text(reply: AIMessage, text: str) -> AIMessage:
 
 
 _NOT_JSON = "Error: not run, because its arguments were not a valid JSON object: {args}\nSend the call again."
+_MALFORMED = "Error: not run, because the provider found the reply malformed. Send the call again."
 _CUT_OFF = "Error: not run, because the reply hit the output token limit. Send it again in smaller parts."
 
 
@@ -233,6 +234,8 @@ def refuse_broken_calls(
         broken[len(calls)] = str(call.get("args"))
         calls.append(ToolCall(name=call["name"] or "unknown", args={}, id=call["id"], type="tool_call"))
     refusals = {index: _NOT_JSON.format(args=whole_characters(sent[:200])) for index, sent in broken.items()}
+    if is_malformed(reply):
+        refusals = dict.fromkeys(range(len(calls)), _MALFORMED) | refusals
     is_cut_off = ending_of(reply) == "output_limit"
     if is_cut_off:
         refusals[len(calls) - 1] = _CUT_OFF

@@ -6,7 +6,7 @@ from langchain.agents.middleware.types import ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from benthic._core import keys
-from benthic._core.endings import ending_of
+from benthic._core.endings import ending_of, is_malformed
 from benthic._core.messages import is_user_turn
 from benthic._core.metering import spent
 from benthic._core.middleware import ModelHandler, Request, Response
@@ -124,6 +124,8 @@ class Asker:
         tools = tools_by_name(self.request.tools)
         if not tools or response.structured_response is not None or self.request.tool_choice == "none":
             return None
+        if is_malformed(reply):  # the provider dropped the call, and the words before it are no answer
+            return TextCalls([], reply.text)
         messages = self.request.messages
         asked = next((each.text for each in reversed(messages) if is_user_turn(each)), "")
         found = find_calls(reply.text, tools, asked)

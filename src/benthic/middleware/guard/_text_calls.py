@@ -33,7 +33,8 @@ _Read = tuple[list[TextCall], int]
 
 _JSON = json.JSONDecoder(strict=False)
 _NAME = r"(?:functions\.)?([\w-]+)"
-_MAX_TRIES = 200  # openings in one reply, so that a long answer full of JSON costs little
+_MAX_TRIES = 2000  # openings in one text, so that one full of JSON costs little
+_SEPARATORS = " \t\r\n,;"
 _WRAPPING = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?|function|tools|TOOLCALL|｜DSML｜\w+)>|\[TOOL_CALLS\]|</s>"
     r"|<\|start\|>assistant|<\|channel\|>\w+|<[|｜][\w▁]+[|｜]>|\bfunctools$"
@@ -42,7 +43,8 @@ _FENCE = re.compile(r"```\w*")
 # What the line before a call may say of it: that it is an example, that it is some text, or that it is meant.
 _ILLUSTRATES = re.compile(
     r"\b(for (example|instance)|(an|this) example|e\.g|would (be|look|send|call|use|write)|"
-    r"you (can|could|would|might)|(not|never|won't|don't) (run|call|execute))\b|^\W*example\b|例如|示例|比如",
+    r"you (can|could|would|might)|(not|never|cannot|\w+n['’]t) (going to )?(run|call|execute)|"
+    r"ejemplo|exemple|exemplo|esempio|Beispiel|(на)?пример)\b|^\W*example\b|例如|示例|比如|例えば|예시",
     re.IGNORECASE,
 )
 _DESCRIBES = re.compile(
@@ -53,43 +55,85 @@ _INTENDS = re.compile(
     r"\b(I['’]ll|I will|I need to|I['’]m going to|let me|let['’]s)\b|我将|让我", re.IGNORECASE
 )
 _ASKS_FOR_EXAMPLE = re.compile(
-    r"\b(example|show|what|how)\b[^.?!\n]{0,60}\b(tool|function)[ -]call|\bcall\b[^.?!\n]{0,40}\blook like",
+    r"\b(example|show|what|how)\b[^.?!\n]{0,60}\btool[ -]call|\bexample\b[^.?!\n]{0,60}\bfunction[ -]call"
+    r"|\bcall\b[^.?!\n]{0,40}\blook like",
     re.IGNORECASE,
 )
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
+_LINE_NUMBER = re.compile(r"^ *\d+[\t:-]", re.MULTILINE)  # as `read_file` and `grep` show them
 
 
 def find_calls(text: str, tools: Collection[str], asked: str = "") -> TextCalls | None:
     """The calls that `text` makes, or None if it is an answer. `asked` is what the user last said."""
+    if _ASKS_FOR_EXAMPLE.search(asked):
+        return None
     calls, gaps = _scan(text)
     plain = without_code(text)
     markup = CALL_MARKUP.search(plain)
     if not calls:
         starts_line = markup and not plain[: markup.start()].rpartition("\n")[2].strip()
-        return TextCalls([], text) if starts_line and not _ASKS_FOR_EXAMPLE.search(asked) else None
+        return TextCalls([], text) if starts_line else None
 
-    before, *later = (_WRAPPING.sub("", gap) for gap in gaps)
-    if before.count("```") % 2:
-        before = before.rpartition("```")[0]
-    elif before.rstrip().endswith(("`", ">")):  # inline code, or a quotation
-        return None
-    after = "\n".join(filter(None, (_FENCE.sub("", gap).strip(" \t\r\n,;") for gap in later)))
-    lead = before.strip().rpartition("\n")[2]
-    if _ILLUSTRATES.search(lead) or _ASKS_FOR_EXAMPLE.search(asked):
-        return None
-    if _DESCRIBES.search(lead) and not _INTENDS.search(lead):
-        return None
+    # Markup that is only mentioned, apart from the call, doesn't count.
+    start = len(gaps[0])
+    is_marked = any(
+        not _WRAPPING.sub("", text[each.start() : start]).strip()
+        for each in CALL_MARKUP.finditer(plain)
+        if each.start() <= start
+    )
+    gaps = [_WRAPPING.sub("", gap) for gap in gaps]
     # A template's own markup is seldom anything but a call. Plain JSON must end the reply, and name a tool.
-    if markup is None and (_FENCE.sub("", later[-1]).strip() or any(c.name not in tools for c in calls)):
-        return None
-    return TextCalls(calls, "\n\n".join(filter(None, [before.strip(), after])))
+    if not is_marked:
+        if _FENCE.sub("", gaps[-1]).strip() or any(call.name not in tools for call in calls):
+            return None
+        pasted = calls_within(asked)
+        if any(call in pasted for call in calls):
+            return None
+    quoted = [_is_quoted("".join(gaps[:place]), gaps[place], is_marked) for place in range(1, len(gaps))]
+    if any(quoted):  # where only some are, the model has to say which it meant
+        return TextCalls([], text) if markup and not all(quoted) else None
+    before = _outside_fence(gaps[0])[0].strip()
+    after = "\n".join(filter(None, (_FENCE.sub("", gap).strip(_SEPARATORS) for gap in gaps[1:])))
+    return TextCalls(calls, "\n\n".join(filter(None, [before, after])))
+
+
+def _is_quoted(before: str, after: str, is_marked: bool) -> bool:
+    """Whether the text around a call shows that it isn't meant. `before` holds no earlier calls."""
+    prose, code = _outside_fence(before)
+    if code.strip(_SEPARATORS):  # the call is part of a program
+        return True
+    line = prose.rpartition("\n")[2].strip(_SEPARATORS)
+    if line.count("`") % 2 and not line.endswith("```"):
+        return True
+    if line.startswith(">") or prose.rstrip().endswith(">"):
+        return True
+    if line and after.partition("\n")[0].strip(_SEPARATORS + "`"):  # in the middle of a sentence
+        return True
+    lead = prose.strip().rpartition("\n")[2]
+    sentence = _SENTENCE_END.split(lead)[-1]
+    if _INTENDS.search(sentence):
+        return _ILLUSTRATES.search(sentence) is not None
+    if _ILLUSTRATES.search(lead):
+        return True
+    if is_marked and lead.endswith((".", "!", "。")):  # a remark of its own, which introduces nothing
+        return False
+    return _DESCRIBES.search(lead) is not None and not _INTENDS.search(lead)
+
+
+def _outside_fence(text: str) -> tuple[str, str]:
+    """The text before a code fence that is still open at its end, and the code after that fence."""
+    if text.count("```") % 2 == 0:
+        return text, ""
+    prose, fence, code = text.rpartition("```")
+    return prose, _FENCE.sub("", fence + code)
 
 
 def calls_within(text: str) -> list[TextCall]:
     """Every call that stands in `text`, whatever surrounds it."""
-    return _scan(text)[0]
+    return _scan(_LINE_NUMBER.sub("", text), within_data=True)[0]
 
 
-def _scan(text: str) -> tuple[list[TextCall], list[str]]:
+def _scan(text: str, within_data: bool = False) -> tuple[list[TextCall], list[str]]:
     """Every call in order, and the text before, between and after them."""
     calls: list[TextCall] = []
     gaps: list[str] = []
@@ -103,13 +147,15 @@ def _scan(text: str) -> tuple[list[TextCall], list[str]]:
             opening = pattern.match(text, found.start())
             if opening:
                 try:
-                    more, position = read(text, opening)
+                    more, end = read(text, opening)
                 except (ValueError, SyntaxError, TypeError, RecursionError):
                     continue
                 if more:
                     calls += more
                     gaps.append(text[gap_start : found.start()])
-                    gap_start = position
+                    gap_start = end
+                if more or not within_data:
+                    position = end
                 break
     return calls, [*gaps, text[gap_start:]]
 
@@ -140,7 +186,18 @@ def _as_call(data: Any) -> TextCall | None:
 def _read_named_json(text: str, opening: re.Match[str]) -> _Read:
     """A name in the markup, then the arguments as JSON."""
     args, end = _JSON.raw_decode(text, opening.end())
+    if "```" in opening[0] and text.startswith("\n```", end):
+        end += len("\n```")
     return [TextCall(opening[1], args)], end
+
+
+def _read_gemma(text: str, opening: re.Match[str]) -> _Read:
+    """JSON with bare keys, and with strings that stand unescaped between two `<|"|>`."""
+    end = text.index("<tool_call|>", opening.end())
+    parts = text[opening.end() : end].split('<|"|>')
+    parts[1::2] = map(json.dumps, parts[1::2])
+    parts[::2] = [re.sub(r"([\w-]+)\s*:", r'"\1":', part) for part in parts[::2]]
+    return [TextCall(opening[1], _JSON.decode("".join(parts)))], end + len("<tool_call|>")
 
 
 def _xml_reader(parameter: str, closing: str) -> Callable[[str, re.Match[str]], _Read]:
@@ -193,6 +250,7 @@ _XML = (
 _FORMATS = [
     *((re.compile(rf"{opening}\s*(?=\{{)"), _read_named_json) for opening in _NAMED_JSON),
     *((re.compile(opening), _xml_reader(parameter, closing)) for opening, parameter, closing in _XML),
+    (re.compile(rf"<\|tool_call>call:{_NAME}(?=\{{)"), _read_gemma),  # Gemma 4
     (re.compile(r'(?:\[\s*)?\{\s*"'), _read_json),
     (re.compile(r"\[\w+\((?:\w+\s*=|\))"), _read_python),
 ]

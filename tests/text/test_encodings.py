@@ -99,3 +99,20 @@ def test_a_streamed_window_equals_a_slice(text, encoding, offset, limit):
     whole = [line.decode() for line in lines.unify(text).encode().splitlines(keepends=True)]
     assert window.text == "".join(whole[offset : offset + limit])
     assert window.total == len(whole) or (window.total is None and len(whole) > offset + limit)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# © 2024 Acme, Köln",
+        "price: £5 or €6",
+        "café – “déjà vu”",
+        "Привет, мир",
+        "你好，世界",
+        "done ✔ 🎉",
+    ],
+)
+def test_utf8_is_never_taken_for_another_encoding(text):
+    whole = f"{text}\n".encode()
+    for data in (whole, whole + "…".encode()[:-1], whole + b"caf\xe9\n"):
+        assert decode(data).text.startswith(text), data

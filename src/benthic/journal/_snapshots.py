@@ -12,6 +12,7 @@ import time
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ CREATE TABLE commands (key TEXT PRIMARY KEY, thread TEXT, generation INT, began 
 CREATE TABLE generation AS SELECT 0 AS number;
 PRAGMA user_version = {_VERSION}; COMMIT;"""
 _COLUMNS = "path, kind, value, mode, status, identity"
+_STATUS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 
 IGNORED, GIT, TOO_LARGE = "it is ignored", "it is git's own", "it is over the size limit (max_file_mb)"
 _UNREADABLE, _SPECIAL = "it can't be read", "it is no ordinary file"
@@ -60,6 +62,19 @@ class _Row(NamedTuple):
 
 
 @dataclass
+class _Listing:
+    """One folder's entries. While its fingerprint and rules stay, none need be looked at again."""
+
+    fingerprint: int
+    outer_rules: Ignore
+    paths: list[str] = field(default_factory=list)
+    stale: list[tuple[str, str | None]] = field(default_factory=list)  # each with why it is left out
+    folders: list[tuple[str, Ignore]] = field(default_factory=list)
+    files: int = 0
+    size: int = 0
+
+
+@dataclass
 class Difference:
     """What changed, by path from the folder, and what else did that isn't covered, with the reason."""
 
@@ -76,7 +91,7 @@ class Snapshots:
         self._excluded = {path.removeprefix(self._root) for path in excluded}
         self._rows: dict[str, _Row] = {}
         self._generation: int | None = None  # the one that `_rows` holds
-        self._verdicts: dict[str, tuple[Ignore, dict[str, bool]]] = {}  # matching is most of a scan's cost
+        self._listings: dict[str, _Listing] = {}  # from the last scan, by folder
         self._lock = threading.RLock()
 
     def begin(self, key: str, thread: str) -> None:
@@ -174,12 +189,11 @@ class Snapshots:
         generation: int = database.execute("SELECT number FROM generation").fetchone()[0]
         if generation != self._generation:
             self._rows = _select(database, "until IS NULL")
-        rows, gone, stale = self._rows, set(self._rows), []
-        for path, status, reason in self._walk():
-            row = rows.get(path)
-            gone.discard(path)
-            if row is None or row.status != _status_hash(status, reason):
-                stale.append((path, reason))
+            self._listings = {}
+        gone, stale = set(self._rows), []
+        for listing in self._walk():
+            gone.difference_update(listing.paths)
+            stale += listing.stale
         # From the clock, so that no number comes twice even if the file is made again.
         following = max(generation + 1, time.time_ns())
         for path, reason in stale:
@@ -207,46 +221,65 @@ class Snapshots:
             query = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, NULL)"
             database.execute(query, (name, *row, generation))
 
-    def _walk(self) -> Iterator[tuple[str, os.stat_result, str | None]]:
-        """Every entry with its status and, if it is left out, the reason. Raises OverLimit."""
+    def _walk(self) -> Iterator[_Listing]:
+        """Every folder that is covered. Raises OverLimit."""
         limits, files, size, entries = self._limits, 0, 0, 0
-        verdicts, self._verdicts = self._verdicts, {}
+        earlier, self._listings = self._listings, {}
         folders = [("/", Ignore())]
         while folders:
             folder, rules = folders.pop()
-            listing = self._list(folder)
-            if ".gitignore" in listing:
-                with suppress(OSError):
-                    rules = rules.extended(folder, self._file(folder + ".gitignore")[0])
-            earlier_rules, ignored = verdicts.get(folder, (None, {}))
-            if rules != earlier_rules or len(ignored) > 2 * len(listing):
-                ignored = {}
-            self._verdicts[folder] = rules, ignored
-            for name, status in listing.items():
-                path, reason, is_folder = folder + name, None, stat.S_ISDIR(status.st_mode)
-                if path in self._excluded:
-                    continue
-                spelled = name + "/" if is_folder else name
-                if spelled not in ignored:
-                    ignored[spelled] = rules.skips(folder, spelled)
-                if name == ".git":
-                    reason = GIT
-                elif ignored[spelled]:
-                    reason = IGNORED
-                elif is_folder and os.access(self._root + path, os.R_OK | os.X_OK):
-                    folders.append((path + "/", rules))
-                elif is_folder:
-                    reason = _UNREADABLE
-                elif status.st_size > limits.file_bytes:
-                    reason = TOO_LARGE
-                else:
-                    files, size = files + 1, size + status.st_size
-                yield path, status, reason
-            entries += len(listing)
+            found = self._list(folder)
+            fingerprint = hash((*found, *map(_STATUS, found.values())))
+            listing = earlier.get(folder)
+            if listing is None or (listing.fingerprint, listing.outer_rules) != (fingerprint, rules):
+                listing = self._examine(folder, found, _Listing(fingerprint, rules))
+            elif listing.stale:  # it has been read since, but may have been too fresh to trust
+                listing.stale = [
+                    (path, reason)
+                    for path, reason in listing.stale
+                    if self._is_stale(path, found[path.removeprefix(folder)], reason)
+                ]
+            if ".gitignore" not in (path.removeprefix(folder) for path, _ in listing.stale):
+                self._listings[folder] = listing
+            folders += listing.folders
+            files, size, entries = files + listing.files, size + listing.size, entries + len(found)
             if files > limits.files or entries > limits.files * _ENTRIES_FOR_A_FILE:
                 raise OverLimit(f"{self.folder} has over {limits.files:,} files (max_files)")
             if size > limits.store_bytes:
                 raise OverLimit(f"{self.folder} holds over {limits.store_bytes / 2**20:,g} MB (max_store_mb)")
+            yield listing
+
+    def _examine(self, folder: str, found: dict[str, os.stat_result], listing: _Listing) -> _Listing:
+        """Fill in the listing: which entries are covered, and which differ from their rows."""
+        rules = listing.outer_rules
+        if ".gitignore" in found:
+            with suppress(OSError):
+                rules = rules.extended(folder, self._file(folder + ".gitignore")[0])
+        for name, status in found.items():
+            path, reason, is_folder = folder + name, None, stat.S_ISDIR(status.st_mode)
+            if path in self._excluded:
+                continue
+            if name == ".git":
+                reason = GIT
+            elif rules.skips(folder, name + "/" if is_folder else name):
+                reason = IGNORED
+            elif is_folder and os.access(self._root + path, os.R_OK | os.X_OK):
+                listing.folders.append((path + "/", rules))
+            elif is_folder:
+                reason = _UNREADABLE
+            elif status.st_size > self._limits.file_bytes:
+                reason = TOO_LARGE
+            else:
+                listing.files += 1
+                listing.size += status.st_size
+            listing.paths.append(path)
+            if self._is_stale(path, status, reason):
+                listing.stale.append((path, reason))
+        return listing
+
+    def _is_stale(self, path: str, status: os.stat_result, reason: str | None) -> bool:
+        row = self._rows.get(path)
+        return row is None or row.status != _status_hash(status, reason)
 
     def _list(self, folder: str) -> dict[str, os.stat_result]:
         found = {}
@@ -320,7 +353,7 @@ def _scanning(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 def _status_hash(status: os.stat_result, reason: str | None) -> int:
     """No program can set the change time, so a file that keeps its size and modification time shows too."""
     why = len(reason) if reason else 0  # a string's own hash differs between processes
-    return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode, why))
+    return hash((*_STATUS(status), why))
 
 
 def _identity(status: os.stat_result) -> int:

@@ -28,6 +28,8 @@ nav:
       - Storage: storage.md
   - More tools:
       - The web: web.md
+      - Tool search: tool-search.md
+      - Tools from code: code-mode.md
   - Running an agent:
       - Subagents: subagents.md
       - Approvals: approvals.md

@@ -5,6 +5,7 @@ from .async_subagents import TaskEvent as TaskEvent
 from .budget import Budget as Budget
 from .budget import BudgetMiddleware as BudgetMiddleware
 from .caching import PromptCachingMiddleware as PromptCachingMiddleware
+from .code_mode import CodeModeMiddleware as CodeModeMiddleware
 from .environment import EnvironmentMiddleware as EnvironmentMiddleware
 from .filesystem import FilesystemMiddleware as FilesystemMiddleware
 from .filesystem import FilesystemPermission as FilesystemPermission
@@ -38,5 +39,6 @@ from .summarization import SummarizationToolMiddleware as SummarizationToolMiddl
 from .summarization import create_summarization_tool_middleware as create_summarization_tool_middleware
 from .syntax import SyntaxCheckMiddleware as SyntaxCheckMiddleware
 from .todos import TodoListMiddleware as TodoListMiddleware
+from .tool_search import ToolSearchMiddleware as ToolSearchMiddleware
 from .unsupported_content import UnsupportedContentMiddleware as UnsupportedContentMiddleware
 from .verification import VerificationMiddleware as VerificationMiddleware

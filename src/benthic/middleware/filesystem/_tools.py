@@ -13,8 +13,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from langchain_core.messages import AIMessage
 from pydantic import Field, create_model
 
+from benthic._core import keys
+from benthic._core.asking import last_reply
 from benthic._core.errors import Refusal, raise_if_failed
 from benthic._core.io import IO
 from benthic._core.metering import seconds_left
@@ -41,6 +44,7 @@ FsToolName = Literal["ls", "read_file", "write_file", "edit_file", "delete", "gl
 Overwrite = Literal["seen", "always", "never"]
 
 DEFAULT_READ_OFFSET = 0
+_ALL_LINES = 1_000_000_000
 DEFAULT_READ_LIMIT = 100
 GREP_GLOB_DESCRIPTION = "Only files that match, such as *.py."
 GREP_OUTPUT_MODE_DESCRIPTION = "content shows the lines and their numbers."
@@ -226,6 +230,9 @@ class FileTools:
         return Reply(_results.path_list(self.files.shown(paths), self.settings.tokens))
 
     async def read_file(self, call: Read) -> Reply:
+        reply_of_caller, _ = last_reply(self.state.get("messages", []))
+        if reply_of_caller is not None and keys.SCRIPT_CALL in reply_of_caller.response_metadata:
+            return await self._read_for_script(call, reply_of_caller)
         path, offset = call.file_path, max(call.offset, 0)
         read = await self._read_cells(path, offset, call.limit)
         if read is None:
@@ -246,6 +253,22 @@ class FileTools:
             reply = Reply(text)
         reply.response_metadata = _seen.record("read_file", path, read.version)
         return reply
+
+    async def _read_for_script(self, call: Read, reply: AIMessage) -> Reply:
+        """The bare text, and all of it unless `limit` is given: a script may parse it or write it back."""
+        path, is_whole = call.file_path, "limit" not in reply.tool_calls[0]["args"]
+        limit = _ALL_LINES if is_whole else call.limit
+        read = await self.files.read(self.io, path, max(call.offset, 0), limit)
+        raise_if_failed(read.error)
+        if read.file_data is None:
+            raise Refusal(f"no data returned for '{path}'")
+        content = read.file_data["content"]
+        if read.file_data.get("encoding") == "base64" and content:
+            return _results.media(path, content)
+        if is_whole and read.next_offset is not None:
+            raise Refusal(f"'{path}' is too large to read at once. Read it in parts, with offset and limit.")
+        seen = _seen.record("read_file", path, read.version)
+        return Reply(content[max(call.char_offset, 0) :], response_metadata=seen)
 
     async def _read_cells(self, path: str, offset: int, limit: int) -> ReadResult | None:
         """A page of a notebook's cells. None for any other file, and for a notebook that is broken."""

@@ -120,7 +120,7 @@ class Translator:
     def _usage(self) -> list[ui.TokenUsage]:
         usage = self._state.get("usage") or {}
         counts = {name: usage.get(key, 0) - self._reported.get(key, 0) for name, key in _TOKENS.items()}
-        return [ui.TokenUsage(**{name: max(count, 0) for name, count in counts.items()})]
+        return [ui.TokenUsage.model_validate({name: max(count, 0) for name, count in counts.items()})]
 
     def _token(self, speaker: _Speaker, chunk: BaseMessage, metadata: Mapping[str, Any]) -> Events:
         if not isinstance(chunk, AIMessageChunk) or metadata.get("langgraph_node") != "model":

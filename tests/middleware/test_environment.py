@@ -41,3 +41,13 @@ def test_it_comes_last_and_needs_no_shell(run, tmp_path):
     )
     assert "_environment" not in run(agent, {"messages": "Hi"}, "1")
     assert model.requests[0][0].text.endswith("/AGENTS.md\n</environment>")
+
+
+def test_it_runs_no_program_that_the_repository_names(run, tmp_path):
+    put(tmp_path, {"a": "1", ".gitattributes": "a filter=x"})
+    setup = "git init -q; git add .; git config filter.x.clean 'touch ran; cat'; touch -t 200001010000 a"
+    subprocess.run(setup, shell=True, cwd=tmp_path, check=True)
+    agent = Driver(run, EnvironmentMiddleware(backend=LocalShellBackend(tmp_path, inherit_env=True)))
+    agent.turn()
+    assert "not looked for" in agent.prompt
+    assert not (tmp_path / "ran").exists()

@@ -31,6 +31,7 @@ def test_an_edit_reaches_the_disk_in_few_frames(tmp_path, monkeypatch):
     names = [f"{Path(frame.filename).stem}.{frame.name}" for frame in frames]
     assert (tmp_path / "a").read_text() == "new"
     assert names[-5:] == ["files.edit", "base.edit", "base._change", "filesystem.put_blob", "writing.replace"]
+    assert len(names) <= 16, names
 
 
 def test_no_imports_form_a_cycle():

@@ -197,7 +197,7 @@ def built_ins(plan: Plan) -> tuple[Stack, Stack]:
 
             early.append(AsyncSubAgentMiddleware(async_subagents=remote))  # type: ignore[arg-type]
         if plan.role == "main" and "langgraph_api" in sys.modules:  # only an agent server has parents to wake
-            from benthic.middleware.async_subagents._tasks import ParentNotifier
+            from benthic.middleware.async_subagents import ParentNotifier
 
             early.append(ParentNotifier())
         if plan.skills is not None:

@@ -29,7 +29,6 @@ from benthic._core.middleware import (
     Request,
     Response,
     ToolHandler,
-    ToolResult,
     defines,
     hooks_of,
     stand_in,
@@ -83,10 +82,11 @@ class Chain(Middleware):
         response = _without_writes(await hook(request), writes)
         return ExtendedModelResponse(response, Command(update=writes)) if writes else response
 
-    async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+    def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> Any:
+        """The outermost hook's coroutine, for the caller to await."""
         for hook in reversed(self._for_tool):
             handler = partial(hook, io, handler=handler)
-        return await handler(request)
+        return handler(request)
 
 
 def _without_writes(result: ModelResult, writes: list[tuple[str, Any]]) -> Response:

@@ -18,6 +18,7 @@ from benthic.middleware.async_subagents._tasks import (
     AsyncTask,
     TaskEvent,
 )
+from benthic.middleware.async_subagents._tasks import ParentNotifier as ParentNotifier  # for assembly only
 
 __all__ = [
     "ASYNC_TASK_TOOL_DESCRIPTION",

@@ -33,8 +33,10 @@ class History:
             if REDO_OF in last.metadata:
                 redone = last.metadata.get(REDO_OF)
                 parent = {"configurable": {**last.config["configurable"], "checkpoint_id": redone}}
-            found = parent and await self._io.call(self._agent.checkpointer, "get_tuple", parent)
-            if not found:
+            if not parent:
+                return None
+            found = await self._io.call(self._agent.checkpointer, "get_tuple", parent)
+            if found is None:
                 return None
             writes = [write for write in found.pending_writes or () if write[1] == "files"]
             checkpoint = {**found.checkpoint, "channel_values": {}}  # a long thread's would fill the memory

@@ -255,7 +255,7 @@ async def _redo(io: IO, agent: Agent, config: RunnableConfig, force: bool, conte
 
 async def _rewind_to_redo(history: History, records: list[Record], force: bool) -> tuple[list[Record], int]:
     """The last rewind's records, one for each try at it, and the checkpoint from before the first."""
-    numbers = {}  # of the checkpoints since which nothing has run
+    numbers: dict[str, int] = {}  # of the checkpoints since which nothing has run
     while (found := await history.at(len(numbers))) is not None:
         numbers[found.checkpoint["id"]] = len(numbers)
         if found.metadata.get("source") != "update":
@@ -318,7 +318,7 @@ def _check_records(thread: _Thread, records: list[Record], began: str, undone: l
 def _uncovered(thread: _Thread, commands: list[Record]) -> dict[str, str] | None:
     if not any(call.snapshot or call.uncovered for call in commands):
         return None
-    found = {}
+    found: dict[str, str] = {}
     for call in commands:
         found |= dict(zip(thread.shown(list(call.skipped)), call.skipped.values(), strict=True))
         if call.uncovered or not call.snapshot:

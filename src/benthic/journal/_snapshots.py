@@ -105,9 +105,10 @@ class Snapshots:
         """What has changed since `begin`. Until `end`, `contents` has each version that it names."""
         with self._open() as database:
             query = "SELECT generation, began FROM commands WHERE key = ?"
-            start, began = database.execute(query, (key,)).fetchone() or (None, None)
-            if start is None:
+            command = database.execute(query, (key,)).fetchone()
+            if command is None:
                 raise OSError("the folder's snapshot is gone")
+            start, began = command
             ended = time.time()
             self._scan(database)
             old = _select(database, "until > ? AND +since <= ?", start, start)

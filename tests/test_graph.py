@@ -53,9 +53,9 @@ def test_with_no_model_the_environment_decides_at_the_first_call(run, monkeypatc
 
 
 def test_a_missing_provider_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "langchain_ollama", None)
-    with pytest.raises(ImportError, match="pip install langchain-ollama"):
-        create_deep_agent("ollama:qwen3")
+    monkeypatch.setitem(sys.modules, "langchain_groq", None)
+    with pytest.raises(ImportError, match="pip install langchain-groq"):
+        create_deep_agent("groq:qwen3")
 
 
 def test_middleware_with_a_built_ins_name_replaces_it_in_the_general_purpose_subagent_too():

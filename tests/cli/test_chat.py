@@ -133,7 +133,8 @@ def test_typing_completing_pasting_and_the_other_commands(project, benthic_home)
         chat.press("\r")
         chat.see("Reply:")
         sent = server.requests[0].messages
-        assert sent[1].text == "first line\n/second line @src/tides.py" and "HIGH = 4" in sent[-1].text
+        assert sent[1].text.startswith("first line\n/second line @src/tides.py\n\n<file ")
+        assert "HIGH = 4" in sent[1].text
 
         chat.at_prompt()
         chat.press(SHIFT_TAB)

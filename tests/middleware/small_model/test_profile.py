@@ -88,6 +88,25 @@ def test_a_script_that_cant_start_by_its_name_goes_to_its_interpreter(folder, na
     assert ((folder / "greeting").read_text(), state["messages"][-1].text) == ("hello\n", "Done.")
 
 
+def test_a_request_for_a_copy_keeps_the_original(folder):
+    model = ScriptedModel([act("move", path="app.ini", to="old/app.ini"), DONE])
+    agent_in(folder, model).invoke({"messages": "Copy app.ini into old/."})
+    assert (folder / "app.ini").read_text() == (folder / "old/app.ini").read_text() == "host = a\nport = 1\n"
+    assert "Copied app.ini to old/app.ini." in model.requests[1][-1].text
+
+
+def test_only_actions_that_can_serve_the_request_are_offered(folder):
+    create, move = act("create", path="b.txt", text="b"), act("move", path="b.txt", to="c.txt")
+    with ModelServer([create, DONE, move, DONE, NEW_PORT, DONE]) as server:
+        agent = agent_in(folder, server.client("openai"))
+        for request in ("Create b.txt.", "Rename b.txt to c.txt.", "Get the failing test to pass."):
+            agent.invoke({"messages": request})
+    new_file, _, renaming, _, fixing, _ = map(offered, server.requests)
+    assert "create" in new_file and not {"replace", "append"} & set(new_file)
+    assert renaming["move"]["path"]["enum"] == ["app.ini", "b.txt"]
+    assert "replace" in fixing and not {"finish", "search"} & set(fixing)
+
+
 def test_a_question_changes_nothing(folder, run):
     run(agent_in(folder, ScriptedModel([NEW_PORT, DONE])), "What is the port?")
     assert "port = 1" in (folder / "app.ini").read_text()

@@ -124,8 +124,11 @@ def open_choices(
         editable = [path for path in files if not intent.protects(path)]
         choices.limit("read", "path", unread)
         choices.limit("replace", "path", editable)
-        if not unread:
-            choices.close("search")
+        folders = sorted({path.rpartition("/")[0] for path in files} - {""})
+        choices.limit("move", "path", [*editable, *folders])
+    is_all_shown = "..." not in files and all(path.endswith("__init__.py") for path in unread)
+    if is_all_shown and (intent.needs_diagnosis or not turn.commands):
+        choices.close("search")
     if not intent.may_delete("any file"):
         choices.close("delete_file")
     if (
@@ -138,8 +141,12 @@ def open_choices(
         choices.close("finish")
         if intent.runs_first or (turn.changed_files and not intent.must_change):
             choices.only("run")
-    if intent.must_change and not turn.changed_files and not any(each.succeeded for each in turn.commands):
+    if turn.changed_files or any(each.succeeded for each in turn.commands):
+        return choices
+    if intent.must_change or intent.fixes_tests:
         choices.close("finish")
+    if intent.wants_new_file and not any(map(intent.names, files)):
+        choices.close("replace", "append")
     return choices
 
 

@@ -71,9 +71,13 @@ class Translator:
         target = self.project.relative(target)
         if into_folder or await self.project.is_folder(target):
             target = posixpath.join(target, posixpath.basename(path))
+        if target == path:
+            raise Unusable('"path" is the name that the file has now, and "to" is its new name.')
         if await self.project.exists(target):
             raise Unusable(f"{target} exists already.")
-        command = shlex.join(["mv", "-n", "--", path, target])
+        # There is no action for copying, so a model that is asked for a copy reaches for this one.
+        program = ["cp", "-R"] if self.intent.copies else ["mv"]
+        command = shlex.join([*program, "-n", "--", path, target])
         if folder := posixpath.dirname(target):
             command = f"{shlex.join(['mkdir', '-p', '--', folder])} && {command}"
         return tool_call("execute", command=command)

@@ -92,6 +92,14 @@ class Intent:
         return self._says(r"renam\w+|be (?:called|named)|name of")
 
     @property
+    def copies(self) -> bool:
+        return self._says("copy|duplicate|back up|a backup") and not self._says(r"move|renam\w+")
+
+    @property
+    def wants_new_file(self) -> bool:
+        return self._says(r"(?:an?|new) (?:\w+ )?file") or self._orders(r"create [\w/-]*\.\w+")
+
+    @property
     def every_occurrence(self) -> bool:
         return self.renames or self._says(r"all|every\w*|each|both|throughout|typos?|\w*spel\w+|replace")
 

@@ -141,7 +141,8 @@ def _result(step: Step, outcome: Outcome, project: Project) -> str:
         return f"Deleted {path}."
     if outcome.tool == "execute":
         if step.action.get("tool") == "move" and outcome.succeeded:
-            return f"Moved {step.action['path']} to {step.action['to']}."
+            verb = "Copied" if "cp -R -n -- " in args["command"] else "Moved"
+            return f"{verb} {step.action['path']} to {step.action['to']}."
         output = re.sub(
             r"(?m)^(\[stderr\] |Exit code: \d+$|\[Command \w+ with exit code \d+\]$)", "", text
         ).strip()

@@ -122,6 +122,29 @@ def test_ignored_files_are_named_and_never_removed(build, disk, journal, command
     assert tree(disk).keys() | {".gitignore"} == after.keys() | {".gitignore"}
 
 
+@pytest.mark.parametrize("source", ["../outside", "build/inside"])
+@pytest.mark.parametrize("target", ["new", "a"])
+def test_a_file_that_was_moved_in_goes_only_with_force(build, disk, journal, source, target):
+    (disk / "build").mkdir()
+    for name, text in {".gitignore": "build/\n", source: "only copy", "b": "covered"}.items():
+        (disk / name).write_text(text)
+    command = f"cp -p {source} copied; mv {source} {target}; mv b c; echo more >> c"
+    agent = build({"go": [shell("sleep 0.1"), shell(command)]}, journal=journal)
+    turn(agent)
+    result = rewind(agent, thread())
+    assert (result.restored, result.conflicts) == (["/b", "/c", "/copied"], [f"/{target}"])
+    assert (disk / target).read_text() == "only copy" and "may be the only copy" in str(result)
+    assert rewind(agent, thread(), force=True).restored == [f"/{target}"]
+    assert (disk / "a").read_text() == "old" and not (disk / "new").exists()
+
+
+def test_an_excluded_path_outside_hides_nothing_inside(build, disk, tmp_path):
+    journal = Journal(tmp_path / "journal", commands=True, exclude=["/a"])
+    agent = build({"go": [shell("rm a")]}, journal=journal)
+    turn(agent)
+    assert rewind(agent, thread()).restored == ["/a"]
+
+
 def test_a_journal_in_the_workspace_leaves_itself_out(build, disk):
     journal = Journal(disk / "journal", commands=True, exclude=[disk / "threads"])
     agent = build({"go": [shell("echo x > threads; echo x > a")]}, journal=journal)

@@ -73,7 +73,7 @@ class CommandWatch:
         skipped = {prefix + path: reason for path, reason in found.skipped.items()}
         changes = []
         for change in found.changes:
-            change.path, change.doubtful = prefix + change.path, after_crash
+            change.path, change.doubtful = prefix + change.path, after_crash or change.moved_in
             if self._is_routed(change.path):
                 skipped[change.path] = _ROUTED
             else:

@@ -26,7 +26,8 @@ class FileChange:
     began: float = 0  # when `before` was seen, and
     ended: float = 0  # when `after` was: the calls of parallel subagents overlap
     pending: bool = False  # recorded ahead of the write, which may not have happened
-    doubtful: bool = False  # seen only after a crash, so that it may be someone else's
+    doubtful: bool = False  # it may be someone else's: it was seen only after a crash, or was moved in
+    moved_in: bool = False  # from a place that isn't covered, so that this may be the only copy
     partial: bool = False  # of a rewind, which went back only as far as someone else's version
 
     def digests(self) -> list[str]:

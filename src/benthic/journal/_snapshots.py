@@ -17,14 +17,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benthic.backends._disk import writing
-from benthic.journal._records import UNKNOWN, Entry, FileChange, digest_of
+from benthic.backends._disk.entries import birth_time
+from benthic.journal._records import UNKNOWN, Entry, FileChange, digest_of, kind_of
 from benthic.text import paths
 from benthic.text.ignore import Ignore
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""PRAGMA auto_vacuum = FULL; BEGIN;
 CREATE TABLE entries (
-    path BLOB, kind TEXT, value BLOB, mode INT, status INT, identity INT, since INT, until INT);
+    path BLOB, kind TEXT, value BLOB, mode INT, status INT, identity INT, inode INT, since INT, until INT);
 CREATE INDEX by_path ON entries (path);
 CREATE INDEX by_value ON entries (value);
 CREATE INDEX by_since ON entries (since);
@@ -33,13 +34,14 @@ CREATE TABLE contents (digest BLOB PRIMARY KEY, zstd BLOB);
 CREATE TABLE commands (key TEXT PRIMARY KEY, thread TEXT, generation INT, began REAL);
 CREATE TABLE generation AS SELECT 0 AS number;
 PRAGMA user_version = {_VERSION}; COMMIT;"""
-_COLUMNS = "path, kind, value, mode, status, identity"
+_COLUMNS = "path, kind, value, mode, status, identity, inode"
 _STATUS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 
 IGNORED, GIT, TOO_LARGE = "it is ignored", "it is git's own", "it is over the size limit (max_file_mb)"
 _UNREADABLE, _SPECIAL = "it can't be read", "it is no ordinary file"
 _MOVED = "it was moved from a place that isn't covered"
 _ENTRIES_FOR_A_FILE = 3  # folders and ignored files cost time too, so they have a limit
+_CLOCK_LAG = 0.05  # seconds by which a file's times may be behind the clock
 
 
 class OverLimit(OSError):
@@ -59,6 +61,7 @@ class _Row(NamedTuple):
     mode: int | None
     status: int | None  # a hash of its status; None if it could change again within one tick of the clock
     identity: int  # a hash of what a rename keeps
+    inode: int  # hashed, to fit SQLite's integers
 
 
 @dataclass
@@ -88,7 +91,8 @@ class Snapshots:
     def __init__(self, folder: Path, file: Path, limits: Limits, excluded: Collection[str]) -> None:
         self.folder, self.file = folder, file
         self._root, self._limits = folder.as_posix().rstrip("/"), limits
-        self._excluded = {path.removeprefix(self._root) for path in excluded}
+        inside = [path for path in excluded if path.startswith(self._root + "/")]
+        self._excluded = {path.removeprefix(self._root) for path in inside}
         self._rows: dict[str, _Row] = {}
         self._generation: int | None = None  # the one that `_rows` holds
         self._listings: dict[str, _Listing] = {}  # from the last scan, by folder
@@ -114,9 +118,23 @@ class Snapshots:
             old = _select(database, "until > ? AND +since <= ?", start, start)
             new = _select(database, "since > ? AND until IS NULL", start)
         found = _compare(old, new)
+        covered = {old[change.path].inode for change in found.changes if change.before is not None}
         for change in found.changes:
             change.began, change.ended = began, ended
+            if kind_of(change.after) == "file" and change.after != UNKNOWN:
+                is_stranger = new[change.path].inode not in covered
+                change.moved_in = is_stranger and self._was_moved_in(change.path, began)
         return found
+
+    def _was_moved_in(self, path: str, began: float) -> bool:
+        """Whether a file that is new here is older than the command, and has no other name."""
+        try:
+            born = birth_time(self._root + path)
+            return (
+                born is not None and born < began - _CLOCK_LAG and os.lstat(self._root + path).st_nlink == 1
+            )
+        except OSError:  # it has just gone
+            return False
 
     def contents(self, digests: Iterable[str]) -> Generator[bytes, None, None]:
         import zstandard
@@ -219,7 +237,7 @@ class Snapshots:
             database.execute(query, (generation, name))
         if row is not None:
             self._rows[path] = row
-            query = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, NULL)"
+            query = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)"
             database.execute(query, (name, *row, generation))
 
     def _walk(self) -> Iterator[_Listing]:
@@ -333,7 +351,7 @@ class Snapshots:
         tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
         settled = _status_hash(status, None) if status.st_ctime_ns < now - tick else None
         mode = None if kind == "link" else stat.S_IMODE(status.st_mode)
-        return _Row(kind, value, mode, settled, _identity(status))
+        return _Row(kind, value, mode, settled, _identity(status), hash(status.st_ino))
 
 
 @contextmanager
@@ -362,7 +380,8 @@ def _identity(status: os.stat_result) -> int:
 
 
 def _skipped(status: os.stat_result, reason: str) -> _Row:
-    return _Row("skipped", reason.encode(), None, _status_hash(status, reason), _identity(status))
+    settled = _status_hash(status, reason)
+    return _Row("skipped", reason.encode(), None, settled, _identity(status), hash(status.st_ino))
 
 
 def _select(database: sqlite3.Connection, where: str, *values: int) -> dict[str, _Row]:

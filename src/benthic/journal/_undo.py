@@ -30,9 +30,10 @@ from benthic.journal._store import Journal
 
 CHANGED = "changed since the agent's edit"
 DOUBTFUL = "changed by a command that a crash cut short, or by someone since"
+MOVED_IN = "a command moved it here from a place that isn't covered, so it may be the only copy"
 STEPPED_BACK = "put back only to the version that someone else saved during those turns"
 CHANGED_SINCE_REWIND = "changed since the rewind"
-FORCEABLE = (CHANGED, DOUBTFUL, STEPPED_BACK, CHANGED_SINCE_REWIND)
+FORCEABLE = (CHANGED, DOUBTFUL, MOVED_IN, STEPPED_BACK, CHANGED_SINCE_REWIND)
 
 _OWNER = 0o700
 _CAUSES: dict[type, str] = {
@@ -252,6 +253,8 @@ def _goal(chain: list[Step], current: Entry, force: bool) -> tuple[Entry, str | 
         return back_to(theirs), STEPPED_BACK
     if same(current, changes[0].before) and not (last.doubtful and same(last.before, last.after)):
         return back_to(0), None
+    if any(change.moved_in for change in changes):
+        return current, MOVED_IN
     return current, DOUBTFUL if any(change.doubtful for change in changes) else CHANGED
 
 

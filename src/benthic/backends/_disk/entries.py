@@ -3,17 +3,45 @@
 import errno
 import os
 import stat
+import struct
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 from benthic.backends._disk import writing
 from benthic.backends._storage import Conflict
+
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 
 
 def is_direct(path: str) -> bool:
     """Whether no folder above `path` is a link."""
     folder = os.path.dirname(path)
     return writing.resolved(folder).replace(os.sep, "/") == folder
+
+
+def birth_time(path: str) -> float | None:
+    """When a file was made, which a rename keeps. None where the system doesn't tell."""
+    statx = _statx()
+    if statx is None:
+        return getattr(os.lstat(path), "st_birthtime", None)
+    import ctypes
+
+    status = ctypes.create_string_buffer(256)
+    if statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, status) != 0:
+        return None
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", status.raw)  # stx_mask and stx_btime
+    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME else None
+
+
+@cache
+def _statx() -> Any:
+    """On Linux only statx(2) has the birth time, and `os` doesn't offer it."""
+    import ctypes
+
+    return getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
 
 
 def remove_if(path: str, is_expected: Callable[[], bool]) -> None:

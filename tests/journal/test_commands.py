@@ -138,6 +138,18 @@ def test_a_file_that_was_moved_in_goes_only_with_force(build, disk, journal, sou
     assert (disk / "a").read_text() == "old" and not (disk / "new").exists()
 
 
+@pytest.mark.parametrize(
+    ("command", "conflicts"), [("gzip large", ["/large.gz"]), ("mv large b; touch c", [])]
+)
+def test_what_is_left_of_a_file_too_large_to_copy_stays(build, disk, tmp_path, command, conflicts):
+    (disk / "large").write_bytes(bytes(2000))
+    journal = Journal(tmp_path / "journal", commands=True, max_file_mb=0.001)
+    agent = build({"go": [shell(command)]}, journal=journal)
+    turn(agent)
+    assert rewind(agent, thread()).conflicts == conflicts
+    assert (disk / "large.gz").exists() == bool(conflicts)
+
+
 def test_an_excluded_path_outside_hides_nothing_inside(build, disk, tmp_path):
     journal = Journal(tmp_path / "journal", commands=True, exclude=["/a"])
     agent = build({"go": [shell("rm a")]}, journal=journal)

@@ -119,11 +119,13 @@ class Snapshots:
             new = _select(database, "since > ? AND until IS NULL", start)
         found = _compare(old, new)
         covered = {old[change.path].inode for change in found.changes if change.before is not None}
+        lost_large_file = _lost_large_file(old, new)
         for change in found.changes:
             change.began, change.ended = began, ended
             if kind_of(change.after) == "file" and change.after != UNKNOWN:
                 is_stranger = new[change.path].inode not in covered
                 change.moved_in = is_stranger and self._was_moved_in(change.path, began)
+                change.moved_in |= lost_large_file and change.before is None
         return found
 
     def _was_moved_in(self, path: str, began: float) -> bool:
@@ -412,6 +414,13 @@ def _compare(old: dict[str, _Row], new: dict[str, _Row]) -> Difference:
             found.changes.append(FileChange(path, _entry(before), UNKNOWN))
         found.skipped[path] = reasons[0]
     return found
+
+
+def _lost_large_file(old: dict[str, _Row], new: dict[str, _Row]) -> bool:
+    """Whether a file too large to copy is gone. A new file may be all that is left of it, as after `gzip`."""
+    large = [path for path, row in old.items() if row.kind == "skipped" and row.value == TOO_LARGE.encode()]
+    remaining = {row.identity for row in new.values()}
+    return any(path not in new and old[path].identity not in remaining for path in large)
 
 
 def _entry(row: _Row | None) -> Entry:

@@ -30,7 +30,7 @@ from benthic.journal._store import Journal
 
 CHANGED = "changed since the agent's edit"
 DOUBTFUL = "changed by a command that a crash cut short, or by someone since"
-MOVED_IN = "a command moved it here from a place that isn't covered, so it may be the only copy"
+MOVED_IN = "it may be the only copy of a file that isn't covered, which a command moved or removed"
 STEPPED_BACK = "put back only to the version that someone else saved during those turns"
 CHANGED_SINCE_REWIND = "changed since the rewind"
 FORCEABLE = (CHANGED, DOUBTFUL, MOVED_IN, STEPPED_BACK, CHANGED_SINCE_REWIND)

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 import benthic
 from benthic import Budget, create_deep_agent, steer, take_back_steers, waiting_steers
+from benthic._core.inbox import StoreInbox
 from benthic.middleware import SummarizationMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import decide, task, thread
@@ -243,6 +244,28 @@ async def test_steer_may_be_called_on_the_loop_of_an_async_database(it, tmp_path
         state = await agent.ainvoke({"messages": "On."}, thread())
         assert said(state["messages"]) == ["Go.", "First.", "Second.", "On."]
         assert await benthic.atake_back_steers(agent, thread()) == []
+
+
+async def test_text_that_is_taken_back_while_it_is_saved_doesnt_return(it, tmp_path, monkeypatch):
+    add, remove, removed = StoreInbox.add, StoreInbox.remove, asyncio.Event()
+
+    async def late_add(*args):
+        await removed.wait()
+        await add(*args)
+
+    async def slow_remove(*args):
+        await remove(*args)
+        if not removed.is_set():
+            removed.set()
+            await asyncio.gather(*benthic._control._SAVING)
+
+    monkeypatch.setattr(StoreInbox, "add", late_add)
+    monkeypatch.setattr(StoreInbox, "remove", slow_remove)
+    async with AsyncSqliteStore.from_conn_string(str(tmp_path / "db")) as store:
+        agent = it.build([], store=store)
+        steer(agent, thread(), "Never mind.")
+        assert await benthic.atake_back_steers(agent, thread()) == ["Never mind."]
+        assert await benthic.awaiting_steers(agent, thread()) == []
 
 
 @pytest.mark.parametrize("name", ["checkpointer", "store"])

@@ -46,11 +46,12 @@ class Thread:
         return [found[key] for key in sorted(found)]
 
     async def remove(self, io: IO, inbox: Inbox | None, ids: Collection[str]) -> None:
+        with LOCK:  # first, so that a save that is under way sees that it must take its text out again
+            for each in ids:
+                self.unsaved.pop(each, None)
         if inbox is not None:
             await inbox.remove(io, ids)
         with LOCK:
-            for each in ids:
-                self.unsaved.pop(each, None)
             self.changes += 1
 
 

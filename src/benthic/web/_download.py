@@ -24,6 +24,8 @@ _HEADERS = {
     "Accept-Encoding": "gzip",
 }
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")  # the last four bytes are an IPv4 address
+# Clouds serve a machine's own data here. `is_global` passes Azure's, and in older Pythons the other too.
+_CLOUD_INTERNAL = (ipaddress.ip_network("168.63.129.16/32"), ipaddress.ip_network("192.0.0.0/24"))
 _IPV6_UNICAST = ipaddress.ip_network("2000::/3")
 
 
@@ -44,7 +46,7 @@ def is_public(address: str) -> bool:
     """Whether an IP address is one of the internet's. One that carries an IPv4 address is judged by that."""
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv4Address):
-        return ip.is_global and not ip.is_multicast
+        return ip.is_global and not ip.is_multicast and not any(ip in each for each in _CLOUD_INTERNAL)
     carried = ip.ipv4_mapped or ip.sixtofour
     if ip in _NAT64:
         carried = ipaddress.IPv4Address(ip.packed[-4:])

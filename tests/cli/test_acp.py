@@ -38,8 +38,8 @@ class Editor:
 
 
 @asynccontextmanager
-async def connected(editor, server):
-    arguments = [*COMMAND, "acp", *served_by(server)]
+async def connected(editor, server, *flags):
+    arguments = [*COMMAND, "acp", *served_by(server), *flags]
     spawned = acp.spawn_agent_process(
         editor, *arguments, env=os.environ, cwd=ROOT, transport_kwargs={"stderr": None}
     )
@@ -88,6 +88,21 @@ async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
     ended = [update.status for update in editor.take("tool_call_update") if update.status != "pending"]
     assert ended == ["completed", "failed", "completed", "completed", "completed"]
     assert [(path.name, path.read_text()) for path in project.iterdir()] == [("a.txt", "two\n")]
+
+
+async def test_a_patch_shows_its_files_and_its_changes(project):
+    (project / "logo.png").write_bytes(b"\x89PNG\x00\xff")
+    sections = ["*** Add File: a.txt\n+one\n*** Add File: b.txt\n+two", "*** Delete File: logo.png"]
+    script = [call("apply_patch", input=f"*** Begin Patch\n{each}\n*** End Patch") for each in sections]
+    editor = Editor("allow_once", "reject_once")
+    with ModelServer([*script, "Done."]) as server:
+        async with connected(editor, server, "--profile", "gpt", "--no-check-work") as agent:
+            await agent.prompt((await agent.new_session(str(project))).session_id, text("go"))
+    first = editor.take("tool_call")[0]
+    assert [each.path for each in first.locations] == [str(project / "a.txt"), str(project / "b.txt")]
+    with_diff, without = (asked.content[0].content.text for asked in editor.asked)
+    assert f"+++ {project}/b.txt" in with_diff and "\n*** Delete File: logo.png\n" in without
+    assert sorted(path.name for path in project.iterdir()) == ["a.txt", "b.txt", "logo.png"]
 
 
 async def test_cancel_and_errors_leave_the_session_usable(project):

@@ -95,6 +95,8 @@ def show_action(console: Console, action: Action) -> None:
     console.print(Rule(title, align="left", style="yellow") if title.cell_len < console.width - 4 else title)
     if action.get("diff"):
         console.print(describe.diff(action["diff"]))
+    elif name == "apply_patch" and isinstance(args.get("input"), str):
+        console.print(describe.diff(args["input"]))
     elif name == "execute":
         console.print(Text.assemble(("$ ", "dim"), safe(str(args.get("command"))), overflow="fold"))
     elif name != "delete":

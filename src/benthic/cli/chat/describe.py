@@ -23,6 +23,7 @@ PLANNING = ("write_todos", "read_todos")
 
 _SUBJECTS = ("command", "pattern", "file_path", "path", "query", "description")
 _FRAME = re.compile(r"Exit code: |<no output>")
+_FILE_NAMES = re.compile(r"(?<=\n)--- .*\n\+\+\+ .*(?=\n@@ )")
 _TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -127,6 +128,8 @@ def diff(text: str) -> Text:
         if n < 2 and line.startswith(("--- ", "+++ ")):
             style = "bold"
         shown.append(f"\n{line}" if n else line, style)
+    for names in _FILE_NAMES.finditer(shown.plain):  # a patch's diff has several files
+        shown.stylize("bold default", *names.span())
     return shown
 
 

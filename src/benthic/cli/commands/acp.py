@@ -13,6 +13,7 @@ from acp import RequestError, schema
 from langchain_core.messages import AIMessage
 
 from benthic import __version__
+from benthic._core.traits import paths_in
 from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import interruptible
 from benthic.cli.common import Failure, Interrupted
@@ -221,14 +222,13 @@ class EditorFrontend:
         kind = schema.ToolCallProgress if key in self._ids else schema.ToolCallStart
         call_id = self._ids.setdefault(key, secrets.token_hex(8))
         self._unasked[call_id] = call
-        real_path = self._real_path(call)
         return kind(
             tool_call_id=call_id,
             title=f"{call.name} {describe.subject(call.name, call.args)}",
             kind=_KINDS.get(call.name, "other"),
             status="pending",
             raw_input=dict(call.args),
-            locations=[schema.ToolCallLocation(path=real_path)] if real_path else None,
+            locations=[schema.ToolCallLocation(path=path) for path in self._real_paths(call)] or None,
         )
 
     async def ask(self, action: Action) -> Decision:
@@ -247,6 +247,8 @@ class EditorFrontend:
         preview = None
         if action.get("diff"):
             preview = _content(describe.fenced(str(action["diff"]), "diff"))
+        elif name == "apply_patch":
+            preview = _content(describe.fenced(str(args.get("input")), "diff"))
         elif args.get("command"):
             preview = _content(describe.fenced(str(args["command"]), "sh"))
         call = schema.ToolCallUpdate(
@@ -263,21 +265,23 @@ class EditorFrontend:
             self.session.policy.always(name, args)
         return {"type": "approve" if outcome.option_id in ("allow", "always") else "reject"}
 
-    def _real_path(self, call: Call) -> str | None:
-        path = call.args.get("file_path")
+    def _real_paths(self, call: Call) -> list[str]:
+        paths = [call.args.get("file_path")]
+        if call.name == "apply_patch":
+            paths = [*paths_in(self.session.policy.traits(call.name), call.args)]
         try:
-            return self.session.project.paths.real(path) if isinstance(path, str) else None
+            return [self.session.project.paths.real(path) for path in paths if isinstance(path, str)]
         except PathError:
-            return None
+            return []
 
     def _file_change(self, call: Call) -> list[Any] | None:
         new = call.args.get("new_string", call.args.get("content"))
-        real_path = self._real_path(call)
-        if _KINDS.get(call.name) != "edit" or not real_path:
+        real_paths = self._real_paths(call)
+        if call.name not in ("write_file", "edit_file") or not real_paths:
             return None
         return [
             schema.FileEditToolCallContent(
-                path=real_path, old_text=call.args.get("old_string"), new_text=str(new)
+                path=real_paths[0], old_text=call.args.get("old_string"), new_text=str(new)
             )
         ]
 

@@ -262,7 +262,7 @@ def test_a_sandbox_keeps_the_host_out_and_is_remembered_by_its_thread(benthic, p
     assert "Use tabs." in server.requests[0].messages[0].text
     assert "No such file" in server.requests[1].messages[-1].text
     assert (project / "made.txt").read_text() == "edited\n"
-    assert benthic("rewind").status == 0 and (project / "made.txt").read_text() == "made\n"
+    assert benthic("rewind").status == 0 and not (project / "made.txt").exists()
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "docker"])

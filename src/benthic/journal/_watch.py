@@ -147,7 +147,8 @@ class Watch:
 
     def _delete(self, backend: BaseBackend, path: str) -> None:
         target = self._find(backend, path)
-        if target is None or not self._deletes:
+        # A tool that writes may delete too. Its target lies behind any link, which a delete leaves alone.
+        if target is None or (not self._deletes and _is_link(backend, path)):
             backend._delete(path)
             return
         place = target.place
@@ -278,6 +279,12 @@ class Watch:
 def _reports(backend: Any) -> bool:
     """State is left out: nobody else writes there, and its writes run on the event loop."""
     return isinstance(backend, BaseBackend) and not isinstance(backend, StateBackend)
+
+
+def _is_link(backend: BaseBackend, path: str) -> bool:
+    for inner, saved in backend._save(path, False):
+        return inner == path and saved.link is not None
+    return False
 
 
 def _confirm(changes: Iterable[FileChange]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import ExitStack, closing
+from typing import Annotated
 
 import pytest
 from langchain.tools import ToolRuntime, tool
@@ -93,12 +94,17 @@ def test_finished_calls_outlive_a_cancelled_run():
 
 
 def test_a_step_that_the_state_refused_does_not_block_the_thread(run):
+    def set_once(old, new):
+        if old:
+            raise InvalidUpdateError("The note is set already.")
+        return new
+
     class State(DeepAgentState):
-        note: str
+        note: Annotated[str, set_once]
 
     @tool
     def note(runtime: ToolRuntime) -> Command:
-        """Sets a key that takes one value a step."""
+        """Sets a key that takes one value."""
         return Command(update={"note": "x", "messages": [ToolMessage("", tool_call_id=runtime.tool_call_id)]})
 
     model = by_task({"go": [[call("note"), call("note")]], "next": ["ok"]})

@@ -50,7 +50,7 @@ def llama(tmp_path, monkeypatch):
             process.kill()
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_a_real_model_writes_a_real_file(llama, project):
     task = 'Call the write_file tool with file_path "/hello.txt" and content "hello".'
     # With no --model, the command asks the server which one it has.

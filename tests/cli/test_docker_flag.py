@@ -9,7 +9,7 @@ from tests.support.providers import ModelServer
 from tests.support.sandboxes import Podman
 
 
-def test_a_run_works_in_a_container_and_removes_it(benthic, tmp_path, monkeypatch):
+def test_a_run_works_in_a_container_removes_it_and_can_be_undone(benthic, tmp_path, monkeypatch):
     with closing(Podman()) as podman:
         (docker := tmp_path / "docker").write_text(
             f'#!/bin/sh\n[ "$1" = run ] && shift && set -- run {" ".join(podman.run_args)} "$@"\n'
@@ -24,3 +24,5 @@ def test_a_run_works_in_a_container_and_removes_it(benthic, tmp_path, monkeypatc
         assert ran.out == "Done.\n", ran.err
         assert (project / "found").read_text() == "/bin/busybox\n"
         assert not podman("ps", "--all", "--quiet")
+        assert benthic("rewind").status == 0 and not (project / "found").exists()
+        assert benthic("redo").status == 0 and (project / "found").read_text() == "/bin/busybox\n"

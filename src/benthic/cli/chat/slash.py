@@ -166,22 +166,19 @@ class Commands:
 
     async def _do_memory(self, argument: str) -> None:
         if not argument:
-            files = ", ".join(map(short_path, self.session.project.instructions().values()))
+            files = ", ".join(map(short_path, self.session.customizations.instructions().values()))
             self._say(f"Instructions: {files or 'none (write an AGENTS.md)'}")
         learning = self.session.learning
         self._say(memory.slash(learning, "memory", argument) if learning else "Learning is off.")
 
     async def _do_skills(self, argument: str) -> None:
         session = self.session
-        own = {skill["name"]: skill["description"] for skill in await session.project.skills()}
+        own = {skill["name"]: skill["description"] for skill in await session.customizations.skills()}
         if argument in own:
             self._say(own[argument])
             return
         if not argument:
-            agents = {
-                spec["name"]: spec["description"]
-                for spec in session.project.subagents(trusted=session.trusted)
-            }
+            agents = {spec["name"]: spec["description"] for spec in session.customizations.subagents()}
             self._listing("Skills", own, ".benthic/skills/NAME/SKILL.md")
             self._listing("Subagents", agents, ".benthic/agents/NAME.md")
         self._say(

@@ -25,6 +25,7 @@ from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.coding_prompt import CODING_PROMPT
+from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Event, Reader, from_user
 from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
@@ -89,6 +90,10 @@ class Session:
         return {"configurable": {"thread_id": self.thread_id}}
 
     @property
+    def customizations(self) -> Customizations:
+        return Customizations(self.project, self.trusted)
+
+    @property
     def window(self) -> int | None:
         """The model's context window in tokens, if it is known."""
         if self.model is None or not self.model.profile:
@@ -135,7 +140,9 @@ class Session:
     def _profile_arguments(self) -> dict[str, Any]:
         if self.small:
             # The profile has its own prompt, view of the project and checks. More would crowd the model.
-            instructions = [each for each in self.project.middleware() if isinstance(each, MemoryMiddleware)]
+            instructions = [
+                each for each in self.customizations.middleware() if isinstance(each, MemoryMiddleware)
+            ]
             return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
@@ -146,8 +153,8 @@ class Session:
         return {
             "profile": profile if self.model else "standard",
             "system_prompt": CODING_PROMPT,
-            "subagents": self.project.subagents(trusted=self.trusted),
-            "shared_middleware": [*coding, *self.project.middleware(), *checks, Gate(self.policy)],
+            "subagents": self.customizations.subagents(),
+            "shared_middleware": [*coding, *self.customizations.middleware(), *checks, Gate(self.policy)],
         }
 
     async def state(self) -> Mapping[str, Any]:

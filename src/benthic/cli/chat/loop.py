@@ -1,6 +1,5 @@
 """`benthic` with no subcommand: a chat in the current folder."""
 
-import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,8 +11,8 @@ from rich.text import Text
 
 from benthic import __version__
 from benthic.cli.chat.ask import TerminalFrontend, read_line
-from benthic.cli.chat.prompt import Prompt, prompts_on
-from benthic.cli.chat.slash import COMMANDS, Commands
+from benthic.cli.chat.prompt import Prompt, parse_command, prompts_on
+from benthic.cli.chat.slash import Commands
 from benthic.cli.chat.terminal import console, drop_typed_keys, interruptible, no_echo
 from benthic.cli.chat.view import Status, View
 from benthic.cli.commands.run import UNVERIFIED, why_stopped
@@ -22,14 +21,14 @@ from benthic.cli.session import trust
 from benthic.cli.session.session import Session, open_session
 
 
-async def run_chat(flags: Mapping[str, Any], thread_id: str | None) -> int:
+async def run_chat(flags: Mapping[str, Any], thread_id: str | None, first_message: str | None = None) -> int:
     try:
         await _offer_trust(Path.cwd())
     except Interrupted:
         return 130
     async with open_session(Path.cwd(), flags, thread_id) as session:
         with prompts_on(sys.stdout), no_echo():
-            await _Chat(session).loop()
+            await _Chat(session).loop(first_message)
     return 0
 
 
@@ -51,12 +50,14 @@ class _Chat:
         self.session, self.console, self.status = session, console(), Status(session)
         self.commands = Commands(session, self.console, self.status, self._turn)
 
-    async def loop(self) -> None:
+    async def loop(self, first_message: str | None) -> None:
         self._greet()
         await self.commands.recap()
-        purposes = {name: purpose for name, (_, purpose) in COMMANDS.items()}
-        prompt = Prompt(purposes, self.session.policy, self.status.line)
+        prompt = Prompt(self.commands.purposes, self.session.policy, self.status.line)
         with suppress(EOFError):
+            if first_message:
+                self.console.print(Text.assemble(("\n> ", "bold cyan"), safe(first_message)))
+                await self._handle(first_message)
             while True:
                 self._tell_learned()
                 self.console.print()
@@ -72,10 +73,9 @@ class _Chat:
 
     async def _handle(self, text: str) -> None:
         try:
-            # A message may start with a path, such as /src/app.py.
-            command = re.fullmatch(r"/([A-Za-z?]*)(?:\s+(.*))?", text, re.DOTALL)
+            command = parse_command(text, self.session.project.folder)
             if command:
-                await interruptible(self.commands.run(command[1].lower(), command[2] or ""))
+                await interruptible(self.commands.run(*command))
             elif text:
                 await interruptible(self._turn(text))
         except Interrupted:

@@ -29,17 +29,30 @@ _MOST_FILES = 50_000
 _STYLE = Style.from_dict({"prompt": "bold ansicyan", "status": "ansibrightblack"})
 
 
+def parse_command(text: str, folder: Path) -> tuple[str, str] | None:
+    """The name, in lower case, and the argument of `/name argument`. The name of `!line` is "!".
+
+    None for a message, which may start with a path such as /src/app.py, or /app.py if `folder` has that file.
+    """
+    if text.startswith("!"):
+        return "!", text[1:].strip()
+    command = re.fullmatch(r"/(\?|[\w:.-]*)(?:\s+(.*))?", text, re.DOTALL)
+    if command is None or ("." in command[1] and os.path.exists(folder / command[1])):
+        return None
+    return command[1].lower(), command[2] or ""
+
+
 class Completions(Completer):
     """`/commands` at the start of a message, and `@files` anywhere in it."""
 
-    def __init__(self, commands: Mapping[str, str], folder: Path) -> None:
+    def __init__(self, commands: Callable[[], Mapping[str, str]], folder: Path) -> None:
         self.commands, self.folder = commands, folder
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
         mention = re.search(r"(?<!\S)@(\S*)\Z", text)
-        if re.fullmatch(r"/\w*", text):
-            for name, purpose in self.commands.items():
+        if re.fullmatch(r"/[\w:.-]*", text):
+            for name, purpose in self.commands().items():
                 if f"/{name}".startswith(text):
                     yield Completion(f"/{name}", -len(text), display_meta=purpose)
         elif mention:
@@ -81,7 +94,9 @@ def editing_keys() -> KeyBindings:
 class Prompt:
     """Reads the user's messages. `status(columns)` gives the line that is shown under the input."""
 
-    def __init__(self, commands: Mapping[str, str], policy: Policy, status: Callable[[int], str]) -> None:
+    def __init__(
+        self, commands: Callable[[], Mapping[str, str]], policy: Policy, status: Callable[[int], str]
+    ) -> None:
         self._commands, self._policy = commands, policy
         keys = editing_keys()
         keys.add("s-tab")(self._next_mode)

@@ -71,6 +71,10 @@ class Commands:
         with self.session.explaining():
             await getattr(self, f"_do_{name}")(argument)
 
+    def purposes(self) -> dict[str, str]:
+        """What each command is for, by its name. Completion calls this from a thread of its own."""
+        return {name: purpose for name, (_, purpose) in COMMANDS.items()}
+
     async def recap(self) -> None:
         """Show where a thread that is taken up again had got to."""
         messages = await self.session.messages()

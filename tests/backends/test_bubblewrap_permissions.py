@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from benthic import FilesystemPermission, create_deep_agent
+from benthic._backend_core.rules import Rules
 from benthic._core.scope import in_scope
-from benthic._files.permissions import Rules
 from benthic.backends import BubblewrapSandbox, CompositeBackend, StateBackend
 from benthic.backends._shell.mounts import open_exactly
 from benthic.middleware import FilesystemMiddleware

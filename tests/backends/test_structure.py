@@ -48,5 +48,5 @@ def test_no_imports_form_a_cycle():
                 imports[module] |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
             elif isinstance(node, ast.Import):
                 imports[module] |= {alias.name for alias in node.names}
-    assert "benthic._files.router" in imports["benthic._files.files"]
+    assert "benthic._backend_core.router" in imports["benthic._files.files"]
     TopologicalSorter(imports).prepare()  # a CycleError names the modules

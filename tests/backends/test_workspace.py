@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from benthic import create_deep_agent
+from benthic._backend_core.foreign import ForeignBackend, as_native
 from benthic._core.io import ASYNC, SYNC, drive
 from benthic._files.files import Files
-from benthic._files.foreign import ForeignBackend, as_native
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend
 from benthic.backends.protocol import BackendProtocol, EditResult, ExecuteResponse, ReadResult, WriteResult
 from benthic.testing import ScriptedModel, call

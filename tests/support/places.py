@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.graph import StateGraph
 
-from benthic._files.state import FilesState
+from benthic._backend_core.state import FilesState
 from benthic.backends import CompositeBackend, FilesystemBackend, StateBackend, StoreBackend
 from benthic.backends.protocol import EditResult, GlobResult, GrepResult, LsResult, ReadResult, WriteResult
 from tests.support.stores import open_store

@@ -11,8 +11,8 @@ from benthic._core.traits import ToolTraits, traits_of
 if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
 
+    from benthic._backend_core.rules import FilesystemPermission
     from benthic._files.files import Files
-    from benthic._files.permissions import FilesystemPermission
 
 Role = Literal["main", "subagent", "fork"]
 Spec = Mapping[str, Any]

@@ -9,11 +9,11 @@ from typing import Any
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 
+from benthic._backend_core.state import StepFiles, apply_writes, step_files
 from benthic._core.call_order import earlier_calls
 from benthic._core.claims import are_equal, rival_values
 from benthic._core.tools import Context
 from benthic._core.traits import CHANGES
-from benthic._files.state import StepFiles, apply_writes, step_files
 from benthic._langgraph.channels import keeps_input
 from benthic._langgraph.step import Step
 from benthic.backends.protocol import FileData

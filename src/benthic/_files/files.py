@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from benthic._backend_core.foreign import as_native
+from benthic._backend_core.native import NativeBackend
+from benthic._backend_core.native import Saved as Saved
+from benthic._backend_core.router import Route, Router, execute, renamed
+from benthic._backend_core.runtime import RuntimeUnavailable, is_factory, resolve
 from benthic._core.io import IO
-from benthic._files.foreign import as_native
-from benthic._files.native import NativeBackend
-from benthic._files.native import Saved as Saved
 from benthic._files.paths import HOST, PathMap, ProjectPaths, path_map
-from benthic._files.router import Route, Router, execute, renamed
-from benthic._files.runtime import RuntimeUnavailable, is_factory, resolve
 from benthic._langgraph.step import current_step
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.protocol import (

@@ -1,65 +1,34 @@
-"""Rules for what tools may read and write, and holding a call to them."""
+"""Holds a tool call to the rules for what it may read and write."""
 
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, TypeVar, get_args
+from typing import TypeVar, get_args
 
+from benthic._backend_core.rules import (
+    FilesystemOperation,
+    FilesystemPermission,
+    Mode,
+    Pattern,
+    Rules,
+    rule_spelling,
+)
 from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.scope import current_scope
 from benthic._core.traits import CHANGES, READS, Args, Effect, ToolTraits, holds, paths_in
 from benthic._files.files import Files
 from benthic.backends.protocol import FileInfo, GrepMatch
-from benthic.text.glob import MAX_ALTERNATIVES
-from benthic.text.paths import PathError, canonical, within
+from benthic.text.paths import PathError, within
 
-FilesystemOperation = Literal["read", "write"]
-Mode = Literal["allow", "interrupt", "deny"]  # from the most lenient
 Found = TypeVar("Found", FileInfo, GrepMatch)
 
 _OFFLOADED = re.compile(r"/(large_tool_results|conversation_history)/((?:session_)?[0-9a-f]{8,}(?:\.md)?)\Z")
 
 
-@dataclass
-class FilesystemPermission:
-    """Allows, denies or asks about `operations` on the paths that match any of the globs in `paths`.
-
-    The first rule that matches decides. With none, the operation is allowed.
-    """
-
-    operations: list[FilesystemOperation]
-    paths: list[str]
-    mode: Literal["allow", "deny", "interrupt"] = "allow"
-
-    def __post_init__(self) -> None:
-        # A misspelt rule would protect nothing, and say nothing.
-        if isinstance(self.operations, str) or set(self.operations) - set(get_args(FilesystemOperation)):
-            raise ValueError(
-                f"Permission operations must be a list of 'read' and 'write': {self.operations!r}"
-            )
-        if self.mode not in get_args(Mode):
-            raise ValueError(f"Permission mode must be 'allow', 'deny' or 'interrupt': {self.mode!r}")
-        if isinstance(self.paths, str):
-            raise ValueError(f"Permission paths must be a list, such as [{self.paths!r}]")
-        for path in self.paths:
-            parts = path.replace("\\", "/").split("/")
-            if not path.startswith("/"):
-                raise ValueError(f"Permission path must start with '/': {path!r}")
-            if ".." in parts:
-                raise ValueError(f"Permission path must not contain '..': {path!r}")
-            if "~" in parts:
-                raise NotImplementedError(f"Permission path must not contain '~': {path!r}")
-
-
 def strictest(modes: Iterable[Mode]) -> Mode:
     return max(modes, key=get_args(Mode).index, default="allow")
-
-
-def _spelling(path: str) -> str:
-    return posixpath.normpath("/" + canonical(path).lstrip("/"))
 
 
 def _is_offloaded(files: Files, path: str) -> bool:
@@ -69,82 +38,6 @@ def _is_offloaded(files: Files, path: str) -> bool:
     """
     found = _OFFLOADED.search(path)
     return found is not None and files.artifacts_root + found[0][1:] == path
-
-
-class Pattern:
-    """One glob of a rule, with no alternatives in it."""
-
-    def __init__(self, written: str, glob: str, rule: FilesystemPermission) -> None:
-        from wcmatch import glob as wc
-
-        flags = wc.GLOBSTAR | wc.DOTGLOB | wc.FORCEUNIX
-        self.written, self.mode, self.operations = written, rule.mode, rule.operations
-        # `/secret/` can only mean the folder, and a rule on a folder's name alone would guard nothing in it.
-        glob = _spelling(glob + "**" if glob.endswith("/") and glob != "/" else glob)
-        self._names = glob.split("/")[1:]
-        self._whole = wc.compile(glob, flags=flags)
-        self._parts = [wc.compile(name, flags=flags) for name in self._names]
-        wild = (place for place, name in enumerate(self._names) if wc.is_magic(name, flags=flags))
-        self.anchor = "/" + "/".join(self._names[: next(wild, None)])
-        # `/app/[id]/**` is also the plain name of a folder.
-        self._literal = glob.removesuffix("/**")
-        self.subtree = glob.endswith("/**")
-        # The one file or folder that it names, unless it has other wildcards than a final `/**`.
-        self.plain_path = self.anchor if self.anchor == (self._literal or "/") else None
-
-    def matches(self, path: str) -> bool:
-        if path == self._literal or (self.subtree and within(path, self._literal)):
-            return True
-        return bool(self._whole.match(path) or (self.subtree and self._whole.match(path + "/")))
-
-    def covers(self, folder: str) -> bool:
-        """Whether it matches everything in the folder."""
-        return self.subtree and self.matches(folder)
-
-    def reaches_into(self, folder: str) -> bool:
-        """Whether it could match something in the folder."""
-        names = [name for name in folder.split("/") if name]
-        for name, mine, part in zip(names, self._names, self._parts, strict=False):
-            if mine == "**":
-                return True
-            if name != mine and not part.match(name):
-                return False
-        return len(self._names) > len(names)
-
-
-class Rules:
-    """An agent's permissions. Their globs are compiled when first needed."""
-
-    def __init__(self, permissions: Sequence[FilesystemPermission]) -> None:
-        self._permissions = permissions
-
-    def restrict(self, operation: FilesystemOperation) -> bool:
-        return any(rule.mode != "allow" and operation in rule.operations for rule in self._permissions)
-
-    @cached_property
-    def patterns(self) -> list[Pattern]:
-        import bracex
-
-        return [
-            Pattern(path, glob, rule)
-            for rule in self._permissions
-            for path in rule.paths
-            for glob in bracex.expand(path, keep_escapes=True, limit=MAX_ALTERNATIVES)
-        ]
-
-    async def judge(self, io: IO, files: Files, operation: FilesystemOperation, path: str) -> "Judge":
-        """The rules for a call on `path`, with the links that their own paths go through as they are now."""
-        patterns = [pattern for pattern in self.patterns if operation in pattern.operations]
-        if operation == "read" and _is_offloaded(files, path):
-            patterns = [pattern for pattern in patterns if pattern.anchor != "/"]
-        anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
-        links = [
-            (real, anchor)
-            for anchor in anchors
-            for real in map(_spelling, await files.aliases(io, anchor))
-            if real != anchor
-        ]
-        return Judge(io, files, patterns, links)
 
 
 @dataclass
@@ -157,9 +50,9 @@ class Judge:
     links: list[tuple[str, str]]  # where a rule's folder really is, and the rule's name for it
 
     async def names(self, path: str) -> set[str]:
-        names = {_spelling(name) for name in (path, *await self.files.aliases(self.io, path))}
+        names = {rule_spelling(name) for name in (path, *await self.files.aliases(self.io, path))}
         return names | {
-            _spelling(f"{anchor}/{name.removeprefix(real)}")
+            rule_spelling(f"{anchor}/{name.removeprefix(real)}")
             for name in names
             for real, anchor in self.links
             if within(name, real)
@@ -189,7 +82,7 @@ class Judge:
         folders: dict[str, set[str]] = {}
         modes = {}
         for path in dict.fromkeys(paths):
-            folder, name = posixpath.split(_spelling(path))
+            folder, name = posixpath.split(rule_spelling(path))
             if follow:
                 names = await self.names(path)
             else:
@@ -199,9 +92,6 @@ class Judge:
                 names |= {anchor for real, anchor in self.links if real in names}
             modes[path] = self.mode(names)
         return modes
-
-
-# Holding a tool call to the permissions.
 
 
 class Access:
@@ -239,8 +129,22 @@ class Access:
         ]
         return strictest(modes) == "interrupt"
 
+    async def _judge(self, io: IO, operation: FilesystemOperation, path: str) -> Judge:
+        """The rules for a call on `path`, with the links that their own paths go through as they are now."""
+        patterns = [pattern for pattern in self.rules.patterns if operation in pattern.operations]
+        if operation == "read" and _is_offloaded(self.files, path):
+            patterns = [pattern for pattern in patterns if pattern.anchor != "/"]
+        anchors = {pattern.anchor for pattern in patterns if pattern.anchor != "/"}
+        links = [
+            (real, anchor)
+            for anchor in anchors
+            for real in map(rule_spelling, await self.files.aliases(io, anchor))
+            if real != anchor
+        ]
+        return Judge(io, self.files, patterns, links)
+
     async def _mode(self, io: IO, effect: Effect, operation: FilesystemOperation, path: str) -> Mode:
-        judge = await self.rules.judge(io, self.files, operation, path)
+        judge = await self._judge(io, operation, path)
         names = await judge.names(path)
         mode = judge.mode(names)
         denied = f"permission denied for {operation} on {path}"
@@ -276,7 +180,7 @@ class Access:
         """The results of a search in `folder` that the model may see. Pass `follow` if they show content."""
         if not self.rules.restrict("read"):
             return list(found)
-        judge = await self.rules.judge(io, self.files, "read", folder or "/")
+        judge = await self._judge(io, "read", folder or "/")
         modes = await judge.modes((each["path"] for each in found), follow=follow)
         shown = ("allow", "interrupt") if current_scope().approved else ("allow",)
         return [each for each in found if modes[each["path"]] in shown]
@@ -284,7 +188,7 @@ class Access:
     async def read_mode(self, io: IO, path: str) -> Mode:
         if not self.rules.restrict("read"):
             return "allow"
-        judge = await self.rules.judge(io, self.files, "read", path)
+        judge = await self._judge(io, "read", path)
         return judge.mode(await judge.names(path))
 
     async def denies_reading(self, io: IO, path: str) -> bool:

@@ -14,8 +14,8 @@ from functools import cache
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
-from benthic._files.native import Saved
-from benthic._files.results import as_match, digest, folder_info, grep_result, timed_out
+from benthic._backend_core.native import Saved
+from benthic._backend_core.results import as_match, digest, folder_info, grep_result, timed_out
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, GlobResult, GrepMatch, GrepResult
 from benthic.text import encodings, lines, paths
 from benthic.text.glob import MAX_ALTERNATIVES, Glob

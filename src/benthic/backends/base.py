@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from benthic._backend_core import results
+from benthic._backend_core.native import Extras, NativeBackend, Saved
+from benthic._backend_core.results import FAILURES
+from benthic._backend_core.runtime import RuntimeUnavailable
+from benthic._backend_core.signatures import implements, is_append, write_options
 from benthic._core.io import IO
 from benthic._core.scope import current_scope
-from benthic._files import results
-from benthic._files.native import Extras, NativeBackend, Saved
-from benthic._files.paths import PathMap
-from benthic._files.results import FAILURES
-from benthic._files.runtime import RuntimeUnavailable
-from benthic._files.signatures import implements, is_append, write_options
 from benthic.backends._storage import Blob, Conflict, Kind, Searchable, listing
 from benthic.backends.protocol import (
     DEFAULT_GREP_TIMEOUT,
@@ -70,8 +69,8 @@ class BaseBackend(NativeBackend, Searchable):
     _retry_seconds: float = 60
     _in_project = False
     """Whether files land among the user's own, so that the agent's artifacts belong elsewhere."""
-    _path_map: PathMap | None = None
-    """How the file tools read the model's paths, if not as `path_map` would choose."""
+    _path_map: Any = None
+    """The `PathMap` by which the file tools read paths, if not the one that `path_map` would choose."""
 
     def __init__(
         self,

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from benthic._backend_core.rules import Rules
 from benthic._core.scope import current_scope
-from benthic._files.permissions import Rules
 from benthic.backends._shell.confined import (
     FIND_SHELL,
     MAX_OUTPUT_BYTES,

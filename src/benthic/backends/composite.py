@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from benthic._files.foreign import as_native
-from benthic._files.native import Wrapper
-from benthic._files.router import Route, Router
-from benthic._files.runtime import resolve
+from benthic._backend_core.foreign import as_native
+from benthic._backend_core.native import Wrapper
+from benthic._backend_core.router import Route, Router
+from benthic._backend_core.runtime import resolve
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import (
     BackendProtocol,

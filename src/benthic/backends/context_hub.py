@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from benthic._files import results
-from benthic._files.native import Saved
+from benthic._backend_core import results
+from benthic._backend_core.native import Saved
 from benthic.backends._storage import Blob, Conflict, Kind
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import FileInfo, FileUploadResponse, LsResult

@@ -9,10 +9,10 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from benthic._files import results
-from benthic._files.native import Saved
-from benthic._files.results import digest, folder_info
-from benthic.backends._disk import entries, search, writing
+from benthic._backend_core import results
+from benthic._backend_core.native import Saved
+from benthic._backend_core.results import digest, folder_info
+from benthic.backends._disk import search, writing
 from benthic.backends._storage import Blob, Conflict, Kind, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
@@ -166,7 +166,7 @@ class FilesystemBackend(BaseBackend):
             saved = self._look(name)
             return saved is None or is_saved(name, saved)  # a pipe or a socket holds nothing
 
-        entries.remove_tree(entry, is_expected)
+        writing.remove_tree(entry, is_expected)
         self._prune(paths.parent(entry))
         return not os.path.lexists(entry)
 
@@ -284,16 +284,16 @@ class FilesystemBackend(BaseBackend):
                 yield path, Saved(blob.data, stat.S_IMODE(mode))
 
     def _look(self, path: str) -> Saved | None:
-        if not entries.is_direct(self._root + path):
+        if not writing.is_direct(self._root + path):
             return None
         return next((saved for _, saved in self._save(path, follow=False)), None)
 
     def _swap(self, path: str, old: Saved | None, new: Saved | None) -> None:
         real = self._root + path
-        if not entries.is_direct(real):
+        if not writing.is_direct(real):
             raise NotADirectoryError
         if new is None:
-            entries.remove_if(real, lambda: self._look(path) == old)
+            writing.remove_if(real, lambda: self._look(path) == old)
         elif new.link is not None:
             self._make_folders(paths.parent(real))
             with writing.pinned(real) as name:

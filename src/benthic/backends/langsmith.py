@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from benthic._files import results
-from benthic._files.output import Capture, respond
-from benthic._files.results import FAILURES
-from benthic._files.signatures import accepted
+from benthic._backend_core import results
+from benthic._backend_core.output import Capture, respond
+from benthic._backend_core.results import FAILURES
+from benthic._backend_core.signatures import accepted
 from benthic.backends._shell.process import stopping
 from benthic.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from benthic.backends.sandbox import MAX_BINARY_BYTES as MAX_BINARY_BYTES

@@ -6,7 +6,7 @@ import uuid
 from functools import partial
 from pathlib import Path
 
-from benthic._files.output import output_limit
+from benthic._backend_core.output import output_limit
 from benthic.backends._shell.process import (
     MAX_JOB_INPUT,
     NO_TERMINAL,

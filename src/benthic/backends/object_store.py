@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
+from benthic._backend_core import results
+from benthic._backend_core.results import digest, folder_info, ranged
 from benthic._core.batches import batched
-from benthic._files import results
-from benthic._files.results import digest, folder_info, ranged
 from benthic.backends._storage import Blob, Conflict, Kind, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, ReadResult

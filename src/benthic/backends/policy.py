@@ -17,12 +17,12 @@ from typing import Any, TypeVar, cast
 
 from langgraph.errors import GraphBubbleUp
 
+from benthic._backend_core.foreign import as_native
+from benthic._backend_core.native import Delegate, Wrapper
+from benthic._backend_core.router import Router
+from benthic._backend_core.runtime import resolve
+from benthic._backend_core.signatures import is_append
 from benthic._core.io import IO
-from benthic._files.foreign import as_native
-from benthic._files.native import Delegate, Wrapper
-from benthic._files.router import Router
-from benthic._files.runtime import resolve
-from benthic._files.signatures import is_append
 from benthic.backends.protocol import (
     BackendProtocol,
     DeleteResult,

@@ -5,8 +5,8 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
+from benthic._backend_core.signatures import timeout_option
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic._files.signatures import timeout_option
 from benthic.backends._shell.files import MAX_BINARY_BYTES as MAX_BINARY_BYTES
 from benthic.backends._shell.files import ShellFiles
 from benthic.backends._shell.process import cancellable

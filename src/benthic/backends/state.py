@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from benthic._files.state import StepFiles, step_files
+from benthic._backend_core.state import StepFiles, step_files
 from benthic.backends import _records
 from benthic.backends._storage import Blob, Kind
 from benthic.backends.base import BaseBackend

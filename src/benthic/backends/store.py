@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import BaseStore
 
+from benthic._backend_core.native import CALLING_LOOP
+from benthic._backend_core.runtime import RuntimeUnavailable, RuntimeView
 from benthic._core.batches import batched
-from benthic._files.native import CALLING_LOOP
-from benthic._files.runtime import RuntimeUnavailable, RuntimeView
 from benthic._langgraph.stores import Items
 from benthic.backends import _records
 from benthic.backends._storage import Blob, Conflict, Kind, lock_for

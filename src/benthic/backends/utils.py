@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from benthic._files import results
+from benthic._backend_core import results
 from benthic.backends import _records
 from benthic.backends.protocol import FileData as FileData
 from benthic.backends.protocol import FileInfo as FileInfo

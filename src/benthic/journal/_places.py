@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from benthic._backend_core.native import NativeBackend, Saved
+from benthic._backend_core.runtime import RuntimeUnavailable
 from benthic._core.io import IO
 from benthic._files.files import Files
-from benthic._files.native import NativeBackend, Saved
-from benthic._files.runtime import RuntimeUnavailable
 from benthic.backends._shell.confined import ConfinedSandbox
 from benthic.backends.base import BaseBackend, Conflict
 from benthic.backends.filesystem import FilesystemBackend

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from benthic._files.native import Saved
+from benthic._backend_core.native import Saved
 
 FORMAT = 2
 

@@ -11,10 +11,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
+from benthic._backend_core.state import FilesState, apply_writes
 from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic._core.messages import is_user_turn
 from benthic._core.traits import CHANGES, traits_of
-from benthic._files.state import FilesState, apply_writes
 from benthic._langgraph.checkpoints import put_state
 from benthic.backends.state import StateBackend
 from benthic.journal._commands import CommandWatch

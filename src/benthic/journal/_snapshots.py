@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benthic.backends._disk import writing
-from benthic.backends._disk.entries import birth_time
 from benthic.journal._records import UNKNOWN, Entry, FileChange, digest_of, kind_of
 from benthic.text import paths
 from benthic.text.ignore import Ignore
@@ -131,7 +130,7 @@ class Snapshots:
     def _was_moved_in(self, path: str, began: float) -> bool:
         """Whether a file that is new here is older than the command, and has no other name."""
         try:
-            born = birth_time(self._root + path)
+            born = writing.birth_time(self._root + path)
             return (
                 born is not None and born < began - _CLOCK_LAG and os.lstat(self._root + path).st_nlink == 1
             )

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from benthic._backend_core.native import Saved
 from benthic._core.io import IO
 from benthic._files.files import Files
-from benthic._files.native import Saved
 from benthic.backends.base import Conflict
 from benthic.journal._middleware import JournalMiddleware, journal_middleware_of
 from benthic.journal._places import Place

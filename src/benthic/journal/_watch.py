@@ -12,12 +12,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from benthic._backend_core.foreign import as_native
+from benthic._backend_core.native import Saved
 from benthic._core.errors import backend_error_code
 from benthic._core.io import IO
 from benthic._core.traits import DEFAULT_TRAITS, Args, ToolTraits, paths_in
 from benthic._files.files import Files
-from benthic._files.foreign import as_native
-from benthic._files.native import Saved
 from benthic.backends.base import BaseBackend, _Recorder
 from benthic.backends.filesystem import FilesystemBackend
 from benthic.backends.state import StateBackend

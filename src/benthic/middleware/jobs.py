@@ -19,6 +19,8 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from pydantic import Field
 
+from benthic._backend_core.jobs import Caller, Job, JobStatus, JobTable, Owner, stop_jobs
+from benthic._backend_core.runtime import is_factory
 from benthic._core import keys
 from benthic._core.asking import last_reply
 from benthic._core.cancellation import on_cancel
@@ -33,8 +35,6 @@ from benthic._core.setup import AgentSetup
 from benthic._core.state import emit
 from benthic._core.tools import Arguments, Context, is_built_in, make_tool
 from benthic._core.traits import ToolTraits, with_traits
-from benthic._files.jobs import Caller, Job, JobStatus, JobTable, Owner, stop_jobs
-from benthic._files.runtime import is_factory
 from benthic._langgraph.step import current_step
 
 __all__ = ["JobInfo", "JobsMiddleware"]

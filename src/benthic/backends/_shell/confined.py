@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakSet
 
-from benthic._files.jobs import Job, stop_jobs
-from benthic._files.output import Capture, output_limit
+from benthic._backend_core.jobs import Job, stop_jobs
+from benthic._backend_core.output import Capture, output_limit
 from benthic.backends._shell.process import MAX_JOB_INPUT, Finished, positive, run_command, shell_argv
 from benthic.backends._shell.scripts import PRELUDE, failure
 from benthic.backends._storage import Blob

@@ -14,9 +14,9 @@ from functools import cached_property
 from itertools import takewhile
 from typing import IO
 
-from benthic._files import results
-from benthic._files.native import Saved
-from benthic._files.results import digest, folder_info, ranged
+from benthic._backend_core import results
+from benthic._backend_core.native import Saved
+from benthic._backend_core.results import digest, folder_info, ranged
 from benthic.backends._shell.scripts import (
     CHANGED,
     DENIED,

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from benthic._files.permissions import FilesystemOperation, Pattern
+from benthic._backend_core.rules import FilesystemOperation, Pattern
 from benthic.text.paths import ancestors, within
 
 _MAX_LINKS = 40

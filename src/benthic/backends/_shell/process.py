@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Self, TypeVar
 from weakref import WeakSet
 
+from benthic._backend_core.jobs import Job, Listener, current_listener, listening
+from benthic._backend_core.output import Capture, respond
 from benthic._core.cancellation import is_cancelled, on_cancel
-from benthic._files.jobs import Job, Listener, current_listener, listening
-from benthic._files.output import Capture, respond
 from benthic.backends.protocol import ExecuteResponse
 
 T = TypeVar("T")

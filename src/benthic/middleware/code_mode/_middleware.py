@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
+from benthic._backend_core.state import apply_writes
 from benthic._core import keys
 from benthic._core.cancellation import on_cancel
 from benthic._core.io import IO
@@ -22,7 +23,6 @@ from benthic._core.setup import AgentSetup
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._core.traits import ToolTraits, with_traits
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
-from benthic._files.state import apply_writes
 from benthic._langgraph.graph import Graph
 from benthic._langgraph.step import current_step
 from benthic.middleware.code_mode._graph import STARTED, Caller, script_graph

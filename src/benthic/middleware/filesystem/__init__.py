@@ -1,7 +1,7 @@
 """The file tools, their permissions, and moving what is too large for a prompt into files."""
 
-from benthic._files.permissions import FilesystemOperation, FilesystemPermission
-from benthic._files.state import FilesState as FilesystemState
+from benthic._backend_core.rules import FilesystemOperation, FilesystemPermission
+from benthic._backend_core.state import FilesState as FilesystemState
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import sanitize_tool_call_id

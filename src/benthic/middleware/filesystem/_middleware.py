@@ -13,6 +13,8 @@ from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
+from benthic._backend_core.rules import FilesystemPermission
+from benthic._backend_core.state import FilesState
 from benthic._core import keys
 from benthic._core.call_order import in_call_order
 from benthic._core.io import IO
@@ -34,8 +36,7 @@ from benthic._core.setup import AgentSetup
 from benthic._core.tools import is_built_in, make_tool
 from benthic._core.traits import DEFAULT_TRAITS, ToolTraits, declared_traits, traits_of_call, with_traits
 from benthic._files.files import Files
-from benthic._files.permissions import Access, FilesystemPermission
-from benthic._files.state import FilesState
+from benthic._files.permissions import Access
 from benthic._langgraph.undo import files_undone_on_failure
 from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend

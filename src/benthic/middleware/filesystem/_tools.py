@@ -16,6 +16,10 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage
 from pydantic import Field, create_model
 
+from benthic._backend_core.jobs import Caller, Job, Listener, listening
+from benthic._backend_core.output import saving_output
+from benthic._backend_core.results import read_bytes
+from benthic._backend_core.signatures import accepted
 from benthic._core import keys
 from benthic._core.asking import last_reply
 from benthic._core.errors import Refusal, raise_if_failed
@@ -24,11 +28,7 @@ from benthic._core.metering import seconds_left
 from benthic._core.scope import current_scope
 from benthic._core.tools import Arguments
 from benthic._files.files import Files
-from benthic._files.jobs import Caller, Job, Listener, listening
-from benthic._files.output import saving_output
 from benthic._files.permissions import Access, Found
-from benthic._files.results import read_bytes
-from benthic._files.signatures import accepted
 from benthic._files.tool_files import refuse_to_delete_top
 from benthic.backends.protocol import EditResult, ExecuteArtifact, ExecuteResponse, ReadResult
 from benthic.text import notebook

@@ -19,12 +19,13 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.constants import TAG_NOSTREAM
 
+from benthic._backend_core.rules import FilesystemPermission
 from benthic._core.io import IO
 from benthic._core.media import api_of
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
 from benthic._core.setup import AgentSetup
 from benthic._files.files import Files
-from benthic._files.permissions import Access, FilesystemPermission
+from benthic._files.permissions import Access
 
 from . import _prompt
 from ._actions import Choices, open_choices, parse

@@ -13,6 +13,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from benthic._backend_core.state import apply_writes
 from benthic._core.cancellation import ended_by_cancel
 from benthic._core.endings import EXPLANATIONS
 from benthic._core.io import IO
@@ -22,7 +23,6 @@ from benthic._core.parts import parts_of
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.tools import Context
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
-from benthic._files.state import apply_writes
 from benthic._langgraph.step import current_step
 
 

@@ -13,8 +13,8 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 from typing_extensions import TypedDict
 
+from benthic._backend_core.state import FilesState
 from benthic._core import keys
-from benthic._files.state import FilesState
 from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._limits import KEEP_MESSAGES, Limits, TruncateArgsSettings
 from benthic.middleware.summarization._text import as_json, clip, digest, map_arguments, without_thinking

@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any, Protocol
 
-from benthic._core.io import IO
-from benthic._files import results
-from benthic._files.native import Saved
-from benthic._files.results import digest
-from benthic.backends.protocol import (
+from benthic._backend_core import results
+from benthic._backend_core.native import Saved
+from benthic._backend_core.protocol import (
     DEFAULT_GREP_TIMEOUT,
     DeleteResult,
     EditResult,
@@ -23,6 +21,8 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from benthic._backend_core.results import digest
+from benthic._core.io import IO
 from benthic.text import encodings, lines, paths
 from benthic.text.grep import PatternError, Query
 

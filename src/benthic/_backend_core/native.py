@@ -13,10 +13,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Protocol, TypeVar, cast
 
-from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic._files.results import capped
-from benthic._files.signatures import Intent, accepted, intending, non_default, write_options
-from benthic.backends.protocol import (
+from benthic._backend_core.protocol import (
     BackendProtocol,
     DeleteResult,
     EditResult,
@@ -29,6 +26,9 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from benthic._backend_core.results import capped
+from benthic._backend_core.signatures import Intent, accepted, intending, non_default, write_options
+from benthic._core.io import ASYNC, IO, SYNC, drive
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from benthic.backends.protocol import ExecuteResponse
+from benthic._backend_core.protocol import ExecuteResponse
 from benthic.text.terminal import plain
 
 TIMED_OUT = 124

@@ -4,12 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from benthic._core.io import IO
-from benthic._files import results
-from benthic._files.native import Extras, NativeBackend, Saved
-from benthic._files.results import capped, folder_info
-from benthic._files.signatures import non_default
-from benthic.backends.protocol import (
+from benthic._backend_core import results
+from benthic._backend_core.native import Extras, NativeBackend, Saved
+from benthic._backend_core.protocol import (
     DeleteResult,
     EditResult,
     ExecuteResponse,
@@ -23,6 +20,9 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from benthic._backend_core.results import capped, folder_info
+from benthic._backend_core.signatures import non_default
+from benthic._core.io import IO
 from benthic.text import paths
 from benthic.text.glob import MAX_ALTERNATIVES, Glob, InvalidGlobPatternError
 

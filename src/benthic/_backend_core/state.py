@@ -6,10 +6,10 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import AgentState
 
-from benthic._files.runtime import RuntimeUnavailable
+from benthic._backend_core.protocol import FileData
+from benthic._backend_core.runtime import RuntimeUnavailable
 from benthic._langgraph.channels import delta_channel
 from benthic._langgraph.step import Step, current_step
-from benthic.backends.protocol import FileData
 
 Changes = Mapping[str, FileData | None]
 

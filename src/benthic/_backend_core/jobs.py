@@ -14,10 +14,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from benthic._backend_core.output import Capture
 from benthic._core import keys
 from benthic._core.errors import Refusal
 from benthic._core.io import IO
-from benthic._files.output import Capture
 from benthic.text.terminal import plain
 
 Emit = Callable[[dict[str, Any]], None]

@@ -14,21 +14,9 @@ from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
 
-from benthic._core.io import IO
-from benthic._files import emulate, results
-from benthic._files.native import Extras, NativeBackend, Saved, Wrapper
-from benthic._files.runtime import RuntimeUnavailable, resolve
-from benthic._files.signatures import (
-    Intent,
-    accepted,
-    implements,
-    intending,
-    is_append,
-    is_implemented,
-    non_default,
-    timeout_option,
-)
-from benthic.backends.protocol import (
+from benthic._backend_core import emulate, results
+from benthic._backend_core.native import Extras, NativeBackend, Saved, Wrapper
+from benthic._backend_core.protocol import (
     DEFAULT_GREP_TIMEOUT,
     DeleteResult,
     EditResult,
@@ -41,6 +29,18 @@ from benthic.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from benthic._backend_core.runtime import RuntimeUnavailable, resolve
+from benthic._backend_core.signatures import (
+    Intent,
+    accepted,
+    implements,
+    intending,
+    is_append,
+    is_implemented,
+    non_default,
+    timeout_option,
+)
+from benthic._core.io import IO
 from benthic.text import paths
 
 R = TypeVar("R")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import IO, Any
 
-from benthic.backends.protocol import (
+from benthic._backend_core.protocol import (
     FileData,
     FileInfo,
     FileOperationError,

@@ -18,8 +18,10 @@ from .graph import create_deep_agent as create_deep_agent
 from .journal import Journal as Journal
 from .journal import RedoResult as RedoResult
 from .journal import RewindResult as RewindResult
+from .journal import afork as afork
 from .journal import aredo as aredo
 from .journal import arewind as arewind
+from .journal import fork as fork
 from .journal import redo as redo
 from .journal import rewind as rewind
 from .middleware.ask_user import ask_user as ask_user

@@ -13,6 +13,7 @@ REWOUND_TO = "rewound_to"  # the id of the first message that a rewind took out
 LEFT_ALONE = "left_alone"  # how many files it left
 REDO_OF = "redo_of"  # the id of the checkpoint that a redo brought back
 REDO_LEFT = "redo_left"  # the keys of the rewinds that it took back, if it left files
+FORKED_FROM = "forked_from"  # on a fork's first checkpoint: the id of the thread that it copies
 
 
 class History:

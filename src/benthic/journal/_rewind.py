@@ -18,7 +18,7 @@ from benthic._core.traits import CHANGES, traits_of
 from benthic._langgraph.checkpoints import put_state
 from benthic.backends.state import StateBackend
 from benthic.journal._commands import CommandWatch
-from benthic.journal._history import LEFT_ALONE, REDO_LEFT, REDO_OF, REWOUND_TO, History
+from benthic.journal._history import FORKED_FROM, LEFT_ALONE, REDO_LEFT, REDO_OF, REWOUND_TO, History
 from benthic.journal._middleware import JournalMiddleware, journal_middleware_of
 from benthic.journal._places import workspace_of
 from benthic.journal._records import Record, in_force
@@ -285,6 +285,12 @@ async def _turn_to_undo(
             newest += 1
     message = _chosen((await history.values(newest)).get("messages", []), to)
     start = await history.first_with(message.id, newest)
+    original = history.checkpoints[start].metadata.get(FORKED_FROM)
+    if original is not None:  # the journal has that turn's changes under the other thread
+        raise ValueError(
+            f"Nothing was changed: that turn came before this thread was forked from {original!r}, "
+            "and only that thread can undo it."
+        )
     state = await history.values(start)
     messages = state["messages"]
     cut = next(index for index, each in enumerate(messages) if each.id == message.id)

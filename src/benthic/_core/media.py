@@ -11,12 +11,19 @@ from benthic._core import keys
 Block = dict[str, Any]
 M = TypeVar("M", bound=BaseMessage)
 
+ATTACHMENT = "attachment"  # a value of `keys.SOURCE`
+
 _KINDS = {"image_url": "image", "input_audio": "audio"} | {k: k for k in ("image", "audio", "video", "file")}
 
 
 def media_kind(block: object) -> str | None:
     """`image`, `audio`, `video` or `file`, in LangChain's or OpenAI's spelling of a block; else None."""
     return _KINDS.get(block.get("type", "")) if isinstance(block, dict) else None
+
+
+def is_attachment(message: BaseMessage) -> bool:
+    """Whether this message holds a file that the user sent along with their words."""
+    return message.additional_kwargs.get(keys.SOURCE) == ATTACHMENT
 
 
 def has_media(message: BaseMessage) -> bool:
@@ -51,10 +58,12 @@ def text_block(text: str) -> Block:
 
 
 def api_of(model: Any) -> str | None:
-    """`anthropic`, `chat-completions` or `responses`; None for any other client."""
+    """`anthropic`, `chat-completions`, `responses` or `ollama`; None for any other client."""
     names = _class_names(model.__class__)
     if "BaseChatOpenAI" in names:
         return "responses" if model._use_responses_api({}) else "chat-completions"
+    if "ChatOllama" in names:
+        return "ollama"
     return "anthropic" if "ChatAnthropic" in names else None
 
 

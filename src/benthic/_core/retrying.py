@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
-from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError, ModelInvalidRequestError
 
 from benthic._core.cancellation import sleep_unless_cancelled
 from benthic._core.io import IO
@@ -29,6 +29,7 @@ _OVERFLOW = re.compile(
 # Bedrock's throttling also speaks of too many tokens, and inside a stream it has no status.
 _THROTTLED = re.compile(r"ThrottlingException|ServiceUnavailableException|tokens per min", re.IGNORECASE)
 _TRANSIENT = re.compile(r"overloaded_error|rate_limit_error|api_error|server_error")
+_MEDIA = re.compile(r"image|\bpdf|document|multi-?modal|\bvision|mmproj|content (part|type)", re.IGNORECASE)
 # Gemini asks for a wait in the body of its error, and not in a header.
 _RETRY_DELAY = re.compile(r"""retryDelay['"]: ?['"](\d+(?:\.\d+)?)s""")
 _NETWORK = {
@@ -86,8 +87,26 @@ def is_overflow(error: BaseException) -> bool:
     return status in (200, 400, 422, 424, 500) and bool(_OVERFLOW.search(str(error)))
 
 
+def is_invalid_request(error: BaseException) -> bool:
+    """Whether a request was refused for what it holds, so that another might be taken."""
+    if isinstance(error, ModelInvalidRequestError) or is_overflow(error) or blames_media(error):
+        return True
+    return any(_status(cause) in (400, 415, 422) for cause in _causes(error))
+
+
+def blames_media(error: BaseException) -> bool:
+    """Whether a server refused a request in words about images or documents.
+
+    For a model without vision, llama.cpp answers with a 500 and OpenRouter with a 404.
+    """
+    statuses = (400, 404, 415, 422, 500)
+    return any(_status(cause) in statuses and _MEDIA.search(str(cause)) for cause in _causes(error))
+
+
 def is_transient(error: Exception) -> bool:
     if is_overflow(error) or "insufficient_quota" in str(error):
+        return False
+    if _status(error) == 500 and blames_media(error) and "support" in str(error):
         return False
     if _headers(error).get("x-should-retry") == "false":
         return False

@@ -12,6 +12,7 @@ from benthic._core.media import (
     MatchingIndexes,
     api_of,
     has_media,
+    is_attachment,
     media_after_results,
     media_kind,
     text_block,
@@ -56,7 +57,8 @@ def _without_unsupported(message: AnyMessage, profile: Mapping[str, Any], api: s
         if reason is None:
             return block
         path = message.additional_kwargs.get(keys.READ_PATH, "the requested file")
-        return text_block(f"[read_file: {path} was not attached because {reason}.]")
+        source = "" if is_attachment(message) else "read_file: "
+        return text_block(f"[{source}{path} was not attached because {reason}.]")
 
     return with_media(message, fit)
 
@@ -76,6 +78,7 @@ def _why_unsupported(
             and not (in_result and profile.get(f"{feature}_tool_message") is False)
             and not (api and kind == "image" and mime and mime not in _WEB_IMAGES)
             and not (api == "anthropic" and kind in ("audio", "video"))
+            and not (api == "ollama" and kind != "image")
         )
     if not supported:
         return f"this model does not support {kind} content ({mime or 'unknown'})"

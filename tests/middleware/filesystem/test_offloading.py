@@ -161,6 +161,25 @@ def test_a_file_that_the_provider_rejects_does_not_break_the_thread(run, tmp_pat
     assert [message.type for message in result["messages"]] == ["human", "ai", "tool", "ai"]
 
 
+def test_files_that_a_later_model_refuses_are_left_out_and_kept(run):
+    image = [{"type": "image", "base64": base64.b64encode(PNG).decode(), "mime_type": "image/png"}]
+    old, new = (HumanMessage(image, additional_kwargs={"lc_source": "attachment"}) for _ in range(2))
+    blind = HttpError(500, "image input is not supported - hint: you may need to provide the mmproj")
+    with ModelServer([blind, blind, "Done."]) as server:
+        agent = create_deep_agent(server.client("openai", max_retries=0))
+        messages = run(agent, {"messages": [old, AIMessage("A dot."), new]})["messages"]
+    assert [str(each.body).count("data:image/png") for each in server.requests] == [2, 1, 0]
+    assert messages[0].content == image and "rejected" in messages[2].content
+
+
+def test_a_failure_that_is_not_the_files_keeps_the_file(run):
+    image = [{"type": "image", "base64": base64.b64encode(PNG).decode(), "mime_type": "image/png"}]
+    attached = HumanMessage(image, additional_kwargs={"lc_source": "attachment"})
+    with ModelServer([HttpError(401, "bad key")]) as server, pytest.raises(Exception, match="bad key"):
+        run(create_deep_agent(server.client("openai")), {"messages": [attached]})
+    assert len(server.requests) == 1
+
+
 def test_attachments_can_be_kept_out_of_the_messages(run):
     backend = StoreBackend(store=InMemoryStore(), namespace=lambda _: ("user",))
     backend.upload_files([("/a.png", PNG)])

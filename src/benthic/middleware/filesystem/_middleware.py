@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any, Literal, Self, get_args
 
 from langchain.agents.middleware.types import ToolCallRequest
-from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
@@ -31,8 +30,10 @@ from benthic._core.middleware import (
     with_system,
     with_update,
 )
+from benthic._core.retrying import blames_media, is_invalid_request
 from benthic._core.scope import in_scope
 from benthic._core.setup import AgentSetup
+from benthic._core.state import emit
 from benthic._core.tools import is_built_in, make_tool
 from benthic._core.traits import DEFAULT_TRAITS, ToolTraits, declared_traits, traits_of_call, with_traits
 from benthic._files.files import Files
@@ -42,7 +43,7 @@ from benthic.backends.protocol import BackendProtocol
 from benthic.backends.state import StateBackend
 
 from ._calls import Calls
-from ._offload import Blobs, Offloader, as_sent, without_new_files
+from ._offload import Blobs, Offloader, as_sent, notes_for_files
 from ._tools import ARGUMENTS, DEFAULT_READ_LIMIT, FsToolName, Overwrite, Settings, arguments_of, descriptions
 
 
@@ -212,15 +213,35 @@ class FilesystemMiddleware(Middleware):
             messages, changed = await self._prepared(io, request.messages)
             try:
                 response = await handler(self._with_messages(request, messages))
-            except ModelInvalidRequestError:
+            except Exception as error:
                 # Left in the thread, a damaged image would fail every later request too.
-                notes = without_new_files(messages)
-                if not notes:
-                    raise
-                messages = [notes.get(place, message) for place, message in enumerate(messages)]
-                response = await handler(self._with_messages(request, messages))
+                response, notes = await self._ask_without_files(request, messages, handler, error)
                 changed |= notes
         return with_update(response, _replacing(request, changed))
+
+    async def _ask_without_files(
+        self, request: Request, messages: list[AnyMessage], handler: ModelHandler, error: Exception
+    ) -> tuple[Any, dict[int, AnyMessage]]:
+        """After `error`, a reply to the request with notes in place of its media, and the notes to store.
+
+        The files that came since the last reply go first, and for good. Earlier ones, which some model has
+        taken, go only if the server blames them, and only from this request.
+        """
+        start = max((place for place, message in enumerate(messages) if message.type == "ai"), default=0)
+        new, every = notes_for_files(messages, start), notes_for_files(messages, 0)
+        for notes, applies in ((new, is_invalid_request), (every if every != new else {}, blames_media)):
+            if not notes or not applies(error):
+                continue
+            fewer = [notes.get(place, message) for place, message in enumerate(messages)]
+            try:
+                response = await handler(self._with_messages(request, fewer))
+            except Exception as again:
+                error = again
+                continue
+            paths = [str(note.additional_kwargs.get(keys.READ_PATH, "a file")) for note in notes.values()]
+            emit(request.runtime, {"type": "media_rejected", "paths": paths, "error": str(error)[:500]})
+            return response, new
+        raise error
 
     def _with_tools_and_notes(self, request: Request) -> Request:
         """The request without the tools that the backend can't serve, and with our part of the prompt."""

@@ -14,7 +14,7 @@ from langgraph.errors import GraphBubbleUp
 
 from benthic._core import keys
 from benthic._core.io import IO
-from benthic._core.media import Block, M, has_media, media_kind, text_block, with_media
+from benthic._core.media import Block, M, has_media, is_attachment, media_kind, text_block, with_media
 from benthic._core.traits import ToolTraits, traits_of
 from benthic._files.files import Files
 from benthic._files.permissions import Access
@@ -205,14 +205,13 @@ class Blobs:
         return encoded
 
 
-def without_new_files(messages: Sequence[AnyMessage]) -> dict[int, AnyMessage]:
-    """Notes, by index, to stand for the attachments read since the last reply, if they are rejected."""
+def notes_for_files(messages: Sequence[AnyMessage], start: int) -> dict[int, AnyMessage]:
+    """Notes, by index, to stand for the files that were read or attached from `start` on."""
     notes: dict[int, AnyMessage] = {}
-    for place in reversed(range(len(messages))):
+    for place in range(start, len(messages)):
         message = messages[place]
-        if message.type == "ai":
-            break
-        if message.type == "tool" and traits_of(message.name or "").effect == "read" and has_media(message):
+        was_read = message.type == "tool" and traits_of(message.name or "").effect == "read"
+        if (was_read or is_attachment(message)) and has_media(message):
             path = message.additional_kwargs.get(keys.READ_PATH, "the file")
             note = (
                 f"Unsupported content: the model's provider rejected {path}. It may be damaged or too large."

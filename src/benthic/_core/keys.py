@@ -21,7 +21,8 @@ PROMPT_DIGEST = "benthic_prompt_digest"  # of the prompt that the reply's thinki
 SMALL_MODEL = "benthic_small_v1"  # the small profile's action and file list
 ALLOWED_CALLS = "benthic_allowed"  # the ids of the calls that the command's policy lets run unasked
 OUTSIDE_CALLS = "benthic_outside"  # the ids of those that reach outside the project
-REFUSED_CALLS = "benthic_refused_v1"  # why plan mode refuses a call, by the call's id
+REFUSED_CALLS = "benthic_refused_v1"  # why plan mode or a hook refuses a call, by the call's id
+HOOKED_CALLS = "benthic_hooks_v1"  # what else the command's hooks decided about a call, by its id
 DISPATCHED = "benthic_dispatched"  # the ids of the calls that the model made through `call_tool`
 SCRIPT_CALL = "benthic_script_call_v1"  # a digest of the call that a script made, before any edit
 

@@ -1,6 +1,6 @@
 """What running code knows of the tool calls that it is inside, and what the calls of one step share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -28,6 +28,14 @@ class Scope:
     def get(self, kind: type[T]) -> T | None:
         """The innermost value of this class that `in_scope` was given."""
         return self.values.get(kind)
+
+
+@dataclass(frozen=True)
+class CompactionWatcher:
+    """In the scope of a model call, it is asked before the conversation is summarized, and told after."""
+
+    allows: Callable[[], Awaitable[bool]]
+    done: Callable[[], None]
 
 
 _OUTERMOST = Scope()

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -131,7 +132,7 @@ class JournalMiddleware(Middleware):
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         origin = current_scope().get(_Origin)
         if origin is None and self.journal is not None:
-            origin = _origin_of(self.journal, request)
+            origin = _origin_of(self.journal, request.state, request.runtime)
         if origin is None or request.tool is None:
             return await handler(request)
         traits = traits_of_call(request)
@@ -198,6 +199,32 @@ class JournalMiddleware(Middleware):
         finally:
             await recording.finish(step.written("files")[sent:])
 
+    @asynccontextmanager
+    async def _recording_program(
+        self, io: IO, state: Mapping[str, Any], runtime: Any, name: str
+    ) -> AsyncIterator[None]:
+        """Record what the block changes in the workspace as a command's changes, for a rewind to undo.
+
+        It is for a program that no tool call starts, such as a formatter that follows an edit.
+        """
+        origin = current_scope().get(_Origin)
+        if origin is None and self.journal is not None:
+            origin = _origin_of(self.journal, state, runtime)
+        if origin is None:
+            yield
+            return
+        agents = list(current_scope().subagents)
+        record = Record(
+            uuid.uuid4().hex, "started", origin.checkpoint, time.time(), origin.turn, agents, name, name
+        )
+        recording = _Recording(io, origin, self.files, record)
+        try:
+            await recording.start(ToolTraits(effect="execute"), {}, workspace_of(self.files))
+            yield
+            record.status = "done"
+        finally:
+            await recording.finish(())
+
     def _recover(self, step: Step, request: ToolCallRequest, earlier: Record) -> ToolResult | None:
         """The result of a call that an earlier process began. None if it should run."""
         if earlier.status == "paused" or (earlier.status == "failed" and self._raises):
@@ -221,10 +248,10 @@ def journal_middleware_of(agent: Any) -> JournalMiddleware | None:
     return next(each for each in parts.middleware if isinstance(each, JournalMiddleware))
 
 
-def _origin_of(journal: Journal, request: ToolCallRequest) -> _Origin:
-    shared, info = current_step().run_shared, request.runtime.execution_info
+def _origin_of(journal: Journal, state: Mapping[str, Any], runtime: Any) -> _Origin:
+    shared, info = current_step().run_shared, runtime.execution_info
     if _Origin not in shared:
-        turn = next((m.id for m in reversed(request.state["messages"]) if is_user_turn(m)), None)
+        turn = next((m.id for m in reversed(state["messages"]) if is_user_turn(m)), None)
         shared.setdefault(_Origin, (turn, threading.Lock()))
     return _Origin(
         journal, (info and info.thread_id) or "", info.checkpoint_id if info else "", *shared[_Origin]

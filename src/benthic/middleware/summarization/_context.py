@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp
 
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
+from benthic._core.scope import CompactionWatcher, current_scope
 from benthic._core.state import emit
 from benthic._files.files import Files
 from benthic._langgraph.stash import stash, stashed
@@ -216,6 +217,9 @@ class Conversation:
         cut = safe_cut(view.sources, wanted)
         if cut <= view.first:
             return 0
+        watcher = current_scope().get(CompactionWatcher)
+        if watcher is not None and not await watcher.allows():
+            return 0
         emit(self.runtime, {"type": "compaction", "status": "started", "tokens": view.tokens})
         cut, summary = await self._summary(cut, room, optional)
         leaving, old = view.sources[view.first : cut], self.event
@@ -248,6 +252,8 @@ class Conversation:
         self.refresh()
         done = {"tokens": self.view.tokens, "messages": len(leaving), "file_path": path}
         emit(self.runtime, {"type": "compaction", "status": "finished", **done})
+        if watcher is not None:
+            watcher.done()
         return len(leaving)
 
     async def _summary(self, cut: int, room: int, optional: bool) -> tuple[int, str | None]:

@@ -32,6 +32,7 @@ COMMANDS = {
     "mode": ("[NAME]", "Show or change what needs approval"),
     "memory": ("[undo|pending|…]", "Show what is remembered, or change it"),
     "skills": ("[NAME]", "List the skills and subagents"),
+    "hooks": ("", "List the hooks"),
     "threads": ("[ID]", "List this folder's threads, or switch to one"),
     "new": ("", "Start a new thread"),
     "help": ("", "List the commands and keys"),
@@ -120,10 +121,13 @@ class Commands:
         await self.turn(None)
 
     async def _do_compact(self, _: str) -> None:
+        if not await self.session.hooks.may_compact("manual", "", await self.session.hook_moment(self._warn)):
+            return
         with threads.claim(self.session.thread_id), self.console.status("Summarizing"):
             done = await acompact(self.session.agent(), self.session.config)
         if done is None:
             raise Failure("There is too little to summarize.")
+        self.session.hooks.compacted()
         before, after = describe.tokens(done.tokens_before), describe.tokens(done.tokens_after)
         self._say(f"Summarized {describe.count(done.messages, 'message')}: {before} → {after} tokens.")
         await self.measure_context()
@@ -189,6 +193,9 @@ class Commands:
             memory.slash(session.learning, "skills", argument) if session.learning else "Learning is off."
         )
 
+    async def _do_hooks(self, _: str) -> None:
+        self._say(self.session.hooks.listing())
+
     async def _do_threads(self, argument: str) -> None:
         folder = self.session.project.folder
         if argument:
@@ -228,6 +235,9 @@ class Commands:
 
     def _say(self, text: str, style: str = "") -> None:
         self.console.print(safe(text), style=style)
+
+    async def _warn(self, text: str) -> None:
+        self._say(text, "yellow")
 
     def _listing(self, title: str, described: dict[str, str], where: str) -> None:
         self._say(f"{title}:" if described else f"{title}: none. Write one as {where}")

@@ -26,6 +26,7 @@ from benthic.text.paths import PathError
 _INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
 _STOP_REASONS: dict[str | None, Any] = {
     None: "end_turn",
+    "hook": "end_turn",
     "max_tokens": "max_tokens",
     "output_limit": "max_tokens",
     "refusal": "refusal",

@@ -16,6 +16,7 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
 from benthic.cli.common import Failure, home, memory_folder, safe
 from benthic.cli.session import mcp, models, threads, trust
+from benthic.cli.session.hooks.files import read_hooks
 from benthic.cli.session.project import Project
 from benthic.cli.settings import PROJECT_FILE, Settings, load_settings
 
@@ -88,7 +89,8 @@ class _Checks:
     async def check_settings(self) -> str:
         trusted = trust.is_trusted(self.folder)
         self.settings = load_settings(self.folder, self.flags, trusted=trusted)
-        ignored = [] if trusted else trust.trust_requests(self.folder)
+        read_hooks(self.folder, trusted=trusted)
+        ignored = trust.open_requests(self.folder)
         if ignored:
             raise _Advice("\n".join(["Ignored until you run `benthic trust`:", *ignored]))
         files = [path for path in (home() / "config.toml", self.folder / PROJECT_FILE) if path.exists()]

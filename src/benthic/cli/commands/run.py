@@ -90,6 +90,8 @@ def _resume_command(session: Session, flags: Mapping[str, Any]) -> str:
 
 
 def _closing_line(session: Session, outcome: Outcome, resume: str) -> str:
+    if any("hook" in action for action in outcome.pending):  # --yes doesn't answer a hook's question
+        return f"A hook wants this approved. To go on:\n  {resume} --approve\n  {resume} --reject REASON"
     if outcome.pending:
         return (
             "This needs approval, and there is no terminal to ask on. To go on:\n"
@@ -109,6 +111,8 @@ def why_stopped(reason: str) -> str:
         return f"Stopped: the budget ({flag_name(reason)}) is spent."
     if reason in EXPLANATIONS:
         return f"Stopped: {EXPLANATIONS[reason]}."
+    if reason == "hook":
+        return "Stopped: a hook ended the turn."
     return "Stopped: the same call kept failing."
 
 

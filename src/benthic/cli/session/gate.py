@@ -42,7 +42,7 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         response = await handler(request)
         for reply in response.result:
             if isinstance(reply, AIMessage) and reply.tool_calls:
-                await asyncio.to_thread(self._record, reply)
+                await asyncio.to_thread(self.record, reply)
         return response
 
     async def awrap_tool_call(
@@ -55,7 +55,8 @@ class Gate(AgentMiddleware[Any, Any, Any]):
             return Refusal(reason, "denied").result(request.tool_call["name"], request.tool_call["id"])
         return await handler(request)
 
-    def _record(self, reply: AIMessage) -> None:
+    def record(self, reply: AIMessage) -> None:
+        """Note on the reply what the policy makes of each of its calls."""
         calls, record = reply.tool_calls, reply.response_metadata
         # Some servers give every call the same id, so what counts against one counts for all that share it.
         asked = {call["id"] for call in calls if not self.policy.allows(call["name"], call["args"])}
@@ -80,6 +81,8 @@ class Gate(AgentMiddleware[Any, Any, Any]):
         if reason is not None:
             return reason
         decision = record.get(keys.DECISIONS, {}).get(call["id"])
+        if record.get(keys.HOOKED_CALLS, {}).get(call["id"], {}).get("permission") == "allow":
+            decision = "approve"
         if decision is None and self.policy.traits(name).effect == "execute":
             return None if self.policy.allows(name, args) else _NOW_ASKS
         was_shown = decision == "edit" or call["id"] in record.get(keys.OUTSIDE_CALLS, ())

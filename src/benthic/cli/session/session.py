@@ -5,7 +5,7 @@ import os
 import shlex
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -26,8 +26,10 @@ from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.customizations import Customizations
-from benthic.cli.session.events import Event, Reader, from_user
+from benthic.cli.session.events import Event, Notice, Reader, from_user
 from benthic.cli.session.gate import Gate, interrupt_on
+from benthic.cli.session.hooks.middleware import with_hooks
+from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
@@ -84,6 +86,10 @@ class Session:
     """Whether there is someone to approve calls."""
     ends: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
+    hooks: Hooks = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.hooks = Hooks(self.policy)
 
     @property
     def config(self) -> RunnableConfig:
@@ -143,7 +149,7 @@ class Session:
             instructions = [
                 each for each in self.customizations.middleware() if isinstance(each, MemoryMiddleware)
             ]
-            return {"profile": "small", "shared_middleware": [*instructions, Gate(self.policy)]}
+            return {"profile": "small", "shared_middleware": self._governed(instructions)}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
         coding = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
@@ -154,8 +160,20 @@ class Session:
             "profile": profile if self.model else "standard",
             "system_prompt": CODING_PROMPT,
             "subagents": self.customizations.subagents(),
-            "shared_middleware": [*coding, *self.customizations.middleware(), *checks, Gate(self.policy)],
+            "shared_middleware": self._governed([*coding, *self.customizations.middleware(), *checks]),
         }
+
+    def _governed(self, middleware: list[Any]) -> list[Any]:
+        """The middleware, with the policy and the hooks."""
+        gate = Gate(self.policy)
+        return with_hooks(self.hooks, [*middleware, gate], gate.record)
+
+    async def hook_moment(self, say: Callable[[str], Awaitable[None]]) -> Moment:
+        """Make the hooks ready for an event between runs, as their files and this thread are now."""
+        self.hooks.load()
+        messages = await self.messages() if self.hooks.declared else []
+        self.hooks.enter(self.thread_id, self.settings.model or "", is_new=not messages)
+        return Moment(messages, say)
 
     async def state(self) -> Mapping[str, Any]:
         return dict((await self.agent().aget_state(self.config)).values)
@@ -197,6 +215,10 @@ class Session:
     ) -> Outcome:
         """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
         with threads.claim(self.thread_id), self.explaining():
+            moment = await self.hook_moment(lambda notice: frontend.show(Notice(notice)))
+            await self.hooks.start_if_due(moment)
+            if text is not None:
+                await self.hooks.submit(text, moment)
             return await self._turn(text, frontend, files or {})
 
     @contextmanager
@@ -249,7 +271,7 @@ class Session:
                 refusal = self.policy.refusal(action["name"], action["args"])
                 if refusal is not None:  # the user turned plan mode on after the call was made
                     decision = {"type": "reject", "message": refusal, "automatic": True}
-                elif not self.policy.allows(action["name"], action["args"]):
+                elif "hook" in action or not self.policy.allows(action["name"], action["args"]):
                     decision = await frontend.ask(action)
                 if decision is None:
                     return None
@@ -281,8 +303,8 @@ async def open_session(
     thread = threads.find_in(folder, thread_id) if thread_id else None
     trusted = trust.is_trusted(folder)
     settings = load_settings(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
-    if not trusted and not offline:
-        ignored = trust.trust_requests(folder)
+    if not offline:
+        ignored = trust.open_requests(folder)
         if ignored:
             warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
     _check_prefixes(settings.allow_commands, flags.get("allow_commands", ()))
@@ -296,6 +318,7 @@ async def open_session(
             project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
         )
         if not offline:
+            session.hooks.open()
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:
                 session.use_model(settings.model, settings.base_url)

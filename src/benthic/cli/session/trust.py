@@ -2,15 +2,17 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
 from benthic.cli.common import Failure, home, read_text
 from benthic.cli.session import mcp
+from benthic.cli.session.hooks.files import Hook, project_hooks
 from benthic.cli.settings import PROJECT_FILE, settings_needing_trust
 
-_VERSION = 1
+_VERSION = 2  # version 1 had no `hooks`
 
 
 def is_trusted(folder: Path) -> bool:
@@ -18,16 +20,29 @@ def is_trusted(folder: Path) -> bool:
 
 
 def set_trusted(folder: Path, trusted: bool) -> None:
+    """Trust the folder with the hooks that it has now, or stop trusting it."""
     path, name = home() / "trusted.json", str(folder.resolve())
     with FileLock(path.with_suffix(".lock")):
         folders = _trusted_folders()
         if trusted:
-            folders.add(name)
+            folders[name] = sorted({hook.digest(folder) for hook in project_hooks(folder, strict=True)})
         else:
-            folders.discard(name)
+            folders.pop(name, None)
+        hooks = {each: digests for each, digests in sorted(folders.items()) if digests}
         draft = path.with_suffix(".new")
-        draft.write_text(json.dumps({"version": _VERSION, "folders": sorted(folders)}, indent=2))
+        draft.write_text(
+            json.dumps({"version": _VERSION, "folders": sorted(folders), "hooks": hooks}, indent=2)
+        )
         draft.replace(path)
+
+
+def untrusted(folder: Path, hooks: Sequence[Hook]) -> list[Hook]:
+    """Those of the hooks that are the project's, and are not as they were when the user trusted it."""
+    own = [hook for hook in hooks if hook.needs_trust]
+    if not own:
+        return []
+    digests = _trusted_folders().get(str(folder.resolve()), [])
+    return [hook for hook in own if hook.digest(folder) not in digests]
 
 
 def trust_requests(folder: Path) -> list[str]:
@@ -38,18 +53,26 @@ def trust_requests(folder: Path) -> list[str]:
         environment = [f"{key}={value}" for key, value in server.env.items()]
         target = server.url or shlex.join([*environment, server.command or "", *server.args])
         lines.append(f"{mcp.PROJECT_FILE}: {name}: {target}")
-    return lines
+    return [*lines, *map(str, project_hooks(folder, strict=False))]
 
 
-def _trusted_folders() -> set[str]:
+def open_requests(folder: Path) -> list[str]:
+    """The requests that are ignored for now: all, or in a trusted folder its new and changed hooks."""
+    if not is_trusted(folder):
+        return trust_requests(folder)
+    return [f"{hook} (new or changed)" for hook in untrusted(folder, project_hooks(folder, strict=True))]
+
+
+def _trusted_folders() -> dict[str, list[str]]:
+    """The digests of the trusted hooks of each trusted folder."""
     path = home() / "trusted.json"
     text = read_text(path)
     if text is None:
-        return set()
+        return {}
     try:
         record = json.loads(text)
         if record["version"] > _VERSION:
             raise Failure(f"{path} was written by a newer Benthic. Upgrade Benthic.")
-        return set(record["folders"])
-    except (ValueError, KeyError, TypeError):
+        return {folder: list(record.get("hooks", {}).get(folder, ())) for folder in record["folders"]}
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise Failure(f"{path} is damaged. Delete it, then run `benthic trust` again.") from None

@@ -79,7 +79,7 @@ def test_skills_as_people_save_and_name_them(start, tmp_path, source, encoding):
 def test_what_does_not_load_is_warned_of_once_and_stops_nothing(start, tmp_path, caplog):
     bad = {
         "plain": "Text.",
-        "nameless": "---\ndescription: x\n---\n",
+        "unexplained": "---\nname: x\n---\n",
         "open": "---\nname: x",
         "zip": b"PK\3\4\0\0\xff",
     }
@@ -194,3 +194,38 @@ def test_a_skill_on_which_the_backend_raises_is_skipped(run, tmp_path, caplog):
     driver = Driver(run, SkillsMiddleware(backend=Failing(tmp_path), sources=["/skills/"]))
     driver.turn()
     assert "**good**" in driver.prompt and "the bucket is down" in caplog.text
+
+
+def test_skills_in_groups_and_behind_links_load(start, tmp_path, caplog):
+    put(
+        tmp_path,
+        {
+            "skills/office/pdf/SKILL.md": skill("pdf"),
+            "skills/office/pdf/examples/sample/SKILL.md": skill("sample"),
+            "skills/.curated/web/css/SKILL.md": "---\ndescription: Named after its folder.\n---\n",
+            "skills/node_modules/other/SKILL.md": skill("other"),
+            "elsewhere/tea/SKILL.md": skill("tea"),
+        },
+    )
+    (tmp_path / "skills/tea").symlink_to("../elsewhere/tea")
+    (tmp_path / "skills/far").symlink_to(tmp_path.parent)
+    driver = start()
+    driver.turn()
+    assert {each["name"] for each in driver.state["skills_metadata"]} == {"bill", "css", "pdf", "tea"}
+    assert caplog.messages == [f"Skipping /skills/far: it is a link out of {tmp_path}."]
+
+
+def test_a_circle_of_links_ends(start, tmp_path):
+    (tmp_path / "skills/again").symlink_to(".")
+    driver = start()
+    driver.turn()
+    assert [each["name"] for each in driver.state["skills_metadata"]] == ["bill"]
+
+
+def test_a_skill_that_is_only_for_the_user_is_not_listed_and_can_be_pinned(start, tmp_path):
+    for name, value in [("deploy", "true"), ("lint", "False")]:
+        put(tmp_path, {f"skills/{name}/SKILL.md": skill(name, more=f"disable-model-invocation: {value}\n")})
+    driver = start()
+    driver.turn(pinned_skills=["deploy"])
+    assert "deploy" not in driver.prompt and "**lint**" in driver.prompt
+    assert "Steps for deploy." in driver.model.requests[-1][-1].text

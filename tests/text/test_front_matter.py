@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benthic.text.front_matter import split_front_matter
+from benthic.text.front_matter import as_text, split_front_matter
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,19 @@ def test_any_header_gives_fields_or_a_value_error(header):
         assert "front matter" in str(error) or "no closing" in str(error)
     else:
         assert all(isinstance(key, str) for key in fields)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        'user: "Check it"\nassistant: "I will"',
+        'Examples:\n\n<example>\nContext: A change.\nuser: "Check it"\nnote: soon\n</example>',
+        "  user: Check it\n  assistant: I will",
+    ],
+)
+@pytest.mark.parametrize("start", ["Reviews.", "", "|"])
+def test_a_dialogue_is_part_of_a_description(start, rest):
+    header = f"description: {start}\n{rest}\nTools: Read\ncontext: fork\nother: x"
+    fields, _ = split_front_matter(f"---\n{header}\n---\n")
+    assert as_text(fields.pop("description")).replace(",", "").split()[-len(rest.split()) :] == rest.split()
+    assert fields == {"Tools": "Read", "context": "fork", "other": "x"}

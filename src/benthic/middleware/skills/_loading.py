@@ -5,10 +5,12 @@ The format is that of https://agentskills.io/specification.
 
 import html
 import json
+import os
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import NotRequired
 
 from langchain_core.messages import HumanMessage
 from langgraph.errors import GraphBubbleUp
@@ -17,8 +19,9 @@ from typing_extensions import TypedDict
 from benthic._core import keys
 from benthic._core.io import IO
 from benthic._files.files import Files, text_of
+from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends.protocol import FileDownloadResponse
-from benthic.text.front_matter import MAX_FRONT_MATTER, split_front_matter
+from benthic.text.front_matter import MAX_FRONT_MATTER, as_text, field_name, is_false, split_front_matter
 
 MAX_SKILL_FILE_SIZE = 10 * 1024 * 1024
 MAX_SKILL_NAME_LENGTH = 64
@@ -26,6 +29,7 @@ MAX_SKILL_DESCRIPTION_LENGTH = 1024
 MAX_SKILL_COMPATIBILITY_LENGTH = 500
 MAX_SKILLS_LOAD_WARNINGS = 20
 MAX_SKILL_LOAD_WARNING_LENGTH = 1000
+_MAX_GROUPS = 500
 
 Warn = Callable[[str], None]
 
@@ -44,37 +48,87 @@ class SkillMetadata(TypedDict):
     compatibility: str | None
     metadata: dict[str, str]
     allowed_tools: list[str]
+    disable_model_invocation: NotRequired[bool]  # only there when true
 
 
 async def load_source(
     io: IO, workspace: Files, source: str, warn: Warn, max_header: int
 ) -> list[SkillMetadata]:
-    """The skills in a folder of skills, or the one in a skill's own folder. OSError if it can't be listed."""
-    if _is_skill_file(source):
-        paths = [source]
-    else:
-        listing = await workspace.ls(io, source)
-        if listing.error and not listing.entries:
-            raise OSError(listing.error)
-        entries = listing.entries or []
-        paths = [entry["path"] for entry in entries if _is_skill_file(entry["path"])]
-        paths += [posixpath.join(entry["path"], "SKILL.md") for entry in entries if entry.get("is_dir")]
-    skills, fetched = [], await _download_all(io, workspace, paths)
-    for path in paths:
-        try:
-            for spelling in dict.fromkeys((path, posixpath.join(posixpath.dirname(path), "skill.md"))):
-                file = fetched.pop(spelling, None) or (await workspace.download(io, [spelling]))[0]
-                text = text_of(file)
-                if text is not None:
-                    skills.append(parse_skill(text, spelling, warn, max_header))
-                    break
-        except GraphBubbleUp:
-            raise
-        except Exception as error:  # someone else's backend may raise anything
-            warn(f"Skipping {path}: {error}")
+    """The skills in a folder of skills, or the one in a skill's own folder. OSError if it can't be listed.
+
+    A subfolder that holds no SKILL.md is a group, and is searched in turn.
+    """
+    paths = [source] if _is_skill_file(source) else await _candidates(io, workspace, source, warn)
+    # The subfolders of a skill hold its own files.
+    levels = 1 if any(posixpath.dirname(path) == source.rstrip("/") for path in paths) else MAX_LEVELS
+    skills: dict[str, SkillMetadata] = {}
+    searched = 0
+    for level in range(1, levels + 1):
+        groups, fetched = [], await _download_all(io, workspace, paths)
+        for path in paths:
+            try:
+                skill = await _load_skill(io, workspace, path, fetched, warn, max_header)
+                if skill is None:
+                    groups.append(posixpath.dirname(path))
+                    continue
+                if skill["name"] in skills:
+                    warn(f"Skipping {skills[skill['name']]['path']}: {path} has the same name.")
+                skills[skill["name"]] = skill
+            except GraphBubbleUp:
+                raise
+            except Exception as error:  # someone else's backend may raise anything
+                warn(f"Skipping {path}: {error}")
+        if level == levels or _is_skill_file(source):
+            break
+        searched += len(groups)
+        if searched > _MAX_GROUPS:
+            warn(
+                f"'{source}' has over {_MAX_GROUPS} folders with no SKILL.md, so the deeper aren't searched."
+            )
+            break
+        paths = []
+        for group in groups:
+            try:
+                paths += await _candidates(io, workspace, group, warn)
+            except OSError as error:
+                warn(f"Skipping {group}: {error}")
     if not skills:
         warn(f"No skills loaded from '{source}': a skill is a folder in it that holds a SKILL.md.")
-    return skills
+    return list(skills.values())
+
+
+async def _candidates(io: IO, workspace: Files, folder: str, warn: Warn) -> list[str]:
+    """The folder's own SKILL.md, if it has one, and where each subfolder's would be."""
+    listing = await workspace.ls(io, folder)
+    if listing.error and not listing.entries:
+        raise OSError(listing.error)
+    entries = {posixpath.basename(entry["path"].rstrip("/")): entry for entry in listing.entries or []}
+    if workspace.real_root:
+        # A backend that is confined to a folder leaves such links out of its listings.
+        for name in await io.run(_linked_folders, f"{workspace.real_root}/{folder}"):
+            if name not in entries:
+                warn(f"Skipping {posixpath.join(folder, name)}: it is a link out of {workspace.real_root}.")
+    paths = [entry["path"] for entry in entries.values() if _is_skill_file(entry["path"])]
+    for name, entry in entries.items():
+        if entry.get("is_dir") and name not in NOT_SEARCHED:
+            paths.append(posixpath.join(entry["path"], "SKILL.md"))
+    return paths
+
+
+def _linked_folders(real_folder: str) -> list[str]:
+    with suppress(OSError), os.scandir(real_folder) as entries:
+        return [entry.name for entry in entries if entry.is_symlink() and entry.is_dir()]
+    return []
+
+
+async def _load_skill(
+    io: IO, workspace: Files, path: str, fetched: dict[str, FileDownloadResponse], warn: Warn, max_header: int
+) -> SkillMetadata | None:
+    for spelling in dict.fromkeys((path, posixpath.join(posixpath.dirname(path), "skill.md"))):
+        text = text_of(fetched.pop(spelling, None) or (await workspace.download(io, [spelling]))[0])
+        if text is not None:
+            return parse_skill(text, spelling, warn, max_header)
+    return None
 
 
 async def _download_all(io: IO, workspace: Files, paths: list[str]) -> dict[str, FileDownloadResponse]:
@@ -92,21 +146,21 @@ def parse_skill(text: str, path: str, warn: Warn, max_header: int = MAX_FRONT_MA
     if len(text) > MAX_SKILL_FILE_SIZE:
         raise ValueError(f"content too large (the limit is {MAX_SKILL_FILE_SIZE:,} characters)")
     header, _ = split_front_matter(text, max_header)
-    fields = {key.lower().replace("_", "-"): value for key, value in header.items()}
+    fields = {field_name(key): value for key, value in header.items()}
     if not fields:
         raise ValueError("no valid YAML frontmatter found")
 
     def field(key: str, limit: int) -> str:
-        value = _text(fields.get(key, "")).strip()
+        value = as_text(fields.get(key, "")).strip()
         if len(value) > limit:
             warn(f"Skill {key} in {path} is {len(value)} characters; only the first {limit} are kept.")
         return value[:limit]
 
-    name = field("name", MAX_SKILL_DESCRIPTION_LENGTH)
+    folder = posixpath.basename(posixpath.dirname(path))
+    name = field("name", MAX_SKILL_DESCRIPTION_LENGTH) or folder
     description = field("description", MAX_SKILL_DESCRIPTION_LENGTH)
     if not name or not description:
         raise ValueError("missing required 'name' or 'description'")
-    folder = posixpath.basename(posixpath.dirname(path))
     if (
         name != folder
         or name != name.lower()
@@ -121,15 +175,18 @@ def parse_skill(text: str, path: str, warn: Warn, max_header: int = MAX_FRONT_MA
     if not isinstance(metadata, dict):
         warn(f"Ignoring non-dict metadata in {path}")
         metadata = {}
-    return SkillMetadata(
+    skill = SkillMetadata(
         path=path,
         name=name,
         description=description,
         license=field("license", MAX_SKILL_DESCRIPTION_LENGTH) or None,
         compatibility=field("compatibility", MAX_SKILL_COMPATIBILITY_LENGTH) or None,
-        metadata={key: _text(value) for key, value in metadata.items()},
-        allowed_tools=tool_names(_text(fields.get("allowed-tools", ""))),
+        metadata={key: as_text(value) for key, value in metadata.items()},
+        allowed_tools=tool_names(as_text(fields.get("allowedtools", ""))),
     )
+    if not is_false(fields.get("disablemodelinvocation") or "false"):
+        skill["disable_model_invocation"] = True
+    return skill
 
 
 def tool_names(text: str) -> list[str]:
@@ -138,13 +195,6 @@ def tool_names(text: str) -> list[str]:
 
 def _is_skill_file(path: str) -> bool:
     return posixpath.basename(path).lower() == "skill.md"
-
-
-def _text(value: Any) -> str:
-    """A field as text, also where YAML took its commas or colons for structure."""
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {_text(item)}" for key, item in value.items())
-    return ", ".join(map(_text, value)) if isinstance(value, list) else str(value)
 
 
 SKILLS_SYSTEM_PROMPT = """## Skills System
@@ -176,6 +226,7 @@ def format_locations(sources: Sequence[str], labels: Sequence[str]) -> str:
 
 
 def format_listing(skills: Sequence[SkillMetadata], sources: Sequence[str]) -> str:
+    skills = [skill for skill in skills if not skill.get("disable_model_invocation")]
     if not skills:
         return f"(No skills available yet. You can create skills in {' or '.join(sources)})"
     lines = []

@@ -1,8 +1,12 @@
 import pytest
+from langchain_core.tools import StructuredTool
 
 from benthic import create_deep_agent
+from benthic.backends import LocalShellBackend
 from benthic.subagent_files import load_subagents
 from benthic.testing import ScriptedModel, call
+from benthic.text.tool_rules import allows_command, forbids_command, parse_rules
+from tests.support.file_tools import put
 
 CRITIC = "---\nname: critic\ndescription: Use when: a café needs review\nmodel: sonnet\n---\n\nBe harsh.\n"
 
@@ -50,3 +54,112 @@ def test_a_subagent_is_held_to_its_tools(tmp_path, run, tools):
     result = run(create_deep_agent(model, subagents=load_subagents(tmp_path)), "go")
     assert sorted(offered) == ["grep", "read_file"] and not result.get("files")
     assert "only these tools" in model.requests[2][-1].text
+
+
+def test_groups_and_links_load_and_unused_fields_are_named(tmp_path):
+    put(
+        tmp_path,
+        {
+            "agents/README.md": "# Our agents",
+            "agents/quality/deep/critic.md": CRITIC,
+            "kept/scout.md": "---\ndescription: Finds\nuser: where?\ncolor: red\nmaxTurns: 3\n---\nGo.",
+        },
+    )
+    (tmp_path / "agents/mine").symlink_to("../kept")
+    (tmp_path / "kept/back").symlink_to("../agents")
+    with pytest.warns(UserWarning, match=r"no effect: maxTurns \(as in scout.md\)\.") as warned:
+        scout, critic = load_subagents(tmp_path / "agents")
+    assert (scout["description"], critic["name"], len(warned)) == ("Finds user: where?", "critic", 1)
+
+
+def delegate(tmp_path, run, header, *calls):
+    """The tools that a subagent with this header is offered, and its last request."""
+    put(tmp_path, {"agents/a.md": f"---\ndescription: A\n{header}\n---\nWork."})
+    names = ["wiki__find", "wiki__erase", "mcp__wiki__list", "wikipedia__find"]
+    tools = [StructuredTool.from_function(lambda: "ok", name=name, description="A tool.") for name in names]
+    offered = set()
+
+    def note_tools(messages):
+        offered.update(getattr(tool, "name", None) or tool["function"]["name"] for tool in model.tools)
+        return "No."
+
+    task = call("task", subagent_type="a", description="go")
+    model = ScriptedModel([task, *calls, note_tools, "Ok."])
+    backend = LocalShellBackend(tmp_path, inherit_env=True)
+    run(create_deep_agent(model, tools, backend=backend, subagents=load_subagents(tmp_path / "agents")), "go")
+    return offered, model.requests[-2]
+
+
+WIKI = {"wiki__find", "wiki__erase", "mcp__wiki__list"}
+
+
+@pytest.mark.parametrize(
+    ("header", "has", "lacks"),
+    [
+        ("tools: *", {"execute", "delete", "wikipedia__find"}, set()),
+        ("tools: mcp__wiki__*", WIKI, {"wikipedia__find", "read_file"}),
+        ('tools: ["mcp__wiki"]\ndisallowedTools: mcp__wiki__erase', WIKI - {"wiki__erase"}, {"wiki__erase"}),
+        ("disallowed-tools: Write, edit, NotebookEdit", {"grep"}, {"write_file", "edit_file", "delete"}),
+        ("tools:\n  write: false\n  bash: false", {"read_file"}, {"write_file", "execute"}),
+    ],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_lists_of_tools_as_people_write_them(tmp_path, run, header, has, lacks):
+    offered, _ = delegate(tmp_path, run, header)
+    assert has <= offered and not lacks & offered
+
+
+@pytest.mark.parametrize(
+    ("header", "warning"),
+    [
+        ("tools: Read, Gerp", "no tool 'Gerp' .did you mean 'Grep'"),
+        ("tools: Read\ndisallowedTools: Wirte", "no tool 'Wirte'"),
+        ("tools: Read, Edit(docs/**)", "can't be enforced"),
+        ("tools: Read, Edit\ndisallowedTools: Edit(.env)", "can't be enforced"),
+    ],
+)
+def test_a_rule_that_cannot_be_honoured_is_a_warning_and_gives_nothing(tmp_path, run, header, warning):
+    with pytest.warns(UserWarning, match=f"a.md.*{warning}"):
+        assert delegate(tmp_path, run, header)[0] == {"read_file"}
+
+
+def test_a_subagent_runs_only_its_commands(tmp_path, run):
+    calls = [call("execute", command=line) for line in ("touch a b", "touch a; touch c", "touch a secret")]
+    header = "tools: Bash(touch a:*), Read\ndisallowedTools: Bash(touch secret)"
+    offered, request = delegate(tmp_path, run, header, calls)
+    assert offered == {"execute", "read_file"} and "`touch a:*`" in request[0].text
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "agents", "b"]
+    assert [each.status for each in request[-3:]] == ["success", "error", "error"]
+
+
+@pytest.mark.parametrize(
+    ("line", "allowed"),
+    [
+        ("git diff", True),
+        ("git diff --stat | git log -3 && npm test", True),
+        ("git difftool", False),
+        ("npm test -- -u", False),
+        ("git diff > a", False),
+        ("git diff $(rm a)", False),
+        ("git diff\nrm a", False),
+        ("PAGER=rm git diff", False),
+        ("'git diff'", False),
+        ("", False),
+    ],
+)
+def test_an_allowed_command_is_no_wider_than_written(line, allowed):
+    assert allows_command(parse_rules("Bash(git diff:*) Bash(git log *), Bash(npm test)"), line) is allowed
+
+
+@pytest.mark.parametrize(
+    "line", ["git push", "ls && env /usr/bin/git -C . push", "sh -c 'ls;git push'", "g=git; $g push"]
+)
+def test_a_forbidden_command_is_found_behind_other_words(line):
+    rules = parse_rules("Bash(git push:*)")
+    assert forbids_command(rules, line) and not forbids_command(rules, "git status | grep push")
+
+
+@pytest.mark.parametrize("text", ["Bash(git diff:*, Read", "Bash(a (b (c)))", "Bash (git (diff"])
+def test_an_unclosed_bracket_never_becomes_the_whole_shell(text):
+    with pytest.raises(ValueError, match="isn't closed"):
+        parse_rules(text)

@@ -10,6 +10,7 @@ SAVED_TO = "lc_evicted_to"  # the file that holds a huge message's text
 READ_PATH = "read_file_path"  # the file that an attachment came from
 READ_MEDIA_TYPE = "read_file_media_type"
 SKILL = "skill"  # the name and path of a pinned skill
+INSTRUCTIONS = "benthic_instructions_v1"  # the folder whose instructions it holds, and their digest
 TASK_EVENT = "deepagents_notification"  # what an async subagent reports
 # The values of these two survive the merging of a streamed reply's chunks.
 REASONED_BY = "benthic_reasoned_by"  # {model name: True}

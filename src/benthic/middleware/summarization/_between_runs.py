@@ -50,13 +50,20 @@ async def acontext_usage(agent: Any, config: RunnableConfig, *, context: Any = N
     return await _usage(ASYNC, agent, config, context)
 
 
-def compact(agent: Any, config: RunnableConfig, *, context: Any = None) -> Compaction | None:
-    """Summarize all but the end of a thread, or give None if it is too short. A failure changes nothing."""
-    return drive(_compact(SYNC, agent, config, context))
+def compact(
+    agent: Any, config: RunnableConfig, *, context: Any = None, instructions: str = ""
+) -> Compaction | None:
+    """Summarize all but the end of a thread, or give None if it is too short. A failure changes nothing.
+
+    `instructions` say what the summary should keep or leave out.
+    """
+    return drive(_compact(SYNC, agent, config, context, instructions))
 
 
-async def acompact(agent: Any, config: RunnableConfig, *, context: Any = None) -> Compaction | None:
-    return await _compact(ASYNC, agent, config, context)
+async def acompact(
+    agent: Any, config: RunnableConfig, *, context: Any = None, instructions: str = ""
+) -> Compaction | None:
+    return await _compact(ASYNC, agent, config, context, instructions)
 
 
 async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> ContextUsage:
@@ -78,7 +85,9 @@ async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -
     return ContextUsage(tokens, conversation.window, threshold, len(view.shown), conversation.start, by_kind)
 
 
-async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -> Compaction | None:
+async def _compact(
+    io: IO, agent: Any, config: RunnableConfig, run_context: Any, instructions: str
+) -> Compaction | None:
     snapshot = await io.call(agent, "get_state", config)
     if snapshot.next:
         raise ValueError(
@@ -86,6 +95,8 @@ async def _compact(io: IO, agent: Any, config: RunnableConfig, run_context: Any)
         )
     middleware, request = await _next_request(io, agent, config, run_context, snapshot.values)
     conversation: Conversation = middleware._conversation(io, request)
+    if instructions.strip():
+        conversation.writer = conversation.writer.with_instructions(instructions.strip())
     done: list[Compaction] = []
 
     async def work() -> None:

@@ -32,13 +32,21 @@ _QUOTE_TOKENS = 2000
 class Writer:
     """Asks a model for a summary, or a function of the user's."""
 
-    def __init__(self, author: Any, prompt: str, input_tokens: int | None) -> None:
+    def __init__(self, author: Any, prompt: str, input_tokens: int | None, wish: str = "") -> None:
         self._author, self._prompt, self._input_tokens = author, prompt, input_tokens
+        self._wish = wish
+
+    def with_instructions(self, instructions: str) -> "Writer":
+        """A writer whose author is also told what the user wants of the summary."""
+        wish = prompts.INSTRUCTIONS.format(instructions=instructions)
+        return Writer(self._author, self._prompt, self._input_tokens, wish)
 
     async def write(self, io: IO, messages: list[AnyMessage], room: int) -> str:
         """Raises if there is no summary. `room` is the most that the agent's own model is known to take."""
         author = self._author
         if isinstance(author, Runnable) and not isinstance(author, BaseChatModel):
+            if self._wish:
+                messages = [*messages, HumanMessage(self._wish)]
             summary = await io.call(author, "invoke", messages, _CONFIG)
             if not isinstance(summary, str):
                 raise TypeError(f"`summarizer` must return a str, not {type(summary).__name__}.")
@@ -54,7 +62,8 @@ class Writer:
         tokens = min(int(window * 0.8) if window else room, self._input_tokens or TOKENS_WITHOUT_WINDOW * 5)
         for halvings in range(_HALVINGS + 1):
             text = _fit(messages, tokens)
-            ask = partial(io.call, self._author, "invoke", self._fill(text), config=_CONFIG)
+            prompt = "\n\n".join(filter(None, (self._fill(text), self._wish)))
+            ask = partial(io.call, self._author, "invoke", prompt, config=_CONFIG)
             try:
                 reply = await Retries().run(io, self._author, ask)
             except Exception as error:

@@ -48,3 +48,43 @@ import deepagents
 print(deepagents.backends.utils.MAX_LINE_LENGTH, hasattr(deepagents, "nothing"))
 """
     assert with_both("-c", program) == "5000 False"
+
+
+PLUGIN = """
+from deepagents import HarnessProfile, ProviderProfile, register_harness_profile, register_provider_profile
+
+def harness():
+    register_harness_profile("acme", HarnessProfile(system_prompt_suffix="Theirs.", excluded_tools={"ls"}))
+
+def provider():
+    register_provider_profile("acme", ProviderProfile(init_kwargs={"temperature": 0}))
+"""
+ENTRY_POINTS = """
+[deepagents.harness_profiles]
+broken = no_such_module:register
+acme = acme_profiles:harness
+[deepagents.provider_profiles]
+acme = acme_profiles:provider
+"""
+
+
+def test_profile_plugins_load_once_and_under_the_program_s_own(with_both, tmp_path):
+    (tmp_path / "acme_profiles.py").write_text(PLUGIN)
+    (info := tmp_path / "acme-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
+    program = """
+import warnings, benthic.compat
+with warnings.catch_warnings(record=True) as caught:
+    benthic.compat.install()
+assert any("'broken'" in str(one.message) and "no_such_module" in str(one.message) for one in caught)
+from deepagents import HarnessProfile, register_harness_profile
+from benthic.profiles.harness.harness_profiles import _HARNESS_PROFILES
+from benthic.profiles.provider.provider_profiles import apply_provider_profile
+
+register_harness_profile("acme", HarnessProfile(system_prompt_suffix="Mine."))
+benthic.compat.install()
+profile = _HARNESS_PROFILES.find("acme:model")
+print(profile.system_prompt_suffix, *profile.excluded_tools, apply_provider_profile("acme:model"))
+"""
+    assert with_both("-c", program, cwd=tmp_path) == "Mine. ls {'temperature': 0}"

@@ -54,6 +54,10 @@ def test_what_is_missing_is_named_at_construction(tmp_path, monkeypatch):
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(RuntimeError, match="no user namespaces"):
         BubblewrapSandbox(tmp_path)
+    (tmp_path / "restricted").write_text("1\n")
+    monkeypatch.setattr("benthic.backends.bubblewrap._APPARMOR_SWITCH", tmp_path / "restricted")
+    with pytest.raises(RuntimeError, match=r"namespaces\nAppArmor.*/bwrap flags.*apparmor_parser"):
+        BubblewrapSandbox(tmp_path)
 
 
 @pytest.mark.parametrize("same_path", [False, True])

@@ -97,3 +97,16 @@ def test_what_is_missing_is_named_at_construction(podman, tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RuntimeError, match="docker or podman"):
         DockerSandbox(image="any")
+
+
+def test_a_folder_that_selinux_hides_is_an_error_that_names_the_fix(tmp_path, monkeypatch):
+    """The engine is a script that refuses as the container's `ls` would."""
+    engine, enforce = tmp_path / "podman", tmp_path / "enforce"
+    refuse = 'case $1 in exec) echo "ls: Permission denied" >&2; exit 2;; esac'
+    engine.write_text(f'#!/bin/sh\necho "$1" >>"$0.calls"\n{refuse}\n')
+    engine.chmod(0o755)
+    enforce.write_text("1")
+    monkeypatch.setattr("benthic.backends.docker._SELINUX", enforce)
+    with pytest.raises(RuntimeError, match=r"SELinux.*Permission denied.*chcon.*label=disable"):
+        DockerSandbox(image="any", engine=engine, root_dir=tmp_path)
+    assert (tmp_path / "podman.calls").read_text().split()[-1] == "rm"

@@ -34,6 +34,12 @@ _ETC = (
 )
 _ETC_NETWORK = ("hosts", "resolv.conf", "nsswitch.conf")
 _ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8"}
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_FIX = (
+    "\nAppArmor restricts user namespaces here, as on Ubuntu 24.04. To allow bwrap alone, put "
+    "`abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}` in /etc/apparmor.d/bwrap, and "
+    "run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`."
+)
 _OWN_NETWORK = (
     " Each command here has its own network, so others reach this job only by a Unix socket or a file. To "
     "test a TCP server, start it and query it in one command."
@@ -102,6 +108,8 @@ class BubblewrapSandbox(ConfinedSandbox):
         if trial.exit_code:
             self.close()
             cause = trial.stderr.kept().decode(errors="replace").strip()
+            if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+                cause += _APPARMOR_FIX.format(program=os.path.realpath(program))
             raise RuntimeError(f"bubblewrap can't make a sandbox on this machine: {cause}")
         self._shell_program = os.fsdecode(trial.stdout.kept()).strip()
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shlex
 import shutil
 import subprocess
 import uuid
@@ -20,6 +21,7 @@ from benthic.backends._shell.confined import (
 )
 from benthic.backends._shell.process import NO_TERMINAL, Finished, current_job, run
 
+_SELINUX = Path("/sys/fs/selinux/enforce")
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait $!; done"
 
 # Killing the engine's client leaves a command running, so a watcher inside ends its session when the
@@ -144,6 +146,20 @@ class DockerSandbox(ConfinedSandbox):
         )
         self._remove_container = weakref.finalize(self, remover.communicate, b"\n")
         self._call("run", *options, *run_args, "--entrypoint", "/bin/sh", "--", image, "-c", _IDLE)
+        if root_dir is not None and _SELINUX.exists() and _SELINUX.read_text().strip() == "1":
+            self._check_label(workdir)
+
+    def _check_label(self, workdir: str) -> None:
+        """Relabelling changes the user's files for good, so it is theirs to choose."""
+        try:
+            self._call("exec", "--", self.id, "/bin/sh", "-c", 'ls "$1" >/dev/null', "sh", workdir)
+        except RuntimeError as error:
+            folder = shlex.quote(str(self.root_dir))
+            raise RuntimeError(
+                f"The container can't read {folder}, probably because of SELinux ({error}). Label the "
+                f"folder for containers with `chcon -R -t container_file_t {folder}`, "
+                "or pass run_args=['--security-opt', 'label=disable']."
+            ) from None
 
     def _call(self, *args: str) -> str:
         done = run([self._engine, *args], timeout=900, limit=50_000)  # `run` may have to pull the image

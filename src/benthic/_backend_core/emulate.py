@@ -27,7 +27,6 @@ from benthic.text import encodings, lines, paths
 from benthic.text.grep import PatternError, Query
 
 _EXISTS = re.compile(r"exist|already|已存在|已经存在", re.IGNORECASE)
-_MISSING = re.compile(r"not.?found|no such|not exist|n't exist|missing|不存在|找不到", re.IGNORECASE)
 _PAGE = 1_000_000
 
 
@@ -58,7 +57,11 @@ async def download(files: Calls, io: IO, path: str) -> FileDownloadResponse:
         except (FileNotFoundError, KeyError) as error:
             page = ReadResult(error=repr(error))
         if page.error or page.file_data is None:
-            missing = not page.error or _MISSING.search(page.error) or await _exists(files, io, path) is False
+            missing = (
+                not page.error
+                or results.MISSING.search(page.error)
+                or await _exists(files, io, path) is False
+            )
             return FileDownloadResponse(path, error="file_not_found" if missing else page.error)
         content = page.file_data["content"]
         if page.file_data.get("encoding") == "base64":
@@ -67,6 +70,16 @@ async def download(files: Calls, io: IO, path: str) -> FileDownloadResponse:
         offset = page.next_offset if (page.next_offset or 0) > offset else None
         pages.append(text if offset is None or text.endswith("\n") else text + "\n")
     return FileDownloadResponse(path, "".join(pages).encode("utf-8", "replace"))
+
+
+async def read(files: Calls, io: IO, path: str, offset: int, limit: int) -> ReadResult:
+    """A page of a download, for a backend that was written only to serve skills or memory."""
+    (response,) = await files.download_files(io, [path])
+    if response.error == "file_not_found":
+        return ReadResult(error=results.explain(FileNotFoundError(), "reading", path))
+    if response.error or response.content is None:
+        return ReadResult(error=results.explain(OSError(response.error or "no content"), "reading", path))
+    return await io.run(results.read_bytes, path, response.content, offset, limit)
 
 
 async def upload(files: Calls, io: IO, path: str, data: bytes) -> FileUploadResponse:
@@ -227,6 +240,6 @@ async def _content(files: Calls, io: IO, path: str) -> bytes | None:
 async def _exists(files: Calls, io: IO, path: str) -> bool | None:
     """What `ls` says, for when an error's words don't tell if the file is there. None if it fails too."""
     listing = await files.ls(io, paths.parent(path))
-    if listing.error and not _MISSING.search(listing.error):
+    if listing.error and not results.MISSING.search(listing.error):
         return None
     return any(entry["path"] == path and not entry.get("is_dir") for entry in listing.entries or ())

@@ -178,6 +178,8 @@ class _Calls:
         return not (await self.plain_read(io, path, 0, 1)).error
 
     async def plain_read(self, io: IO, path: str, offset: int, limit: int) -> ReadResult:
+        if not self.implements("read") and self.implements("download_files"):
+            return await emulate.read(self, io, path, offset, limit)
         return await self._call(io, ReadResult, "read", path, offset=offset, limit=limit)
 
     async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool = False) -> EditResult:
@@ -207,9 +209,10 @@ class _Calls:
             return DeleteResult(error=f"Error deleting '{path}': the root directory can't be deleted")
         return await self._call(io, DeleteResult, "delete", path)
 
-    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
+    async def glob(self, io: IO, pattern: str, path: str | None = None, **options: Any) -> GlobResult:
+        taken = accepted(self._method(io, "glob"), rest=self.is_subclass, **options)
         return await self._call(
-            io, GlobResult, "glob", pattern, path=path if self.is_subclass else path or "/"
+            io, GlobResult, "glob", pattern, path=path if self.is_subclass else path or "/", **taken
         )
 
     async def grep(

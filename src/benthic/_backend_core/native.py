@@ -95,7 +95,7 @@ class Delegate(Extras, Protocol):
     ) -> WriteResult: ...
     async def edit(self, io: IO, path: str, old: str, new: str, replace_all: bool) -> EditResult: ...
     async def delete(self, io: IO, path: str) -> DeleteResult: ...
-    async def glob(self, io: IO, pattern: str, path: str | None) -> GlobResult: ...
+    async def glob(self, io: IO, pattern: str, path: str | None, **options: Any) -> GlobResult: ...
     async def grep(
         self, io: IO, pattern: str, path: str | None, glob: str | None, **options: Any
     ) -> GrepResult: ...
@@ -146,8 +146,9 @@ class NativeBackend(BackendProtocol):
     async def adelete(self, file_path: str) -> DeleteResult:
         return await self._in_thread(self.delete, file_path)
 
-    async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return await self._in_thread(self.glob, pattern, path)
+    async def aglob(self, pattern: str, path: str | None = None, *, skip_ignored: bool = False) -> GlobResult:
+        options = accepted(self.glob, **non_default(skip_ignored=skip_ignored))
+        return await self._in_thread(self.glob, pattern, path, **options)
 
     async def agrep(
         self,
@@ -208,8 +209,8 @@ class Wrapper(NativeBackend):
     def delete(self, file_path: str) -> DeleteResult:
         return drive(self._delegate.delete(SYNC, file_path))
 
-    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return drive(self._delegate.glob(SYNC, pattern, path))
+    def glob(self, pattern: str, path: str | None = None, *, skip_ignored: bool = False) -> GlobResult:
+        return drive(self._delegate.glob(SYNC, pattern, path, **non_default(skip_ignored=skip_ignored)))
 
     def grep(
         self,

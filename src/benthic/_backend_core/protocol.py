@@ -150,10 +150,13 @@ class GrepResult:
 
 @dataclass
 class GlobResult:
+    """Files in path order. `note` says that ignored paths were skipped."""
+
     error: str | None = None
     matches: list[FileInfo] | None = None
     truncated: bool = False
     truncation_reason: GlobTruncationReason | None = None
+    note: str | None = _extra()
 
 
 @dataclass

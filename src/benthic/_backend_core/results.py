@@ -25,6 +25,9 @@ from benthic.text.replace import EditError
 FAILURES = (OSError, PathError, EditError, InvalidGlobPatternError, PatternError)
 """The exceptions that become error results."""
 
+MISSING = re.compile(r"not.?found|no such|not exist|n't exist|missing|不存在|找不到", re.IGNORECASE)
+"""How backends, ours and others', say that a path is not there."""
+
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]+={0,2}")
 _CAUSES: dict[type, str] = {
     IsADirectoryError: "it is a directory",

@@ -104,6 +104,8 @@ class Router:
         if not self._routes:
             return result
         result = renamed(result, inner, path)
+        if result.error and not _is_absent(result.error, path):
+            return result
         entries = {info["path"].rstrip("/"): info for info in self._own(route, result.entries)}
         for below, relative in self._below(path):
             child = below.path.removesuffix(relative) + relative.partition("/")[0]
@@ -143,9 +145,9 @@ class Router:
         result: DeleteResult = await io.call(route.backend, "delete", inner)
         return renamed(result, inner, path)
 
-    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
+    async def glob(self, io: IO, pattern: str, path: str | None = None, **options: Any) -> GlobResult:
         route, inner = self.find(path or "")
-        result: GlobResult = await io.call(route.backend, "glob", pattern, inner or None)
+        result: GlobResult = await io.call(route.backend, "glob", pattern, inner or None, **options)
         if not self._routes:
             return result
         parts = [(route, renamed(result, inner, path or "/"))]
@@ -154,7 +156,7 @@ class Router:
                 found_below = (
                     GlobResult(matches=[file])
                     if file
-                    else await io.call(below.backend, "glob", one, below.top)
+                    else await io.call(below.backend, "glob", one, below.top, **options)
                 )
                 parts.append((below, found_below))
         if error := self._first_error(parts, path):
@@ -162,7 +164,10 @@ class Router:
         found = {info["path"]: info for owner, part in parts for info in self._own(owner, part.matches)}
         reasons = [part.truncation_reason for _, part in parts if part.truncated]
         return GlobResult(
-            None, sorted(found.values(), key=_order), bool(reasons), min(filter(None, reasons), default=None)
+            matches=sorted(found.values(), key=_order),
+            truncated=bool(reasons),
+            truncation_reason=min(filter(None, reasons), default=None),
+            note=next((part.note for _, part in parts if part.note), None),
         )
 
     async def grep(
@@ -174,19 +179,25 @@ class Router:
         if not self._routes:
             return result
         parts = [(route, renamed(result, inner, path or "/"))]
+        found = {_order(match): match for match in self._own(route, result.matches)}
+        limit, is_cut = options.get("max_count"), False
         for below, patterns, _ in await self._reached(io, path, glob or "*", hidden=True):
+            if limit is not None and patterns:
+                if len(found) >= limit:  # a route may be slow or paid for, so it isn't asked for nothing
+                    is_cut = True
+                    break
+                options["max_count"] = limit - len(found)
             for one in patterns:
                 only = None if one == "*" else one
-                parts.append(
-                    (below, await io.call(below.backend, "grep", pattern, below.top, only, **options))
-                )
+                part = await io.call(below.backend, "grep", pattern, below.top, only, **options)
+                parts.append((below, part))
+                found |= {_order(match): match for match in self._own(below, part.matches)}
         if error := self._first_error(parts, path):
             return GrepResult(error=error, matches=[])
-        found = {_order(match): match for owner, part in parts for match in self._own(owner, part.matches)}
         note = " ".join(dict.fromkeys(part.note for _, part in parts if part.note))
-        truncated = any(part.truncated for _, part in parts)
+        truncated = is_cut or any(part.truncated for _, part in parts)
         merged = GrepResult(None, [found[key] for key in sorted(found)], truncated, note=note or None)
-        return capped(merged, options.get("max_count"))
+        return capped(merged, limit)
 
     async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
         return await execute(io, self._default.backend, command, timeout)
@@ -264,7 +275,7 @@ class Router:
         except InvalidGlobPatternError:  # the first backend asked has said so
             return []
         reached: list[tuple[Route, list[str], FileInfo | None]] = []
-        for route, relative in self._below(path):
+        for route, relative in sorted(self._below(path), key=lambda below: below[1]):
             info = await self._mounted(io, route) if route.mount else folder_info(route.path)
             if info is not None and info.get("is_dir"):
                 reached.append((route, glob.remainders(relative), None))
@@ -315,6 +326,14 @@ def _clean(path: str) -> str | None:
         return paths.normalize(path)
     except paths.PathError:
         return None
+
+
+def _is_absent(error: str, path: str) -> bool:
+    """Whether a listing failed because no folder is there, and not because the backend is down."""
+    if "path_not_found" in error or "not_a_directory" in error:
+        return True
+    # A root can't be missing, so there "not found" is about a host or a bucket.
+    return _clean(path) != "/" and results.MISSING.search(error) is not None
 
 
 def _order(entry: FileInfo | GrepMatch) -> tuple[str, object]:

@@ -58,12 +58,17 @@ class _State(dict[str, Any]):
 
 
 def is_factory(backend: object) -> bool:
-    return isinstance(backend, type) or (callable(backend) and not hasattr(backend, "read"))
+    return isinstance(backend, type) or (callable(backend) and not _has_methods(backend))
 
 
 def resolve(backend: Any) -> Any:
     """The backend itself, or what its factory gives for this call."""
     made = backend(RuntimeView()) if is_factory(backend) else backend
-    if not hasattr(made, "read") and not hasattr(made, "aread"):
+    if not _has_methods(made):
         raise TypeError(f"Expected a backend, or a function that returns one, but got {type(made).__name__}.")
     return made
+
+
+def _has_methods(backend: object) -> bool:
+    """Whether it can give a file. One that serves only skills or memory needs no `read`."""
+    return any(hasattr(backend, name) for name in ("read", "aread", "download_files", "adownload_files"))

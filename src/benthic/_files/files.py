@@ -162,9 +162,10 @@ class Files:
         router = await self._at(io, path)
         return await router.delete(io, path)
 
-    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
+    async def glob(self, io: IO, pattern: str, path: str | None = None, **options: Any) -> GlobResult:
+        """`options` are those of `BaseBackend.glob`."""
         router = await self._at(io, path or "/")
-        return await router.glob(io, pattern, path)
+        return await router.glob(io, pattern, path, **options)
 
     async def grep(
         self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any

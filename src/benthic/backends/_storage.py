@@ -7,9 +7,9 @@ to the model, so it must not hold a host path. Other exceptions pass through.
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 from weakref import WeakValueDictionary
@@ -158,19 +158,41 @@ class Storage(ABC):
         return found
 
 
+@dataclass
+class Walk:
+    """One `glob`: when it must end, what it leaves out, and what it has met.
+
+    `is_ignored` is None if nothing is left out. It knows only the files in `gitignores`, so whoever walks
+    adds a folder's `.gitignore` there before asking about anything in that folder.
+    """
+
+    deadline: float
+    is_ignored: Callable[[str], bool] | None = None
+    gitignores: set[str] = field(default_factory=set)
+    unreadable: list[str] = field(default_factory=list)
+    has_skipped: bool = False
+
+    def skips(self, path: str) -> bool:
+        """Whether to leave out a file, or a folder, whose path ends with a slash."""
+        if self.is_ignored is None or not self.is_ignored(path):
+            return False
+        self.has_skipped = True
+        return True
+
+
 class Searchable(Storage):
     """`glob` and `grep`, in steps that a backend may speed up. Each may raise TimeoutError."""
 
     search_timeout: float = DEFAULT_GREP_TIMEOUT
     max_glob_alternatives: int = MAX_ALTERNATIVES
 
-    def _matching(
-        self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
-    ) -> Iterable[FileInfo]:
-        """The files under `folder` that match."""
+    def _matching(self, folder: str, glob: Glob, walk: Walk) -> Iterable[FileInfo]:
+        """The files under `folder` that match. The caller drops the ignored ones."""
         for info in self.scan_blobs(folder):
-            if time.monotonic() > deadline:
+            if time.monotonic() > walk.deadline:
                 raise TimeoutError
+            if info["path"].endswith("/.gitignore"):
+                walk.gitignores.add(info["path"])
             if glob.matches(info["path"][len(folder) :]):
                 yield info
 
@@ -189,29 +211,37 @@ class Searchable(Storage):
 
     def _unignored(self, folder: str, files: list[str], query: Query, glob: Glob | None) -> Iterator[str]:
         """Those of `files` that a grep covers. `files` must include the `.gitignore` files under `folder`."""
-        present = set(files)
+        is_ignored = self._ignore_test(folder, set(files))
+        for path in sorted(files):
+            name = path.rpartition("/")[2]
+            if encodings.suffix(name) in BINARY_SUFFIXES or (glob and not glob.matches(path[len(folder) :])):
+                continue
+            if query.include_ignored or not is_ignored(path):
+                yield path
+
+    def _ignore_test(self, folder: str, present: Container[str]) -> Callable[[str], bool]:
+        """A test for the files and folders under `folder`. `present` holds the `.gitignore` files there."""
 
         @cache
         def rules(here: str) -> Ignore | None:
             """None if the folder `here` is itself left out."""
             if here == folder:
                 return self._rules_at(folder)
-            above = paths.as_folder(paths.parent(here))
-            outer, name = rules(above), here[len(above) :]
-            if outer is None or name == ".git/" or outer.skips(above, name):
+            outer = rules(paths.as_folder(paths.parent(here)))
+            if outer is None or is_ignored(here):
                 return None
             return outer.extended(here, self._gitignore(here)) if here + ".gitignore" in present else outer
 
-        for path in sorted(files):
-            here, name = path[: path.rindex("/") + 1], path.rpartition("/")[2]
-            if encodings.suffix(name) in BINARY_SUFFIXES or (glob and not glob.matches(path[len(folder) :])):
-                continue
-            if query.include_ignored or ((found := rules(here)) is not None and not found.skips(here, name)):
-                yield path
+        def is_ignored(path: str) -> bool:
+            above = path[: path.rindex("/", 0, -1) + 1]
+            found, name = rules(above), path[len(above) :]
+            return found is None or name == ".git/" or found.skips(above, name)
 
-    def _rules_at(self, folder: str, top: str = "/") -> Ignore:
+        return is_ignored
+
+    def _rules_at(self, folder: str) -> Ignore:
         """The rules in force in `folder`. Asking for an ignored folder by name lifts the rules above it."""
-        rules, above = Ignore(), ""
+        rules, above, top = Ignore(), "", paths.as_folder(self._normalize(""))
         for here in ["/", *(name + "/" for name in paths.ancestors(folder))]:
             if above and rules.skips(above, here[len(above) :]):
                 rules = Ignore()
@@ -226,16 +256,21 @@ class Searchable(Storage):
                 return blob.data
         return None
 
-    def _glob(self, folder: str, glob: Glob) -> GlobResult:
+    def _glob(self, folder: str, glob: Glob, skip_ignored: bool) -> GlobResult:
+        walk = Walk(time.monotonic() + self.search_timeout)
+        if skip_ignored:
+            walk.is_ignored = self._ignore_test(folder, walk.gitignores)
         found: list[FileInfo] = []
-        unreadable: list[str] = []
         result = GlobResult()
         try:
-            found.extend(self._matching(folder, glob, time.monotonic() + self.search_timeout, unreadable))
-            result.truncation_reason = "unreadable" if unreadable else None
+            found.extend(self._matching(folder, glob, walk))
+            result.truncation_reason = "unreadable" if walk.unreadable else None
         except TimeoutError:
             result.truncation_reason = "budget"
-        result.matches, result.truncated = listing(self._describe(found)), bool(result.truncation_reason)
+        kept = [info for info in found if not walk.skips(info["path"])]
+        result.matches, result.truncated = listing(self._describe(kept)), bool(result.truncation_reason)
+        if walk.has_skipped:
+            result.note = "Ignored files and folders were skipped."
         return result
 
     def _grep(

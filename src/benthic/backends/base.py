@@ -163,13 +163,18 @@ class BaseBackend(NativeBackend, Searchable):
             return DeleteResult(error=results.explain(error, "deleting", file_path))
         return DeleteResult(path=file_path)
 
-    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
+    def glob(self, pattern: str, path: str | None = None, *, skip_ignored: bool = False) -> GlobResult:
+        """Find the files under a folder whose names match.
+
+        Args:
+            skip_ignored: Leave out `.git` and what `.gitignore` files name, as `grep` does.
+        """
         try:
             compiled = Glob(pattern, limit=self.max_glob_alternatives)
             folder = self._locate(path or "")
             kind = self._kind_at(folder)
             if kind == "folder":
-                return self._glob(as_folder(folder), compiled)
+                return self._glob(as_folder(folder), compiled, skip_ignored)
         except FAILURES as error:
             return GlobResult(error=results.explain(error, "searching", path or "/"))
         return GlobResult(error=_not_a_folder(path, kind), matches=[])

@@ -13,7 +13,7 @@ from benthic._backend_core import results
 from benthic._backend_core.native import Saved
 from benthic._backend_core.results import digest, folder_info
 from benthic.backends._disk import search, writing
-from benthic.backends._storage import Blob, Conflict, Kind, hits_in
+from benthic.backends._storage import Blob, Conflict, Kind, Walk, hits_in
 from benthic.backends.base import BaseBackend
 from benthic.backends.protocol import ASYNC_GREP_TIMEOUT as ASYNC_GREP_TIMEOUT
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as DEFAULT_GREP_TIMEOUT
@@ -58,9 +58,9 @@ class FilesystemBackend(BaseBackend):
         self.virtual_mode = virtual_mode is not False
         self._made: set[str] = set()
 
-    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
+    def glob(self, pattern: str, path: str | None = None, *, skip_ignored: bool = False) -> GlobResult:
         """Find files by name. `/` means `root_dir` in either mode."""
-        return super().glob(pattern, None if path == "/" else path)
+        return super().glob(pattern, None if path == "/" else path, skip_ignored=skip_ignored)
 
     @property
     def _root(self) -> str:
@@ -203,19 +203,15 @@ class FilesystemBackend(BaseBackend):
                     yield search.file_info(path, status)
 
     def scan_blobs(self, folder: str) -> Iterable[FileInfo]:
-        return self._matching(folder, Glob("*", hidden=True), time.monotonic() + self.search_timeout, [])
+        return self._matching(folder, Glob("*", hidden=True), Walk(time.monotonic() + self.search_timeout))
 
-    def _matching(
-        self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
-    ) -> Iterable[FileInfo]:
-        return search.matching(
-            self._root, folder, glob, deadline, unreadable, lambda p: os.path.isfile(self._real(p))
-        )
+    def _matching(self, folder: str, glob: Glob, walk: Walk) -> Iterable[FileInfo]:
+        return search.matching(self._root, folder, glob, walk, lambda p: os.path.isfile(self._real(p)))
 
     def _searched(self, folder: str, query: Query, glob: Glob | None) -> Iterable[str]:
         rules = Ignore()
         if not query.include_ignored:
-            rules = self._rules_at(folder, paths.as_folder(self._normalize("")))
+            rules = self._rules_at(folder)
         files = search.searched(self._root, folder, query, glob, rules, self._gitignore)
         return search.sift(self._root, folder, files, query, glob)
 

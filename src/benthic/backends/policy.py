@@ -175,8 +175,9 @@ class Enforcer:
     async def read(self, io: IO, path: str, *window: int) -> ReadResult:
         return await self._govern(io, "read", path, ReadResult, partial(self._inner.read, io, path, *window))
 
-    async def glob(self, io: IO, pattern: str, path: str | None = None) -> GlobResult:
-        return await self._govern(io, "glob", path, GlobResult, partial(self._inner.glob, io, pattern, path))
+    async def glob(self, io: IO, pattern: str, path: str | None = None, **options: Any) -> GlobResult:
+        search = partial(self._inner.glob, io, pattern, path, **options)
+        return await self._govern(io, "glob", path, GlobResult, search)
 
     async def grep(
         self, io: IO, pattern: str, path: str | None = None, glob: str | None = None, **options: Any

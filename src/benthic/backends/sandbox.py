@@ -1,10 +1,13 @@
 """The base of sandboxes: every file operation, given only a way to run commands."""
 
+import asyncio
 from abc import abstractmethod
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
+from benthic._backend_core.native import CALLING_LOOP
 from benthic._backend_core.signatures import timeout_option
 from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic.backends._shell.files import MAX_BINARY_BYTES as MAX_BINARY_BYTES
@@ -31,6 +34,7 @@ from benthic.text.grep import Query
 
 MAX_OUTPUT_BYTES = 512_000
 
+_ASYNC_ONLY = "this sandbox has no `execute`, only `aexecute`: use ainvoke or astream, and the async methods"
 _TRANSFERRING = ContextVar("benthic_sandbox_transferring", default=False)
 
 
@@ -39,7 +43,8 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
 
     The sandbox needs a POSIX shell and the usual small tools (busybox will do). `execute` may cut its output
     short or refuse long commands. If you override `upload_files` and `download_files` with a provider's own
-    transfer, large files travel through them.
+    transfer, large files travel through them. If you supply `aexecute`, async callers' file operations use
+    it, and you may leave out `execute`.
     """
 
     grep_exclude_dirs: tuple[str, ...] = (".git",)
@@ -49,6 +54,11 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
     """Whether `execute_with_offload` may keep long output in the sandbox."""
 
     _unsearched: tuple[str, ...] = ("/proc", "/sys", "/dev")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.execute is BaseSandbox.execute and cls.aexecute is not BaseSandbox.aexecute:
+            cls.execute = _no_sync_execute  # type: ignore[method-assign]
 
     @property
     @abstractmethod
@@ -118,7 +128,7 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
     async def _offload(
         self, io: IO, command: str, path: str, inline: int, most: int | None, timeout: int | None
     ) -> ExecuteOffloadResult:
-        options = timeout_option(self.execute, timeout)
+        options = timeout_option(self.execute if io.sync else self.aexecute, timeout)
         if not self.enable_capture_offload:
             return ExecuteOffloadResult(False, await io.call(self, "execute", command, **options))
         offload = Offload(
@@ -126,8 +136,8 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
         )
         return offload.result(await io.call(self, "execute", offload.script, **options))
 
-    def _glob(self, folder: str, glob: Glob) -> GlobResult:
-        return RemoteSearch(self, self._unsearched, ())._glob(folder, glob)
+    def _glob(self, folder: str, glob: Glob, skip_ignored: bool) -> GlobResult:
+        return RemoteSearch(self, self._unsearched, ())._glob(folder, glob, skip_ignored)
 
     def _grep(
         self, path: str, is_file: bool, query: Query, glob: Glob | None, limit: int | None
@@ -149,7 +159,17 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
             response = self._transfer("download_files", path)
             return response and response.content  # type: ignore[no-any-return]
 
-        return Relay(lambda command: self.execute(command).output, send, fetch)
+        return Relay(self._output_of, send, fetch)
+
+    def _output_of(self, command: str) -> str:
+        """Run one command of a file operation, the way that the caller's mode and the subclass allow."""
+        loop = _waiting_loop()
+        if loop is not None and type(self).aexecute is not BaseSandbox.aexecute:
+            return asyncio.run_coroutine_threadsafe(self.aexecute(command), loop).result().output
+        try:
+            return self.execute(command).output
+        except NotImplementedError:
+            raise OSError(_ASYNC_ONLY) from None
 
     def _transfer(self, method: str, item: object) -> Any:
         """The response of a subclass's own transfer, or None if it has none that works."""
@@ -165,6 +185,18 @@ class BaseSandbox(ShellFiles, SandboxBackendProtocol):
         finally:
             _TRANSFERRING.reset(token)
         return responses[0] if responses and not responses[0].error else None
+
+
+def _no_sync_execute(self: BaseSandbox, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+    raise NotImplementedError(_ASYNC_ONLY)
+
+
+def _waiting_loop() -> asyncio.AbstractEventLoop | None:
+    """The loop of the async caller that waits for this thread, if there is one."""
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        return None  # on the loop's own thread, waiting for it would never end
+    return CALLING_LOOP.get()
 
 
 def _absolute(path: object) -> bool:

@@ -77,7 +77,8 @@ def _why_unsupported(
             profile.get(f"{feature}_inputs") is not False
             and not (in_result and profile.get(f"{feature}_tool_message") is False)
             and not (api and kind == "image" and mime and mime not in _WEB_IMAGES)
-            and not (api == "anthropic" and kind in ("audio", "video"))
+            and not (api in ("anthropic", "responses") and kind in ("audio", "video"))
+            and not (api == "chat-completions" and kind == "video")
             and not (api == "ollama" and kind != "image")
         )
     if not supported:

@@ -9,7 +9,7 @@ SNIFF_BYTES = 8192
 
 MEDIA_SUFFIXES = frozenset(
     """png jpg jpeg gif webp heic heif pdf ppt pptx wav mp3 aiff aac ogg flac mp4 mpeg mpg mov avi flv
-    webm wmv mkv 3gpp""".split()  # noqa: SIM905
+    webm wmv 3gpp""".split()  # noqa: SIM905
 )
 
 LEGACY = (

@@ -17,7 +17,7 @@ MAX_LINE_CHARS = 2000
 
 BINARY_SUFFIXES = MEDIA_SUFFIXES | frozenset(
     """pyc pyo so dylib dll exe o a class jar wasm zip gz bz2 xz zst 7z whl ico bmp tiff woff woff2
-    ttf otf docx xlsx npy npz parquet safetensors gguf""".split()  # noqa: SIM905
+    ttf otf docx xlsx npy npz parquet safetensors gguf mkv""".split()  # noqa: SIM905
 )
 """Files that a search of a folder doesn't open."""
 

@@ -6,11 +6,13 @@ from langchain.tools import ToolRuntime
 from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from benthic import create_deep_agent
 from benthic.backends import FilesystemBackend, LocalShellBackend
 from benthic.middleware import Budget, BudgetMiddleware, FilesystemMiddleware
-from benthic.testing import call
+from benthic.testing import ScriptedModel, call
 from benthic.text.tokens import count_tokens
 from tests.support.file_tools import Driver, put
+from tests.support.providers import ModelServer
 
 
 @pytest.fixture
@@ -205,3 +207,29 @@ def test_the_schemas_are_short_and_only_readers_are_idempotent():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         FilesystemMiddleware(**settings)
+
+
+def test_a_file_named_mkv_is_text_or_video_by_its_content(disk, tmp_path):
+    put(tmp_path, {"notes.mkv": "plain words", "film.mkv": b"\x1aE\xdf\xa3" + bytes(range(256))})
+    assert disk.text(call("read_file", file_path="/notes.mkv")).endswith("\nplain words")
+    (block,) = disk.text(call("read_file", file_path="/film.mkv"))
+    assert (block["type"], block["mime_type"]) == ("video", "video/x-matroska")
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.mp3", "audio"), ("a.mp4", "video")])
+def test_sound_and_video_are_blocks_and_never_base64_text(run, tmp_path, name, kind):
+    put(tmp_path, {name: bytes(range(256))})
+    model = ScriptedModel([call("read_file", file_path=name), "Done."])
+    state = run(create_deep_agent(model, backend=FilesystemBackend(tmp_path)), "Go.")
+    (block,) = state["messages"][-2].content
+    assert block["type"] == kind
+    assert not any(block["base64"] in message.text for message in model.requests[-1])
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+def test_a_client_that_can_send_no_video_sends_a_note(tmp_path, api):
+    put(tmp_path, {"a.mp4": bytes(range(256))})
+    with ModelServer([call("read_file", file_path="a.mp4"), "Done."]) as server:
+        model = server.client(api, profile={})
+        create_deep_agent(model, backend=FilesystemBackend(tmp_path)).invoke({"messages": "Go."})
+    assert "does not support video" in json.dumps(server.requests[-1].body)

@@ -15,6 +15,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
+from benthic.backends._storage import Walk
 from benthic.backends.protocol import FileInfo
 from benthic.text import paths
 from benthic.text.glob import Glob
@@ -49,17 +50,21 @@ def _stamp(seconds: int) -> str:
 
 
 def matching(
-    root: str, start: str, glob: Glob, deadline: float, unreadable: list[str], is_file: Callable[[str], bool]
+    root: str, start: str, glob: Glob, walk: Walk, is_file: Callable[[str], bool]
 ) -> Iterator[FileInfo]:
-    """The files that match. `is_file` judges links."""
+    """The files that match, outside the folders that the walk skips. `is_file` judges links."""
     pending = [(start, glob.start)]
     while pending:
         folder, state = pending.pop()
-        if time.monotonic() > deadline:
+        if time.monotonic() > walk.deadline:
             raise TimeoutError
+        if folder != start and walk.skips(folder):
+            continue
         wanted = glob.files(state)
-        for entry in _entries(root, folder, unreadable):
+        for entry in _entries(root, folder, walk.unreadable):
             name = entry.name
+            if name == ".gitignore":
+                walk.gitignores.add(folder + name)
             if entry.is_dir(follow_symlinks=False):
                 if inside := glob.enter(state, name):
                     pending.append((f"{folder}{name}/", inside))

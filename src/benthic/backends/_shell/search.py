@@ -11,7 +11,7 @@ from itertools import groupby
 from benthic._core.batches import batched
 from benthic.backends._shell.files import LONE_CR, STAT, ShellFiles, is_wide, stream_file
 from benthic.backends._shell.scripts import name_of, quote
-from benthic.backends._storage import Blob, Kind, Searchable, hits_in
+from benthic.backends._storage import Blob, Kind, Searchable, Walk, hits_in
 from benthic.backends.protocol import FileInfo
 from benthic.text import encodings, lines, paths
 from benthic.text.glob import Glob
@@ -43,23 +43,24 @@ class RemoteSearch(Searchable):
     def remove_blobs(self, path: str, kind: Kind) -> None:
         raise PermissionError("a search changes nothing")
 
-    def _matching(
-        self, folder: str, glob: Glob, deadline: float, unreadable: list[str]
-    ) -> Iterator[FileInfo]:
+    def _matching(self, folder: str, glob: Glob, walk: Walk) -> Iterator[FileInfo]:
         names = sorted({rest[-1] for rest in glob.start})
         tests = ""
         if 0 < len(names) < 20 and all(re.fullmatch(r"[\w.*-]+", name, re.ASCII) for name in names):
             tests = "\\( " + " -o ".join(f"-name {quote(name)}" for name in names) + " \\)"
-        output, status = self._find(
-            folder, (), f"{tests} {_FILE_OR_LINK} {STAT}", deadline - time.monotonic()
-        )
-        for info in self._files._entries(folder, output):
-            if glob.matches(info["path"][len(folder) :]):
-                yield info
+        seconds = walk.deadline - time.monotonic()
+        output, status = self._find(folder, (), f"{tests} {_FILE_OR_LINK} {STAT}", seconds)
+        entries = self._files._entries(folder, output)
+        found = [info for info in entries if glob.matches(info["path"][len(folder) :])]
+        if walk.is_ignored is not None and found:
+            above = {parent for info in found for parent in paths.ancestors(info["path"])}
+            walk.gitignores.update(f"{parent}/.gitignore" for parent in ["", *above])
+            self._fetch_rules(walk.gitignores)
+        yield from found
         if _timed_out(status):
             raise TimeoutError
         if status:
-            unreadable.append(folder)
+            walk.unreadable.append(folder)
 
     def _searched(self, folder: str, query: Query, glob: Glob | None) -> list[str]:
         excluded = () if query.include_ignored else self._excluded_names
@@ -71,9 +72,11 @@ class RemoteSearch(Searchable):
         files = [folder + name_of(name[2:]) for name in output.split(b"\0")[:-1]]
         if not query.include_ignored:
             above = [f"{parent}/.gitignore" for parent in ["", *paths.ancestors(folder)]]
-            wanted = sorted({*above, *(path for path in files if path.endswith("/.gitignore"))})
-            self._rules = self._each(wanted, 'head -c 1000000 "$p"')
+            self._fetch_rules({*above, *(path for path in files if path.endswith("/.gitignore"))})
         return list(self._unignored(folder, files, query, glob))
+
+    def _fetch_rules(self, gitignores: set[str]) -> None:
+        self._rules = self._each(sorted(gitignores), 'head -c 1000000 "$p"')
 
     def _gitignore(self, folder: str) -> bytes | None:
         return self._rules.get(folder + ".gitignore")

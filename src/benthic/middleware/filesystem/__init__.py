@@ -6,6 +6,8 @@ from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as GLOB_TIMEOUT
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import sanitize_tool_call_id
 
+from ._execute import EXECUTE_TOOL_DESCRIPTION
+from ._execute import Execute as ExecuteSchema
 from ._middleware import FilesystemMiddleware, supports_execution
 from ._offload import TOO_LARGE_HUMAN_MSG, TOO_LARGE_TOOL_MSG
 from ._results import (
@@ -18,16 +20,19 @@ from ._results import (
     READ_FILE_TRUNCATION_MSG,
 )
 from ._results import MAX_MEDIA_BYTES as MAX_VIDEO_INPUT_BYTES
+from ._search import (
+    GLOB_TOOL_DESCRIPTION,
+    GREP_GLOB_DESCRIPTION,
+    GREP_OUTPUT_MODE_DESCRIPTION,
+    GREP_TOOL_DESCRIPTION,
+)
+from ._search import Glob as GlobSchema
+from ._search import Grep as GrepSchema
 from ._tools import (
     DEFAULT_READ_LIMIT,
     DEFAULT_READ_OFFSET,
     DELETE_TOOL_DESCRIPTION,
     EDIT_FILE_TOOL_DESCRIPTION,
-    EXECUTE_TOOL_DESCRIPTION,
-    GLOB_TOOL_DESCRIPTION,
-    GREP_GLOB_DESCRIPTION,
-    GREP_OUTPUT_MODE_DESCRIPTION,
-    GREP_TOOL_DESCRIPTION,
     LIST_FILES_TOOL_DESCRIPTION,
     READ_FILE_TOOL_DESCRIPTION,
     TOOLS_EXCLUDED_FROM_EVICTION,
@@ -36,9 +41,6 @@ from ._tools import (
 )
 from ._tools import Delete as DeleteSchema
 from ._tools import Edit as EditFileSchema
-from ._tools import Execute as ExecuteSchema
-from ._tools import Glob as GlobSchema
-from ._tools import Grep as GrepSchema
 from ._tools import Ls as LsSchema
 from ._tools import Read as ReadFileSchema
 from ._tools import Write as WriteFileSchema

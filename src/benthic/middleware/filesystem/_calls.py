@@ -31,7 +31,8 @@ from benthic._files.tool_files import ToolFiles
 from benthic.text.paths import canonical
 
 from ._results import Reply
-from ._tools import ARGUMENTS, FileTools, Settings
+from ._toolbox import Settings
+from ._tools import ARGUMENTS, FileTools
 
 _SPACE = re.compile(r"\s")
 

@@ -44,7 +44,9 @@ from benthic.backends.state import StateBackend
 
 from ._calls import Calls
 from ._offload import Blobs, Offloader, as_sent, notes_for_files
-from ._tools import ARGUMENTS, DEFAULT_READ_LIMIT, FsToolName, Overwrite, Settings, arguments_of, descriptions
+from ._results import with_media_block
+from ._toolbox import Overwrite, Settings
+from ._tools import ARGUMENTS, DEFAULT_READ_LIMIT, FsToolName, arguments_of, descriptions
 
 
 def supports_execution(backend: BackendProtocol) -> bool:
@@ -200,6 +202,7 @@ class FilesystemMiddleware(Middleware):
         """A result as the thread should keep it."""
         if keys.SCRIPT_RESULT in result.response_metadata:  # no model will read it
             return result
+        result = with_media_block(result)
         if not traits.bounds_output:
             return await self._offloader.result(io, result, traits)
         if self._offload_binary_content and has_media(result):

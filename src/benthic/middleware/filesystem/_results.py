@@ -1,14 +1,18 @@
 """What the file tools answer, cut to a size that a prompt can bear."""
 
 import base64
+import json
 import mimetypes
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
+
+from langchain_core.messages import ToolMessage
 
 from benthic._core import keys
 from benthic._core.errors import Refusal
@@ -49,6 +53,7 @@ _TYPES = {
     ".flac": "audio/flac",
     ".ogg": "audio/ogg",
     ".flv": "video/x-flv",
+    ".mkv": "video/x-matroska",
     ".wmv": "video/x-ms-wmv",
     ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
 }
@@ -142,6 +147,14 @@ def media(path: str, encoded: str) -> Reply:
         kind = "file"
     about = {keys.READ_PATH: path, keys.READ_MEDIA_TYPE: mime}
     return Reply([{"type": kind, "base64": encoded, "mime_type": mime}], additional_kwargs=about)
+
+
+def with_media_block(result: ToolMessage) -> ToolMessage:
+    """LangGraph's tool node knows no audio or video block, and turns one into JSON text. This undoes that."""
+    if keys.READ_MEDIA_TYPE in result.additional_kwargs and isinstance(result.content, str):
+        with suppress(ValueError):  # other middleware has put its own text there
+            return result.model_copy(update={"content": json.loads(result.content)})
+    return result
 
 
 def _mime_type(path: str, encoded: str) -> str:

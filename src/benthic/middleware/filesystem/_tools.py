@@ -1,53 +1,39 @@
-"""The file tools: their arguments, their descriptions, and what each does.
+"""The table of file tools, and the tools that list, read and change files.
 
 A new one needs an entry in `ARGUMENTS` and in `descriptions`, a method of `FileTools`, and its traits in
 `DEFAULT_TRAITS`. Every word of a description is paid for in every request.
 """
 
-import math
-import re
-import secrets
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 from pydantic import Field, create_model
 
-from benthic._backend_core.jobs import Caller, Job, Listener, listening
-from benthic._backend_core.output import saving_output
 from benthic._backend_core.results import read_bytes
-from benthic._backend_core.signatures import accepted
 from benthic._core import keys
 from benthic._core.asking import last_reply
 from benthic._core.errors import Refusal, raise_if_failed
-from benthic._core.io import IO
-from benthic._core.metering import seconds_left
-from benthic._core.scope import current_scope
 from benthic._core.tools import Arguments
-from benthic._files.files import Files
-from benthic._files.permissions import Access, Found
 from benthic._files.tool_files import refuse_to_delete_top
-from benthic.backends.protocol import EditResult, ExecuteArtifact, ExecuteResponse, ReadResult
+from benthic.backends.protocol import EditResult, ReadResult
 from benthic.text import notebook
 from benthic.text.paths import as_folder
 from benthic.text.replace import EditError
-from benthic.text.terminal import plain
 
 from . import _results, _seen
-from ._offload import TOO_LARGE_TOOL_MSG
+from ._execute import BACKGROUND_DESCRIPTION, EXECUTE_TOOL_DESCRIPTION, Execute, ExecuteTool
 from ._results import Reply
+from ._search import GLOB_TOOL_DESCRIPTION, GREP_TOOL_DESCRIPTION, Glob, Grep, SearchTools
+from ._toolbox import Overwrite
 
 FsToolName = Literal["ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "execute"]
-Overwrite = Literal["seen", "always", "never"]
 
 DEFAULT_READ_OFFSET = 0
-_ALL_LINES = 1_000_000_000
 DEFAULT_READ_LIMIT = 100
-GREP_GLOB_DESCRIPTION = "Only files that match, such as *.py."
-GREP_OUTPUT_MODE_DESCRIPTION = "content shows the lines and their numbers."
+_ALL_LINES = 1_000_000_000
+_NEGATIVE_OFFSET = "[Requested offset {offset} is before the start of the file; read from line 1 instead.]"
+_NOTEBOOK_NOTE = "A notebook, shown as cells. edit_file takes the text of one cell as it is shown here."
 
 
 class Ls(Arguments):
@@ -79,36 +65,6 @@ class Delete(OnFile):
     pass
 
 
-class Glob(Arguments):
-    pattern: str = Field(description="Such as *.py, src/**/*.ts or *.{yml,yaml}.")
-    path: str | None = Field(None, description="Folder to search. Default: all.")
-
-
-class Grep(Arguments):
-    pattern: str = Field(description="The text to find.")
-    path: str | None = Field(None, description="File or folder to search. Default: all.")
-    glob: str | None = Field(None, description=GREP_GLOB_DESCRIPTION)
-    output_mode: Literal["files_with_matches", "content", "count"] = Field(
-        "files_with_matches", description=GREP_OUTPUT_MODE_DESCRIPTION
-    )
-    max_count: int | None = Field(None, gt=0, description="Most matching lines in all.")
-    regex: bool = Field(False, description="pattern is a regular expression.")
-    ignore_case: bool = Field(False, description="Match either case.")
-    context_lines: int = Field(0, ge=0, description="Lines to show around each match.")
-    include_ignored: bool = Field(False, description="Also search .git and .gitignore'd files.")
-
-
-class Execute(Arguments):
-    command: str = Field(description="The command line.")
-    timeout: int | None = Field(None, description="Seconds to allow. Default: the backend's limit.")
-
-
-_BACKGROUND = (
-    "Start it as a job and get its id at once: for a server, a watcher, long work, or a program that needs "
-    "input. Add no & or nohup. The default timeout doesn't apply, and you are told when it ends."
-)
-_JOB_START_SECONDS = 0.3  # so that a command that fails at once needs no second call
-
 ARGUMENTS: dict[str, type[Arguments]] = {
     "ls": Ls,
     "read_file": Read,
@@ -135,7 +91,7 @@ def arguments_of(
     elif name == "execute" and timeout:
         fields["timeout"] = (int | None, Field(None, description=f"Seconds to allow. Default: {timeout:g}."))
     if name == "execute" and has_jobs:
-        fields["background"] = (bool, Field(False, description=_BACKGROUND))
+        fields["background"] = (bool, Field(False, description=BACKGROUND_DESCRIPTION))
     base = ARGUMENTS[name]
     return create_model(base.__name__, __base__=base, **fields) if fields else base
 
@@ -158,14 +114,6 @@ EDIT_FILE_TOOL_DESCRIPTION = (
     "must occur once: add the lines around it to make it unique. Several edits in one reply apply in order."
 )
 DELETE_TOOL_DESCRIPTION = "Delete a file, or a folder with everything in it."
-GLOB_TOOL_DESCRIPTION = "Find files by name. A pattern with no / matches at any depth; others start at path."
-GREP_TOOL_DESCRIPTION = "Search the contents of files, for literal text unless regex."
-EXECUTE_TOOL_DESCRIPTION = (
-    "Run a shell command, and get its output and exit code. Each command has a new shell and no input. "
-    "Those of one reply run in order. To read, search or edit files, prefer the file tools."
-)
-
-
 _NUMBERED = " Each line starts with its number and a tab, which are no part of the file either."
 
 
@@ -182,44 +130,8 @@ def descriptions(overwrite: Overwrite, line_numbers: bool = False) -> dict[str, 
     }
 
 
-# What each file tool does.
-
-
-# What summarization moves out of the prompt: old copies of what the agent has read.
-_ARCHIVED = re.compile(r"/(large_tool_results|conversation_history)/(?:[0-9a-f]{12}|session_\w+\.md)\Z")
-_NEGATIVE_OFFSET = "[Requested offset {offset} is before the start of the file; read from line 1 instead.]"
-_NOTEBOOK_NOTE = "A notebook, shown as cells. edit_file takes the text of one cell as it is shown here."
-
-
-def _outside_archive(call: Glob | Grep, matches: list[Found]) -> list[Found]:
-    """The matches outside the archive, unless the call names its folder."""
-    asked = f"{call.path} {call.pattern if isinstance(call, Glob) else call.glob}"
-    kept = []
-    for match in matches:
-        archived = _ARCHIVED.search(match["path"])
-        if archived is None or archived[1] in asked:
-            kept.append(match)
-    return kept
-
-
-@dataclass(frozen=True)
-class Settings:
-    overwrite: Overwrite
-    tokens: int | None
-    grep_max_count: int | None
-    max_execute_timeout: int
-    line_numbers: bool = False
-
-
-@dataclass
-class FileTools:
-    """The tools for one call, which the permissions have let through. Each raises Refusal or replies."""
-
-    io: IO
-    files: Files
-    access: Access
-    settings: Settings
-    state: Mapping[str, Any]
+class FileTools(SearchTools, ExecuteTool):
+    """Every file tool, as a method of the tool's name."""
 
     async def ls(self, call: Ls) -> Reply:
         path = call.path or await self.access.resolve(self.io, call.path)
@@ -359,145 +271,3 @@ class FileTools:
         deleted = await self.files.delete(self.io, path)
         raise_if_failed(deleted.error)
         return Reply(f"Deleted {self._shown(deleted.path or path)}")
-
-    async def glob(self, call: Glob) -> Reply:
-        call = await self._anchored(call)
-        found = await self.files.glob(self.io, call.pattern, call.path or None)
-        raise_if_failed(found.error)
-        matches = await self.access.visible(self.io, call.path, _outside_archive(call, found.matches or []))
-        shown = self.files.shown([match["path"] for match in matches])
-        text = _results.path_list(shown, self.settings.tokens)
-        if found.truncation_reason == "unreadable":
-            text += "\n\n" + _results.GLOB_UNREADABLE_NOTE
-        elif found.truncated:
-            text += "\n\n" + _results.GLOB_TRUNCATION_NOTE
-        elif not found.matches and (hint := _results.anchor_hint(call.pattern, call.path)):
-            text += "\n\n" + hint
-        return Reply(text)
-
-    async def _anchored(self, call: Glob) -> Glob:
-        """The call, with a pattern that starts with the project's real path made to start at the project."""
-        real = self.files.real_root
-        if real and not call.path and call.pattern.startswith(real + "/"):
-            start = await self.files.resolve(self.io, real)
-            if start == "/":
-                return call.model_copy(update={"pattern": call.pattern.removeprefix(real)})
-        return call
-
-    async def grep(self, call: Grep) -> Reply:
-        most = call.max_count or self.settings.grep_max_count
-        # Hidden matches must neither use up the count nor show in it.
-        filtered = self.access.rules.restrict("read")
-        found = await self.files.grep(
-            self.io,
-            call.pattern,
-            call.path or None,
-            call.glob,
-            max_count=None if filtered else most,
-            regex=call.regex,
-            ignore_case=call.ignore_case,
-            context_lines=call.context_lines,
-            include_ignored=call.include_ignored,
-        )
-        matches = _outside_archive(call, found.matches or [])
-        matches = await self.access.visible(self.io, call.path, matches, follow=True)
-        for place, shown in enumerate(self.files.shown([match["path"] for match in matches])):
-            matches[place] = {**matches[place], "path": shown}
-        mode = "content" if call.context_lines else call.output_mode
-        text = _results.cut(_results.match_list(matches[:most], mode), self.settings.tokens)
-        if found.error:
-            error = _results.cut(found.error, self.settings.tokens)
-            raise_if_failed(f"{error}\n\nPartial matches:\n{text}" if text else error)
-        parts = [text or "No matches found"]
-        if found.truncated or len(matches) > (most or len(matches)):
-            parts.append(_results.GREP_TRUNCATION_NOTE)
-        if found.note:
-            parts.append("Note: some files were cut or skipped." if filtered else f"Note: {found.note}")
-        if not found.matches and (
-            hint := _results.no_match_hint(call.pattern, call.regex, call.glob, call.path)
-        ):
-            parts.append(hint)
-        return Reply("\n\n".join(parts))
-
-    async def execute(self, call: Execute) -> Reply:
-        timeout, most = call.timeout, self.settings.max_execute_timeout
-        if timeout is not None and timeout < 0:
-            raise Refusal(f"timeout must be non-negative, got {timeout}.")
-        if timeout is not None and timeout > most:
-            raise Refusal(f"timeout {timeout}s exceeds maximum allowed ({most}s).")
-        if not self.files.can("execute"):
-            raise Refusal(
-                "Execution not available. This agent's backend does not support command execution "
-                "(SandboxBackendProtocol)."
-            )
-        shell = getattr(self.files.backend, "default", self.files.backend)
-        if timeout is not None and hasattr(shell, "execute") and not accepted(shell.execute, timeout=timeout):
-            raise Refusal("This backend does not support per-command timeout overrides. Leave out timeout.")
-        if getattr(call, "background", False):
-            return await self._start_job(call)
-        left = seconds_left()
-        if left is not None and left < (timeout or getattr(shell, "_default_timeout", None) or most):
-            timeout = max(1, math.ceil(left))
-        try:
-            done, saved = await self._run(shell, call.command, timeout)
-        except NotImplementedError as error:
-            raise Refusal(f"Execution not available. {error}") from None
-        except ValueError as error:
-            raise Refusal(f"Invalid parameter. {error}") from None
-        lines = [plain(done.output)]
-        artifact = ExecuteArtifact(truncated=done.truncated)
-        if done.exit_code is not None:
-            artifact["exit_code"] = done.exit_code
-            lines.append(
-                f"[Command {'failed' if done.exit_code else 'succeeded'} with exit code {done.exit_code}]"
-            )
-        if done.truncated:
-            lines.append("[Output was truncated due to size limits]")
-        if saved is None:
-            return Reply("\n".join(lines), artifact=artifact)
-        artifact["output_file"] = saved
-        text = TOO_LARGE_TOOL_MSG.format(file_path=saved, content_sample="\n".join(lines))
-        return Reply(text, artifact=artifact)
-
-    async def _run(self, shell: Any, command: str, timeout: int | None) -> tuple[ExecuteResponse, str | None]:
-        """A command's response and, if the sandbox kept its long output, that file's path."""
-        # A wrapper or a route would be passed by, so the sandbox itself must serve the file.
-        if self.settings.tokens and getattr(shell, "enable_capture_offload", False) is True:
-            path = self.files.artifact("large_tool_results", secrets.token_hex(8))
-            is_routed = path.startswith(tuple(getattr(self.files.backend, "routes", ())))
-            if not is_routed and not await self.access.denies_reading(self.io, path):
-                inline = self.settings.tokens * _results.NUM_CHARS_PER_TOKEN
-                options = {"max_inline_bytes": inline, "timeout": timeout}
-                result = await self.io.call(shell, "execute_with_offload", command, path, **options)
-                return result.response, path if result.offloaded else None
-        folder = self.files.artifacts_root + "large_tool_results/output"
-        can_save = self.settings.tokens and not await self.access.denies_reading(self.io, folder)
-        caller = current_scope().get(Caller)
-        listener = None if caller is None else Listener(command, caller.call_id, caller.emit)
-        with saving_output() if can_save else nullcontext(), listening(listener):
-            return await self.files.execute(self.io, command, timeout), None
-
-    async def _start_job(self, call: Execute) -> Reply:
-        caller, max_input = current_scope().get(Caller), self.files.max_job_input
-        if caller is None or max_input is None:
-            raise Refusal("This backend can't run background commands. Leave out background.")
-        seconds, left = call.timeout or caller.table.timeout, seconds_left()
-        job = Job(call.command, caller, seconds if left is None else min(seconds, left), max_input)
-        caller.table.add(job)
-        try:
-            with saving_output(), listening(job):
-                done = await self.files.execute(self.io, call.command, None)
-        finally:
-            if not job.has_started:
-                job.must_stop = True  # in case a thread that was left behind still starts it
-                caller.table.remove(job)
-        if not job.has_started:  # a policy or a subclass has answered in the shell's place
-            answer = f"{plain(done.output)}\n[No job was started. Exit code: {done.exit_code}]"
-            if done.exit_code:
-                raise Refusal(answer)
-            return Reply(answer)
-        await job.wait(self.io, _JOB_START_SECONDS)
-        text, metadata = job.report()
-        if job.status == "running":
-            text += f"\nYou will be told when it ends. {caller.lasts}{self.files.job_note}"
-        return Reply(text, response_metadata=metadata)

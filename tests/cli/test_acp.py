@@ -1,6 +1,7 @@
 """`benthic acp`, driven by the official SDK's client."""
 
 import asyncio
+import base64
 import os
 import sys
 from contextlib import asynccontextmanager
@@ -12,6 +13,7 @@ from langchain_core.messages import AIMessage
 
 from benthic.testing import call
 from tests.support.command import COMMAND, is_running, pid_in, served_by
+from tests.support.media import image, pdf
 from tests.support.providers import HttpError, ModelServer
 from tests.support.services import ROOT
 
@@ -122,4 +124,11 @@ async def test_cancel_and_errors_leave_the_session_usable(project):
                 await agent.prompt("other", text("hi"))
             with pytest.raises(acp.RequestError, match="absolute path"):
                 await agent.new_session(str(project / "absent"))
-            assert (await agent.prompt(id_, text("hi"))).stop_reason == "end_turn"
+            with pytest.raises(acp.RequestError, match="damaged"):
+                await agent.prompt(id_, [schema.ImageContentBlock(data="AAAA", mime_type="image/png")])
+            (project / "a plan.pdf").write_bytes(pdf())
+            shot = schema.ImageContentBlock(data=base64.b64encode(image()).decode(), mime_type="image/png")
+            link = schema.ResourceContentBlock(name="plan", uri=(project / "a plan.pdf").as_uri())
+            assert (await agent.prompt(id_, [*text("hi"), shot, link])).stop_reason == "end_turn"
+    sent = server.requests[-1].body["messages"][-1]["content"]
+    assert [block["type"] for block in sent if block["type"] != "text"] == ["image_url", "file"]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 # Control characters but tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+warning_listeners: list[Callable[[str], None]] = []
 
 
 class Failure(Exception):
@@ -38,8 +40,10 @@ def fail(message: str, status: int = 1) -> NoReturn:
 
 @cache
 def warn(message: str) -> None:
-    """Print a warning on stderr, once."""
+    """Print a warning on stderr, once, and tell the `warning_listeners`."""
     print(f"warning: {safe(message)}", file=sys.stderr)
+    for listener in warning_listeners:
+        listener(message)
 
 
 def safe(text: str) -> str:

@@ -1,16 +1,13 @@
 """The chat's `/commands`."""
 
-import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from langchain_core.messages import AIMessage
 from rich.console import Console
 from rich.text import Text
 
 from benthic.cli import memory
-from benthic.cli.chat import describe
-from benthic.cli.chat.terminal import Markdown
+from benthic.cli.chat import describe, resuming
 from benthic.cli.chat.view import Status
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
 from benthic.cli.session import threads
@@ -34,14 +31,16 @@ COMMANDS = {
     "skills": ("[NAME]", "List the skills and subagents"),
     "hooks": ("", "List the hooks"),
     "threads": ("[ID]", "List this folder's threads, or switch to one"),
+    "resume": ("[ID]", "Search this folder's threads, and switch to one"),
+    "fork": ("[NEW]", "Go on in a copy of this thread"),
     "new": ("", "Start a new thread"),
     "help": ("", "List the commands and keys"),
     "exit": ("", "Leave"),
 }
-_ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "resume": "threads", "rewind": "undo"}
+_ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "rewind": "undo"}
 _WIDE = 76  # columns; in fewer, a table would cut its figures
 _KEYS = {
-    "@path": "Attach a file; Tab completes",
+    "@path": "Attach a file, image, PDF or folder; Tab completes",
     "Alt-Enter": "Add a line (a paste keeps its lines)",
     "Shift-Tab": "Next mode: ask, accept-edits, plan",
     "Ctrl-R": "Search what you typed before",
@@ -78,19 +77,8 @@ class Commands:
 
     async def recap(self) -> None:
         """Show where a thread that is taken up again had got to."""
-        messages = await self.session.messages()
-        user_messages = turns(messages)
         await self.measure_context()
-        if not user_messages:
-            return
-        self._say(
-            f"\nThread {self.session.thread_id}, {describe.count(len(user_messages), 'turn')} so far", "dim"
-        )
-        self._say(f"> {describe.one_line(user_messages[-1].text)[:300]}", "dim")
-        if await self.session.unfinished():
-            self._say("Its last turn didn't finish: /continue goes on with it.", "yellow")
-        elif isinstance(messages[-1], AIMessage):
-            self.console.print(Markdown(messages[-1].text))
+        await resuming.show_recent(self.session, self.console)
 
     async def _do_undo(self, argument: str) -> None:
         self._say(str(await self.session.undo(force=_has_option(argument, "force"))))
@@ -197,23 +185,25 @@ class Commands:
         self._say(self.session.hooks.listing())
 
     async def _do_threads(self, argument: str) -> None:
-        folder = self.session.project.folder
         if argument:
-            thread = threads.find_in(folder, argument) or threads.get(argument)
-            if thread.settings.get("sandbox", "none") != self.session.settings.sandbox:
-                raise Failure(f"That thread has another sandbox. Open it with: benthic --thread {thread.id}")
-            self.session.thread_id = thread.id
-            self.status.new_turn()
-            await self.recap()
+            await self._do_resume(argument)
             return
         rows = []
-        for thread in threads.recent(folder)[:20]:
+        for thread in threads.recent(self.session.project.folder)[:20]:
             mark = "▸" if thread.id == self.session.thread_id else " "
-            rows.append([f"{mark} {thread.id}", describe.age(time.time() - thread.updated), thread.title])
+            rows.append([f"{mark} {thread.id}", thread.age, thread.title])
         if rows:
             self._table(rows)
         else:
             self._say("This folder has no thread yet.")
+
+    async def _do_resume(self, argument: str) -> None:
+        if await resuming.switch(self.session, argument):
+            self.status.new_turn()
+            await self.recap()
+
+    async def _do_fork(self, argument: str) -> None:
+        self._say(await resuming.fork(self.session, argument))
 
     async def _do_new(self, _: str) -> None:
         if await self.session.messages():

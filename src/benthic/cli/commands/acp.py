@@ -1,12 +1,15 @@
 """`benthic acp`: the agent for editors, over the Agent Client Protocol on stdin and stdout."""
 
 import asyncio
+import base64
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import acp
 from acp import RequestError, schema
@@ -18,8 +21,10 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import interruptible
 from benthic.cli.common import Failure, Interrupted
 from benthic.cli.session import mcp, threads
+from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
 from benthic.cli.session.events import Call, Event, Notice, Todos, Words, is_typed
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
+from benthic.cli.session.user_message import NotAttached
 from benthic.cli.settings import MODES
 from benthic.text.paths import PathError
 
@@ -62,7 +67,7 @@ class _Server:
             agent_info=schema.Implementation(name="benthic", title="Benthic", version=__version__),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
+                prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=True),
                 mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
             ),
         )
@@ -95,9 +100,12 @@ class _Server:
         session = self._session(session_id)
         if session_id in self.turns:
             raise RequestError(_INVALID_PARAMS, "This session is still working on a prompt.")
-        text, files = _read_prompt(prompt, session)
+        try:
+            text, session.attachments = _read_prompt(prompt, session)
+        except Failure as error:
+            raise RequestError(_INVALID_PARAMS, str(error)) from None
         frontend = EditorFrontend(self.client, session)
-        turn = self.turns[session_id] = asyncio.create_task(session.turn(text, frontend, files))
+        turn = self.turns[session_id] = asyncio.create_task(session.turn(text, frontend))
         await asyncio.wait([turn])
         del self.turns[session_id]
         with suppress(asyncio.CancelledError, Interrupted):
@@ -145,22 +153,38 @@ def _mcp_server(server: Any) -> mcp.Server:
     return mcp.Server(type=server.type, url=server.url, headers={h.name: h.value for h in server.headers})
 
 
-def _read_prompt(blocks: Sequence[Any], session: Session) -> tuple[str, dict[str, str]]:
-    """A prompt's words, and the text of its files by the agent's paths."""
-    words, files = [], {}
+def _read_prompt(blocks: Sequence[Any], session: Session) -> tuple[str, list[Attachment]]:
+    """A prompt's words, and its files by the agent's paths."""
+    words, files = [], []
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):
             words.append(block.text)
         elif isinstance(block, schema.ResourceContentBlock):
             words.append(session.project.path_of(block.uri))
-        elif isinstance(block, schema.EmbeddedResourceContentBlock) and hasattr(block.resource, "text"):
+            if block.uri.startswith("file:") and has_media_name(block.uri):
+                files.append(from_path(words[-1], Path(url2pathname(urlparse(block.uri).path))))
+        elif isinstance(block, schema.ImageContentBlock):
+            words.append(f"[image {len(files) + 1}]")
+            files.append(_decoded(words[-1], block.data))
+        elif isinstance(block, schema.EmbeddedResourceContentBlock):
             words.append(session.project.path_of(block.resource.uri))
-            files[words[-1]] = block.resource.text
+            if isinstance(block.resource, schema.TextResourceContents):
+                files.append(Attachment(words[-1], "text", "from the editor", block.resource.text))
+            else:
+                files.append(_decoded(words[-1], block.resource.blob))
         else:
-            raise RequestError(_INVALID_PARAMS, f"A prompt can hold text and text files, not {block.type!r}.")
+            raise Failure(f"A prompt can hold text, images and files, not {block.type!r}.")
     if not "".join(words).strip():
-        raise RequestError(_INVALID_PARAMS, "The prompt is empty.")
+        raise Failure("The prompt is empty.")
     return " ".join(words), files
+
+
+def _decoded(name: str, encoded: str) -> Attachment:
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        raise Unattachable(name, "its data is not base64") from None
+    return from_media(name, data)
 
 
 _KINDS: dict[str, Any] = {
@@ -197,6 +221,8 @@ class EditorFrontend:
         match event:
             case Words(text):
                 update = schema.AgentMessageChunk(content=text_block(text))
+            case NotAttached(text):  # editors fold thoughts away
+                update = schema.AgentMessageChunk(content=text_block(f"{text}\n\n"))
             case Notice(text):
                 update = schema.AgentThoughtChunk(content=text_block(f"{text}\n"))
             case Todos(items):

@@ -12,6 +12,8 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.ask import TerminalFrontend, show_action
 from benthic.cli.chat.terminal import Markdown, can_ask, console, interruptible
 from benthic.cli.chat.view import Status, View
+from benthic.cli.commands.json_events import JsonFrontend
+from benthic.cli.commands.json_lines import JsonLines, error_result
 from benthic.cli.common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
 from benthic.cli.session import threads
 from benthic.cli.session.session import Decision, Outcome, Session, open_session
@@ -27,12 +29,16 @@ async def run_task(
     thread_id: str | None,
     *,
     as_json: bool = False,
+    lines: JsonLines | None = None,
     answer: Decision | None = None,
 ) -> int:
     """Run one turn, print its result and return the exit status.
 
     With no `task`, the thread's unfinished turn goes on, and `answer` decides the calls that it waits on.
+    With `lines`, the progress and the result go there, and nobody is asked.
     """
+    if lines:
+        lines.thread_id = thread_id
     try:
         if task is None:
             threads.get(thread_id or "")
@@ -40,10 +46,13 @@ async def run_task(
             named = thread_id is not None
             thread_id = session.thread_id
             session.ends = False
-            session.attended = can_ask()
+            session.attended = can_ask() and not lines
             resume = _resume_command(session, flags)
             try:
-                outcome = await run_turn(session, task, answer)
+                if lines:
+                    outcome = await interruptible(JsonFrontend(lines, answer).run_turn(session, task))
+                else:
+                    outcome = await run_turn(session, task, answer)
             except Interrupted:
                 raise Failure(f"Interrupted. To go on: {resume}", 130) from None
             except Failure as error:
@@ -54,10 +63,11 @@ async def run_task(
             session.ends = outcome.status == "done" and not named
     except Failure as error:
         if as_json:
-            status = "interrupted" if error.status == 130 else "error"
-            print(to_json({"thread_id": thread_id, "status": status, "error": str(error)}))
+            print(to_json({"thread_id": thread_id, **error_result(error)}))
         raise
-    if as_json:
+    if lines:
+        lines.end(asdict(outcome))
+    elif as_json:
         print(to_json({"thread_id": thread_id, **asdict(outcome)}))
     else:
         print_answer(outcome)

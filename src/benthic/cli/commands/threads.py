@@ -1,7 +1,6 @@
 """`benthic threads`, `rewind` and `redo`. Loaded for `--help`, so imports wait until a command runs."""
 
 import sys
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,7 +25,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 @app.callback(invoke_without_command=True)
 def list_by_default(context: typer.Context, everywhere: Everywhere = False, as_json: Json = False) -> None:
-    """List, show, export and delete threads."""
+    """List, show, export, fork and delete threads."""
     if context.invoked_subcommand is None:
         list_(everywhere, as_json)
 
@@ -40,7 +39,7 @@ def list_(everywhere: Everywhere = False, as_json: Json = False) -> None:
     found = threads.recent(None if everywhere else Path.cwd())
     rows = []
     for thread in found:
-        row = [thread.id, describe.age(time.time() - thread.updated)]
+        row = [thread.id, thread.age]
         if everywhere:
             row.append(short_path(thread.folder))
         rows.append([*row, thread.title])
@@ -60,7 +59,7 @@ def show(thread_id: Id) -> None:
     from benthic.cli.chat import describe, terminal
     from benthic.cli.session import threads
 
-    describe.show_conversation(terminal.console(), run_async(_messages(threads.get(thread_id))))
+    describe.show_conversation(terminal.console(), run_async(_messages(threads.resolve(thread_id))))
 
 
 @app.command()
@@ -81,7 +80,7 @@ def export(
         kind = "json" if wants_json else "markdown"
     if kind not in ("markdown", "md", "json", "atif"):
         raise Failure(f"--format can't be {kind!r}: use markdown, json or atif.", 2)
-    thread = threads.get(thread_id)
+    thread = threads.resolve(thread_id)
     if kind == "atif":
         text = to_json(run_async(_trajectory(thread)))
     elif kind == "json":
@@ -107,11 +106,28 @@ def delete(
     """Delete threads, with their undo history and search entries."""
     from benthic.cli.session import threads
 
-    for thread in [threads.get(each) for each in dict.fromkeys(thread_ids)]:
-        with threads.claim(thread.id):
-            run_async(_delete(thread.id))
-            threads.forget(thread.id)
-        print(safe(f"Deleted {thread.id}."))
+    for thread_id in dict.fromkeys([threads.resolve(each, to_change=True).id for each in thread_ids]):
+        with threads.claim(thread_id):
+            run_async(_delete(thread_id))
+            threads.forget(thread_id)
+        print(safe(f"Deleted {thread_id}."))
+
+
+@app.command()
+def fork(
+    thread_id: Id,
+    new_id: Annotated[
+        str | None, Argument(metavar="[NEW]", help="The copy's id.", show_default=False)
+    ] = None,
+) -> None:
+    """Copy a thread's conversation to a new thread, and print its id."""
+    from benthic.cli.session import threads
+
+    async def copy() -> str:
+        async with _session(threads.resolve(thread_id).id) as session:
+            return await session.fork(new_id)
+
+    print(safe(run_async(copy())))
 
 
 async def rewind(thread_id: str | None, to: int | None, force: bool) -> int:
@@ -131,7 +147,7 @@ def _session(thread_id: str | None) -> "AbstractAsyncContextManager[Session]":
     from benthic.cli.session import threads
     from benthic.cli.session.session import open_session
 
-    thread = threads.get(thread_id) if thread_id else threads.latest(Path.cwd())
+    thread = threads.resolve(thread_id, to_change=True) if thread_id else threads.latest(Path.cwd())
     if not thread.folder.is_dir():
         raise Failure(
             f"Nothing was changed: thread {thread.id} worked in {thread.folder}, which is gone. If you moved "

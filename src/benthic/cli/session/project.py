@@ -1,6 +1,5 @@
 """A project folder as the agent meets it: its backend, its paths and the tools that suit code."""
 
-import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -22,8 +21,6 @@ from benthic.middleware import (
     SyntaxCheckMiddleware,
     VerificationMiddleware,
 )
-
-_ATTACHED_CHARACTERS = 40_000
 
 
 @dataclass(frozen=True)
@@ -54,20 +51,6 @@ class Project:
             raise Failure(f"Can't start the {settings.sandbox} sandbox: {error}") from None
         sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox))
         return cls(folder, stack.enter_context(sandbox), paths, str(folder))
-
-    def named_in(self, text: str) -> dict[str, str]:
-        """The project's text files that a message names as `@path`, each cut to a bearable size."""
-        files = {}
-        for quoted, bare in re.findall(r'(?<!\S)@(?:"([^"\n]+)"|([^\s，。；：？！、]+))', text):
-            name = (quoted or bare.rstrip(".,;:?!)")).removeprefix(f"{self.folder}/")
-            path = f"{self.root}/{name.lstrip('/')}"
-            read = self.backend.read(path)
-            if read.file_data and read.file_data["encoding"] != "base64":
-                content = read.file_data["content"]
-                files[path] = content[:_ATTACHED_CHARACTERS]
-                if read.next_offset or len(content) > _ATTACHED_CHARACTERS:
-                    files[path] += "\n[It goes on: use read_file.]"
-        return files
 
     def path_of(self, uri: str) -> str:
         """The agent's path for a `file:` URI in the project. Any other URI stays as it is."""

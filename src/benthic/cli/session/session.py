@@ -13,26 +13,28 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from benthic import Budget, Journal, RedoResult, RewindResult, aredo, arewind, create_deep_agent
+from benthic import Budget, Journal, RedoResult, RewindResult, afork, aredo, arewind, create_deep_agent
 from benthic._agent.plan import profile_for
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
+from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.customizations import Customizations
-from benthic.cli.session.events import Event, Notice, Reader, from_user
+from benthic.cli.session.events import Event, Notice, Reader
 from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
+from benthic.cli.session.user_message import UserMessage
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.journal import Change
 from benthic.memory import Learning
@@ -80,6 +82,8 @@ class Session:
     learned: list[Any] = field(default_factory=list)
     """The changes that background reviews have made and that nobody has been told of."""
     tools: list[BaseTool] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+    """What goes with the next message, besides the files that it names."""
     small: bool = False
     """Whether the profile for small models applies."""
     attended: bool = True
@@ -199,6 +203,22 @@ class Session:
             except (ValueError, sqlite3.DatabaseError) as error:
                 raise Failure(str(error)) from None
 
+    async def fork(self, thread_id: str | None = None) -> str:
+        """Copy the thread to a new one, and return that one's id."""
+        original, thread_id = threads.find(self.thread_id), thread_id or threads.new_id()
+        if original is None:
+            raise Failure("There is nothing to fork yet.")
+        threads.check_id(thread_id)
+        if threads.find(thread_id):
+            raise Failure(f"Thread {thread_id!r} exists already. Give the fork another id.")
+        with threads.claim(self.thread_id), threads.claim(thread_id):
+            try:
+                await afork(self._agent_for_undo(), self.config, thread_id)
+            except ValueError as error:
+                raise Failure(str(error)) from None
+            threads.record(thread_id, original.folder, f"Fork: {original.title}", original.settings)
+        return thread_id
+
     async def changes(self, turn: str | None = None) -> list[Change]:
         """What the thread, or one turn of it, changed in files, each by its real path."""
         found = await asyncio.to_thread(self.journal.changes, self.thread_id, turn)
@@ -210,16 +230,14 @@ class Session:
             return self.agent()
         return replace(self, learning=Learning(memory_folder())).agent()
 
-    async def turn(
-        self, text: str | None, frontend: Frontend, files: Mapping[str, str] | None = None
-    ) -> Outcome:
-        """Send a message with the text of any `files`, or with None go on with the unfinished turn."""
+    async def turn(self, text: str | None, frontend: Frontend) -> Outcome:
+        """Send a message, or with None go on with the unfinished turn."""
         with threads.claim(self.thread_id), self.explaining():
             moment = await self.hook_moment(lambda notice: frontend.show(Notice(notice)))
             await self.hooks.start_if_due(moment)
             if text is not None:
                 await self.hooks.submit(text, moment)
-            return await self._turn(text, frontend, files or {})
+            return await self._turn(text, frontend)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -231,17 +249,27 @@ class Session:
                 raise
             raise Failure(models.explain(error, self.settings.model or "", self.settings.base_url)) from error
 
-    async def _turn(self, text: str | None, frontend: Frontend, files: Mapping[str, str]) -> Outcome:
+    async def _user_messages(self, text: str, frontend: Frontend) -> list[HumanMessage]:
+        """The text and its attachments, of which the frontend is told."""
+        given, self.attachments = self.attachments, []
+        message = UserMessage(
+            self.project, self.model, self.policy.readable, media_from_anywhere=self.attended
+        )
+        messages = await asyncio.to_thread(message.compose, text, given)
+        for event in message.events:
+            await frontend.show(event)
+        return messages
+
+    async def _turn(self, text: str | None, frontend: Frontend) -> Outcome:
         agent, reader = self.agent(), Reader()
-        threads.record(self.thread_id, self.project.folder, text or "", self.settings.kept_by_thread())
         # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
         graph_input: Any = Command(resume={})
         if text is not None:
-            named = await asyncio.to_thread(self.project.named_in, text)
-            graph_input = {"messages": from_user(text, {**named, **files})}
+            graph_input = {"messages": await self._user_messages(text, frontend)}
         else:
             for call in reader.expect(await self.messages()):
                 await frontend.show(call)
+        threads.record(self.thread_id, self.project.folder, text or "", self.settings.kept_by_thread())
         pending: list[Action] = []
         while True:
             stream = agent.astream(graph_input, self.config, stream_mode=list(reader.MODES), subgraphs=True)
@@ -317,6 +345,7 @@ async def open_session(
         session = Session(
             project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
         )
+        session.attachments += flags.get("attachments", ())
         if not offline:
             session.hooks.open()
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import sqlite3
 import time
@@ -22,6 +23,8 @@ from benthic.text.secrets import mask_secrets
 
 _VERSION = 1
 _BUSY_SECONDS = 60
+_MADE_UP = re.compile("[0-9a-f]{8}")
+_SHORTEST, _LISTED = 4, 10
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,28 @@ class Thread:
     updated: float
     settings: dict[str, Any]
 
+    @property
+    def age(self) -> str:
+        """How long ago it last ran."""
+        seconds = time.time() - self.updated
+        for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+            if seconds >= size:
+                return f"{seconds // size:.0f} {unit} ago"
+        return "just now"
+
 
 def new_id() -> str:
     return secrets.token_hex(4)
+
+
+def check_id(thread_id: str) -> None:
+    if not (thread_id.strip() and thread_id.isprintable()):
+        raise Failure(f"{thread_id!r} can't be a thread's id: use printable text.", 2)
+
+
+def is_short_for(start: str, thread_id: str) -> bool:
+    """Whether `start` is enough of an id that `new_id` made to be meant as that id."""
+    return len(start) >= _SHORTEST and thread_id.startswith(start) and bool(_MADE_UP.fullmatch(thread_id))
 
 
 def find(thread_id: str) -> Thread | None:
@@ -48,6 +70,31 @@ def get(thread_id: str) -> Thread:
         return thread
     hint = did_you_mean(thread_id, (each.id for each in recent())) or "`benthic threads` lists them."
     raise Failure(f"There is no thread {thread_id!r}. {hint}")
+
+
+def resolve(name: str, folder: Path | None = None, *, to_change: bool = False) -> Thread:
+    """The thread with this id, or the only one whose id starts so. Those of `folder` are tried first.
+
+    For a command that is `to_change` it, a name that a user chose must be whole: a script that deletes
+    "job1" twice must not delete "job10".
+    """
+    check_id(name)
+    exact = find(name)
+    if exact:
+        return exact
+    found = [each for each in recent() if each.id.startswith(name)]
+    found = [each for each in found if each.folder == folder] or found
+    if not found:
+        return get(name)
+    if len(found) == 1 and (is_short_for(name, found[0].id) or not to_change):
+        return found[0]
+    rows = [f"  {each.id}  {each.age}  {each.title[:60]}" for each in found[:_LISTED]]
+    if len(found) > _LISTED:
+        rows.append(f"  and {len(found) - _LISTED} more")
+    problem = f"The ids of {len(found)} threads start with {name!r}. Give more of one:"
+    if len(found) == 1:
+        problem = f"There is no thread {name!r}. To change this one, give its whole id:"
+    raise Failure("\n".join([problem, *rows]))
 
 
 def recent(folder: Path | None = None) -> list[Thread]:

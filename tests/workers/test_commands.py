@@ -64,9 +64,17 @@ def test_a_thread_may_be_named_by_its_flag_even_if_a_run_has_its_id(benthic):
     assert "is on thread same, not other" in benthic("cancel", "same", "--thread", "other").stderr
 
 
+def test_a_start_of_several_ids_lists_them(benthic):
+    for name in ("feed000000000001", "feed000000000002", "beef-10"):
+        benthic("submit", "hi", "--id", name)
+    listed = benthic("status", "feed").stderr
+    assert "feed000000000001" in listed and "feed000000000002" in listed
+    assert "There is no run" in benthic("status", "beef").stderr
+
+
 def test_cancel_and_the_statuses_of_runs_that_end_badly(benthic, served):
     run = benthic("submit", script("deploy:unwanted")).stdout.strip()
-    assert benthic("cancel", run).exit_code == 0
+    assert benthic("cancel", run[:8]).exit_code == 0
     assert "was cancelled" in benthic("status", run, "--wait").stderr
     failed = benthic("submit", script({"name": "denied", "status": 401}), "--wait")
     assert (failed.exit_code, failed.stdout) == (1, "") and "HTTP 401" in failed.stderr

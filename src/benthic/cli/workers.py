@@ -213,10 +213,20 @@ def reject(
         views.follow(client, client.reject(_find_run(client, run, thread, request), message), wait, as_json)
 
 
+def _named_run(client: "Client", name: str) -> "Run":
+    """The run or thread with this id, or else the only run whose id starts so."""
+    found = client._runs_starting_with(name)
+    if not found:
+        return client.status(name)
+    if len(found) > 1:
+        fail(f"Several runs' ids start with {name!r}. Give more of one: {', '.join(run.id for run in found)}")
+    return found[0]
+
+
 def _find_run(client: "Client", name: str | None, thread: str | None, request: int | None = None) -> "Run":
     """The run that ID or --thread means."""
     if name is not None:
-        run = client.status(name)
+        run = _named_run(client, name)
     elif thread is not None:
         run = client.current(thread)
     else:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 import uuid
@@ -220,6 +221,15 @@ class Client:
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"Run {run.id} is still {run.state} after {timeout:g} s.")
             await io.sleep(min(0.03 + waited / 10, 0.5))
+
+    def _runs_starting_with(self, start: str) -> list[Run]:
+        """The latest runs whose id `submit` made up and starts so, unless `start` is a whole id too."""
+        if not re.fullmatch("[0-9a-f]{4,15}", start):
+            return []
+        query = """id LIKE %s AND id ~ '^[0-9a-f]{16}$'
+            AND NOT EXISTS (SELECT FROM benthic_runs WHERE id = %s OR thread_id = %s)
+            ORDER BY position DESC LIMIT 10"""
+        return self._transact(lambda db: _runs.select(db, query, [f"{start}%", start, start]))
 
     def _transact(self, operation: Callable[[Connection], T]) -> T:
         with self._lock:

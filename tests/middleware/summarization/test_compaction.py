@@ -151,6 +151,48 @@ def test_a_counter_a_prompt_and_a_summarizer_of_the_users():
     assert "4 went" in model.requests[0][0].text
 
 
+def test_a_counter_of_the_users_is_called_once_a_step_and_decides_what_is_kept():
+    counted = []
+
+    def count(messages):
+        counted.append(len(messages))
+        return len(messages)
+
+    agent, model, _ = build(trigger=("tokens", 42), keep=("tokens", 5), token_counter=count)
+    agent.invoke({"messages": chat(20)}, THREAD)
+    assert counted == [41]
+    agent.invoke({"messages": "more"}, THREAD)
+    assert len(texts(model.requests[1])) == 1 + 5 and len(counted) < 12
+
+
+def test_a_counter_that_finds_more_than_our_estimate_makes_more_go():
+    model, writer = ScriptedModel(["Done."], profile={"max_input_tokens": 40_000}), ScriptedModel(["First."])
+    middleware = SummarizationMiddleware(
+        writer, keep=("messages", 40), token_counter=lambda messages: sum(len(m.text) for m in messages)
+    )
+    create_agent(model, middleware=[middleware]).invoke({"messages": chat(20, " word" * 250)})
+    assert 10_000 < sum(map(len, texts(model.requests[0]))) < 20_000
+
+
+def test_a_summary_among_the_messages_is_not_saved_again():
+    earlier = HumanMessage("An old summary.", additional_kwargs={"lc_source": "summarization"})
+    agent, _, writer = build()
+    [history] = saved(agent.invoke({"messages": [earlier, *chat(3)[1:]]}, THREAD)).values()
+    assert "answer 0" in history and "An old summary." not in history
+    assert "An old summary." in writer.requests[0][0].text
+
+
+def test_a_data_url_that_is_not_base64_is_saved_too():
+    urls = ["data:image/svg+xml,%3Csvg%2F%3E", "data:broken"]
+    picture = HumanMessage([{"type": "image", "url": url} for url in urls])
+    agent, _, writer = build()
+    files = saved(agent.invoke({"messages": [picture, *chat(3)[1:]]}, THREAD))
+    [image] = [path for path in files if path.endswith(".svg")]
+    assert files.pop(image) == "<svg/>"
+    assert f"[image: {image}]\n[image]" in files.popitem()[1]
+    assert "data:" not in writer.requests[0][0].text
+
+
 def test_a_trimmed_transcript_keeps_the_goal_and_the_latest_work():
     agent, _, writer = build(trim_tokens_to_summarize=1000)
     agent.invoke({"messages": chat(40, " word" * 300)}, THREAD)

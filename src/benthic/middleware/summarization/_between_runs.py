@@ -1,6 +1,5 @@
 """Measuring and compacting a thread between runs."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,11 +75,11 @@ async def _usage(io: IO, agent: Any, config: RunnableConfig, run_context: Any) -
 
     await _in_graph(io, agent, config, run_context, state, look)
     view, tokens = conversation.view, middleware._prepare(conversation, request)[1]
-    kinds = Counter({"summary": sum(view.sizes[: view.first])})
-    for message, size in zip(view.shown[view.first :], view.sizes[view.first :], strict=True):
-        kinds[_KINDS.get(message.type, "user")] += size
-    by_kind = {"prompt and tools": max(tokens - view.tokens, 0)}
-    by_kind |= {kind: kinds[kind] for kind in ("summary", *_KINDS.values())}
+    groups = {"summary": view.shown[: view.first], **{kind: [] for kind in _KINDS.values()}}
+    for message in view.shown[view.first :]:
+        groups[_KINDS.get(message.type, "user")].append(message)
+    sizes = {kind: conversation.counter.messages(messages) for kind, messages in groups.items()}
+    by_kind = {"prompt and tools": max(tokens - sum(sizes.values()), 0), **sizes}
     threshold = conversation.limits.threshold(conversation.window)
     return ContextUsage(tokens, conversation.window, threshold, len(view.shown), conversation.start, by_kind)
 
@@ -101,7 +100,7 @@ async def _compact(
 
     async def work() -> None:
         conversation.refresh()
-        before, room = middleware._prepare(conversation, request)[1], middleware._room(request)
+        before, room = middleware._prepare(conversation, request)[1], middleware._room(conversation, request)
         if count := await conversation.compact(
             room, min(room // 2, conversation.view.tokens // 4), optional=True
         ):

@@ -1,9 +1,8 @@
 """One conversation at one step, the three ways to make it smaller, and the files that keep what is cut."""
 
-import base64
 import logging
 import mimetypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
@@ -12,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.errors import GraphBubbleUp
 
+from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
 from benthic._core.scope import CompactionWatcher, current_scope
@@ -19,9 +19,9 @@ from benthic._core.state import emit
 from benthic._files.files import Files
 from benthic._langgraph.stash import stash, stashed
 from benthic._langgraph.step import current_step
-from benthic.middleware.summarization._limits import Limits, first_within
+from benthic.middleware.summarization._limits import Limits, RequestCounter, first_within
 from benthic.middleware.summarization._summary import Writer, summary_message
-from benthic.middleware.summarization._text import digest, transcript
+from benthic.middleware.summarization._text import digest, inline_media, transcript
 from benthic.middleware.summarization._view import (
     EVENT,
     SESSION,
@@ -72,6 +72,8 @@ class Archive:
     ) -> str | None:
         """Add `messages` to the history that `previous` ends with, and return its path. Safe to repeat."""
         media: dict[str, bytes] = {}
+        # A fork starts with its parent's summary, which stands for messages that are saved already.
+        messages = [each for each in messages if each.additional_kwargs.get(keys.SOURCE) != "summarization"]
         try:
             body = "\n".join(transcript(each, lambda block: self._locate(block, media)) for each in messages)
             mark = digest(f"{[each.id for each in messages]}{body}")
@@ -96,12 +98,13 @@ class Archive:
         return path
 
     def _locate(self, block: dict[str, Any], media: dict[str, bytes]) -> str | None:
-        name = digest(block["base64"]) + (mimetypes.guess_extension(block.get("mime_type") or "") or ".bin")
-        path = self._workspace.artifact("conversation_history", f"media/{name}")
         try:
-            media[path] = base64.b64decode(block["base64"])
+            data, mime_type = inline_media(block)
         except ValueError:
             return None
+        name = digest(block.get("base64") or block["url"]) + (mimetypes.guess_extension(mime_type) or ".bin")
+        path = self._workspace.artifact("conversation_history", f"media/{name}")
+        media[path] = data
         return path
 
     async def _save_media(self, io: IO, media: dict[str, bytes]) -> None:
@@ -135,7 +138,7 @@ class Conversation:
     archive: Archive
     writer: Writer
     limits: Limits
-    size: Callable[[AnyMessage], int]
+    counter: RequestCounter
     saves_tokens: bool
     window: int | None
     update: dict[str, Any] = field(default_factory=dict)
@@ -158,7 +161,7 @@ class Conversation:
         shelf = self.archive.result_path if self.saves_tokens else None
         changed = max(record.get("created_at_index", 0) for record in (self.event or Trims(), self.trims))
         summarized = self.event["cutoff_index"] if self.event else 0
-        return View(summary, self.unsummarized, self.trims, max(changed - summarized, 0), self.size, shelf)
+        return View(summary, self.unsummarized, self.trims, max(changed - summarized, 0), shelf)
 
     def refresh(self) -> None:
         self.view = self.new_view()
@@ -213,7 +216,8 @@ class Conversation:
         If no summary can be had, an `optional` compaction raises, and any other goes ahead without one.
         """
         view = self.view
-        wanted = max(self.limits.first_kept(view.sizes, self.window), first_within(view.sizes, most_kept))
+        wanted = self.limits.first_kept(view.shown, view.sizes, self.window, self.counter)
+        wanted = max(wanted, first_within(view.sizes, most_kept))
         cut = safe_cut(view.sources, wanted)
         if cut <= view.first:
             return 0

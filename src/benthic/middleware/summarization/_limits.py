@@ -1,6 +1,7 @@
 """How large a request is, when to compact it, and how much to keep."""
 
 import inspect
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from typing_extensions import TypedDict
 
 from benthic._core.middleware import Request
-from benthic.middleware.summarization._text import as_json, count_messages, message_tokens
+from benthic.middleware.summarization._text import as_json, count_messages
 from benthic.text.tokens import count_tokens
 
 ContextSize: TypeAlias = (
@@ -102,16 +103,18 @@ class Limits:
         """The fewest tokens at which a clause can be reached."""
         return min(filter(None, (_token_threshold(each, window) for each in self._clauses)), default=None)
 
-    def first_kept(self, sizes: list[int], window: int | None) -> int:
-        """The index from which messages of these sizes are kept."""
+    def first_kept(
+        self, messages: list[AnyMessage], sizes: list[int], window: int | None, counter: "RequestCounter"
+    ) -> int:
+        """The index from which these messages, whose estimated sizes are given, are kept."""
         kind, value = self._keep
         if kind == "fraction":
             if window:
-                return first_within(sizes, value * window)
+                return counter.first_within(messages, sizes, value * window)
             kind, value = KEEP_WITHOUT_WINDOW
         if kind == "messages":
             return max(len(sizes) - int(value), 0)
-        return first_within(sizes, value)
+        return counter.first_within(messages, sizes, value)
 
 
 def first_within(sizes: list[int], tokens: float) -> int:
@@ -164,16 +167,32 @@ class _ToolFacts(NamedTuple):
 
 
 class RequestCounter:
-    """Counts the tokens of messages and requests, by our own estimate or with the user's `token_counter`."""
+    """Counts the tokens of messages and requests, by our own estimate or with the user's `token_counter`.
+
+    The user's may be slow, or ask a server, so it is never called message by message. A view's sizes are
+    always our estimates.
+    """
 
     def __init__(self, counter: TokenCounter) -> None:
         self._custom = None if counter is count_messages else counter
         self._last_tools = _ToolFacts([], 0, False)
 
-    def message(self, message: AnyMessage) -> int:
+    def messages(self, messages: list[AnyMessage]) -> int:
+        return (self._custom or count_messages)(messages) if messages else 0
+
+    def first_within(self, messages: list[AnyMessage], sizes: list[int], tokens: float) -> int:
+        """Where the longest tail of at most `tokens` starts. The last message is always in it."""
         if self._custom is None:
-            return message_tokens(message)
-        return self._custom([message])
+            return first_within(sizes, tokens)
+        starts = range(len(messages) - 1)
+        return bisect_left(starts, True, key=lambda start: self.messages(messages[start:]) <= tokens)
+
+    def as_estimate(self, room: int, messages: list[AnyMessage], estimate: int) -> int:
+        """`room`, made smaller in proportion if the user's counter finds more in `messages` than we do."""
+        if self._custom is None:
+            return room
+        counted = self.messages(messages)
+        return room * estimate // counted if counted > estimate else room
 
     def total(
         self, request: Request, messages: Sequence[AnyMessage], estimate: int, reported: int = 0

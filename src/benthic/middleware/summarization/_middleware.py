@@ -64,7 +64,8 @@ class SummarizationMiddleware(Middleware):
         trigger: When to compact: a size, a clause of sizes that must all be reached, or a list of which
             any will do. With None, only when the conversation doesn't fit the window.
         keep: How much of the end stays as it is.
-        token_counter: Counts a list of messages. One of your own gets the whole request at each step.
+        token_counter: Counts a list of messages. One of your own is called once a step, with the whole
+            request, and a few more times to compact.
         summary_prompt: Has `{messages}` where the transcript goes.
         trim_tokens_to_summarize: The most tokens of transcript that the model reads; None for all that fit.
         truncate_args_settings: Shortens old arguments of file writes. Each change misses the prompt cache.
@@ -109,7 +110,7 @@ class SummarizationMiddleware(Middleware):
         author = self.model if summarizer is None else author_of(summarizer)
         self._writer = Writer(author, summary_prompt, trim_tokens_to_summarize)
         self._counter = RequestCounter(token_counter)
-        self._truncation = Truncation(truncate_args_settings or {})
+        self._truncation = Truncation(truncate_args_settings or {}, self._counter)
         self._save_tokens = save_tokens
         self._backend = backend
         self._archive = Archive(Files(backend))
@@ -134,7 +135,7 @@ class SummarizationMiddleware(Middleware):
             if (window and tokens >= window) or self._limits.reached(
                 tokens, len(messages), conversation.window
             ):
-                await self._shrink(conversation, self._room(request))
+                await self._shrink(conversation, self._room(conversation, request))
                 messages, _ = self._prepare(conversation, request)
             overflows = 0
             while True:
@@ -173,17 +174,18 @@ class SummarizationMiddleware(Middleware):
             archive=self._archive,
             writer=self._writer,
             limits=self._limits,
-            size=self._counter.message,
+            counter=self._counter,
             saves_tokens=self._save_tokens and self._counter.can_read_files(request),
             window=window_of(request.model) or window_of(self.model),
         )
 
-    def _room(self, request: Request) -> int:
-        """How many tokens the messages may take, once the system prompt and the tools have theirs."""
+    def _room(self, conversation: Conversation, request: Request) -> int:
+        """How many estimated tokens the messages may take, once the prompt and the tools have theirs."""
         window = window_of(request.model)
         threshold = max(TOKENS_WITHOUT_WINDOW, self._limits.threshold(None) or 0)
         usable = int(window * FULL) if window else threshold
-        return max(usable - self._counter.overhead(request), MIN_ROOM)
+        room, view = usable - self._counter.overhead(request), conversation.view
+        return max(self._counter.as_estimate(room, view.shown, view.tokens), MIN_ROOM)
 
     def _prepare(self, conversation: Conversation, request: Request) -> tuple[list[AnyMessage], int]:
         """The messages to send, and the size of the request with them."""
@@ -285,9 +287,11 @@ class SummarizationToolMiddleware(Middleware):
         )
         conversation = summarization._conversation(io, request)
         conversation.refresh()
-        tokens, room = summarization._prepare(conversation, request)[1], summarization._room(request)
-        if not conversation.limits.reached(tokens * 2, len(conversation.view.shown) * 2, conversation.window):
+        _, tokens = summarization._prepare(conversation, request)
+        messages_twice = len(conversation.view.shown) * 2 + 1  # half of an odd trigger is rounded down
+        if not conversation.limits.reached(tokens * 2, messages_twice, conversation.window):
             return 0
+        room = summarization._room(conversation, request)
         count = await conversation.compact(room, room // 2, optional=True)
         update.update(conversation.update)
         return count

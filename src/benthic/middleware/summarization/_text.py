@@ -1,10 +1,12 @@
 """Messages as text: their size, their transcript, and shorter copies."""
 
+import base64
 import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 
@@ -54,7 +56,9 @@ def transcript(message: AnyMessage, locate: Callable[[dict[str, Any]], str | Non
         if part["type"] in ("text", "text-plain"):
             lines.append(part.get("text", ""))
         elif part["type"] in MEDIA:
-            place = locate(part) if part.get("base64") else part.get("url")
+            place = part.get("url")
+            if part.get("base64") or str(place).startswith("data:"):
+                place = locate(part)
             lines.append(f"[{part['type']}: {place}]" if place else f"[{part['type']}]")
         elif part["type"] not in ("tool_call", "reasoning"):
             lines.append(as_json(part))
@@ -63,6 +67,16 @@ def transcript(message: AnyMessage, locate: Callable[[dict[str, Any]], str | Non
         text += f'\n<tool_call name="{call["name"]}">{_escape_tags(as_json(call["args"]))}</tool_call>'
     name = f' name="{message.name}"' if isinstance(message, ToolMessage) and message.name else ""
     return f'<message type="{message.type}"{name}>{text}</message>'
+
+
+def inline_media(block: dict[str, Any]) -> tuple[bytes, str]:
+    """The bytes and MIME type of a block that has `base64` or a data URL. Raises ValueError if malformed."""
+    if block.get("base64"):
+        return base64.b64decode(block["base64"]), block.get("mime_type") or ""
+    header, payload = block["url"].removeprefix("data:").split(",", 1)
+    mime_type, *options = header.lower().split(";")
+    data = unquote_to_bytes(payload)
+    return base64.b64decode(data) if "base64" in options else data, mime_type
 
 
 def _escape_tags(text: str) -> str:

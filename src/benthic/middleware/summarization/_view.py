@@ -16,8 +16,20 @@ from typing_extensions import TypedDict
 from benthic._backend_core.state import FilesState
 from benthic._core import keys
 from benthic.middleware.summarization import _prompts as prompts
-from benthic.middleware.summarization._limits import KEEP_MESSAGES, Limits, TruncateArgsSettings
-from benthic.middleware.summarization._text import as_json, clip, digest, map_arguments, without_thinking
+from benthic.middleware.summarization._limits import (
+    KEEP_MESSAGES,
+    Limits,
+    RequestCounter,
+    TruncateArgsSettings,
+)
+from benthic.middleware.summarization._text import (
+    as_json,
+    clip,
+    digest,
+    map_arguments,
+    message_tokens,
+    without_thinking,
+)
 
 EVENT = "_summarization_event"
 SESSION = "_summarization_session_id"
@@ -116,7 +128,6 @@ class View:
         messages: Sequence[AnyMessage],
         trims: Trims,
         earlier: int,
-        size: Callable[[AnyMessage], int],
         shelf: Callable[[str], str] | None,
     ) -> None:
         """Start a view, to which `messages` will be added. The first `earlier` came before its last change.
@@ -129,7 +140,7 @@ class View:
         self.tokens = 0
         self.first = int(summary is not None)
         self.changed_at = self.first + earlier
-        self._size, self._shelf = size, shelf
+        self._shelf = shelf
         self._clipped = trims.get("clipped", {})
         self._batch_ends = trims.get("shelved", [])
         self._shelving = bool(self._batch_ends) and any(m.id == self._batch_ends[-1] for m in messages)
@@ -145,7 +156,7 @@ class View:
             self.add(summary)
 
     def add(self, message: AnyMessage) -> None:
-        shown, size = message, self._size(message)
+        shown, size = message, message_tokens(message)
         cut = self._clipped.get(key_of(message)) if self._clipped else None
         if cut:
             where = prompts.CLIPPED_TO.format(path=cut["path"]) if cut["path"] else prompts.CLIPPED_UNSAVED
@@ -158,7 +169,7 @@ class View:
         elif isinstance(message, ToolMessage) and self._shelf is not None:
             shown = self._result(message, shown, size, self._shelf)
         if shown is not message:
-            size = self._size(shown)
+            size = message_tokens(shown)
         self.sources.append(message)
         self.shown.append(shown)
         self.sizes.append(size)
@@ -259,7 +270,8 @@ def safe_cut(messages: Sequence[AnyMessage], cut: int) -> int:
 class Truncation:
     """Shortens the arguments of old file writes, as `truncate_args_settings` asks."""
 
-    def __init__(self, settings: TruncateArgsSettings) -> None:
+    def __init__(self, settings: TruncateArgsSettings, counter: RequestCounter) -> None:
+        self._counter = counter
         self._limits = Limits(settings.get("trigger"), settings.get("keep", KEEP_MESSAGES))
         self._longest = settings.get("max_length", 2000)
         self._ending = settings.get("truncation_text", "...(argument truncated)")
@@ -268,7 +280,7 @@ class Truncation:
         """The view's messages with shorter arguments, or None if nothing is to change."""
         if not self._limits.reached(tokens, len(view.shown), window):
             return None
-        kept = self._limits.first_kept(view.sizes, window)
+        kept = self._limits.first_kept(view.shown, view.sizes, window, self._counter)
         old = [map_arguments(m, self._cut) if isinstance(m, AIMessage) else m for m in view.shown[:kept]]
         if old == view.shown[:kept]:
             return None

@@ -118,6 +118,7 @@ def test_following_the_headers_reaches_every_character(tmp_path, text, tokens):
 def test_empty_files_and_empty_windows_are_explained(disk, tmp_path):
     put(tmp_path, {"empty": "", "a": "a\n"})
     assert "empty contents" in disk.text(call("read_file", file_path="/empty"))
+    assert "empty contents" in disk.text(call("read_file", file_path="/empty", offset=5))
     assert "`limit` of 0 asks for no lines" in disk.text(call("read_file", file_path="/a", limit=0))
     assert disk.text(call("read_file", file_path="/a", offset=-3)).endswith("@@ lines 1-1 of 1 @@\na")
 

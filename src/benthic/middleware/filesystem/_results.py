@@ -104,7 +104,8 @@ def page(
     """A window of a text file under a header that says where it is, and where the next one starts."""
     first = read.start_line or offset + 1
     last = read.end_line or first + text.removesuffix("\n").count("\n")
-    if not text.strip() and first == 1 and read.next_offset is None:
+    has_no_lines = not text and read.start_line is None  # whatever the offset was
+    if has_no_lines or (not text.strip() and first == 1 and read.next_offset is None):
         return EMPTY_CONTENT_WARNING
     if text.count("\n") > last - first:
         text = text.removesuffix("\n")

@@ -145,8 +145,8 @@ def test_a_tool_that_blocks_the_loop_is_no_death_and_one_that_kills_workers_fail
     pool.start(*flags, wait=False)
     assert "lost its worker" in pool.finish(run).error
     assert pool.effects("crash") == ["crash", "crash"]
-    pool.client.submit(script("leave:gone"))
-    wait_for(lambda: all(worker.poll() is not None for worker in pool.processes), "the last worker to exit")
+    exited = pool.finish(pool.client.submit(script("leave:gone", "mark:after")))
+    assert "sys.exit('gone')" in exited.answer and exited.answer.endswith("after") and exited.attempts == 1
 
 
 def test_runs_survive_a_restart_of_postgres_and_approvals_a_restart_of_everything(tmp_path):

@@ -1,10 +1,13 @@
 """The one place where an agent's middleware is put together, for the main agent and every subagent."""
 
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
+
+from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware
 
 from benthic._agent.compile import compile_agent
 from benthic._agent.older_forms import ChooseModel, Transforms, UnchosenModel
@@ -17,6 +20,7 @@ from benthic._agent.plan import (
     tool_name,
     without_excluded,
 )
+from benthic._core.final_errors import decides_tool_errors
 from benthic._core.middleware import Middleware
 from benthic._core.models import resolve_model
 from benthic._core.parts import parts_of
@@ -55,7 +59,8 @@ def assemble(plan: Plan) -> Stack:
     """The agent's middleware, outermost first."""
     declared = [each for spec in plan.subagents for each in spec.get("middleware") or ()]
     stack = without_excluded(_in_order(plan), plan.profile, declared if plan.role == "main" else None)
-    stack = _bind(plan, _tool_choice_first(_environment_last(stack)))
+    _check_state_keys(plan, stack, declared)
+    stack = _bind(plan, _tool_choice_first(_environment_last(_their_retries_first(plan, stack))))
     assembled: Stack = [ChooseModel()] if isinstance(plan.model, UnchosenModel) else []
     for each in stack:
         assembled += [each, Transforms(each)] if Transforms.needed_by(each) else [each]
@@ -75,6 +80,31 @@ def _in_order(plan: Plan) -> Stack:
         *(each for each in plan.profile.materialize_extra_middleware() if each.name not in given),
         *(part for each in late for part in _in_place_of(each, given.get(each.name))),
     ]
+
+
+def _check_state_keys(plan: Plan, stack: Stack, of_subagents: Stack) -> None:
+    """LangChain lets a later schema take over a key silently, and the budget would write to the app's."""
+    if not any(isinstance(each, BudgetMiddleware) for each in stack):
+        return
+    ours = BudgetMiddleware.state_schema.__annotations__
+    for schema in (plan.state_schema, *(each.state_schema for each in (*stack, *of_subagents))):
+        declared = getattr(schema, "__annotations__", {})
+        for key in ("usage", "stop_reason"):
+            if schema is None or declared.get(key, ours[key]) == ours[key]:
+                continue
+            clash = f"{schema.__name__} has the state key {key!r}, which Benthic sets in every run."
+            if key == "usage":
+                raise ValueError(f"{clash} Rename yours.")
+            warnings.warn(f"{clash} Rename yours, or its value will be replaced.", stacklevel=4)
+
+
+def _their_retries_first(plan: Plan, stack: Stack) -> Stack:
+    """A failed request goes straight to the user's retry or fallback, unless they also asked for ours."""
+    if not any(isinstance(each, ModelRetryMiddleware | ModelFallbackMiddleware) for each in stack):
+        return stack
+    if any(isinstance(each, RetryMiddleware) for each in (*plan.middleware, *plan.shared_middleware)):
+        return stack
+    return [each._for_silent_failures() if isinstance(each, RetryMiddleware) else each for each in stack]
 
 
 def _environment_last(stack: Stack) -> Stack:
@@ -120,10 +150,8 @@ def _bind(plan: Plan, stack: Stack) -> Stack:
         if fitted is not None:
             bound.append(fitted)
     features = [each for each in bound if isinstance(each, Middleware)]
-    return [
-        *bound,
-        JournalMiddleware(plan.journal, setup.files, features, raises=plan.tool_errors == "raise"),
-    ]
+    raises = plan.tool_errors == "raise" or any(map(decides_tool_errors, bound))
+    return [*bound, JournalMiddleware(plan.journal, setup.files, features, raises=raises)]
 
 
 def _setup(plan: Plan, stack: Stack) -> AgentSetup:

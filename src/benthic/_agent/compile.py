@@ -12,6 +12,7 @@ from benthic._agent.bind_once import BindOnce
 from benthic._agent.chain import chained
 from benthic._agent.plan import Plan, Stack, redescribed
 from benthic._agent.provider_rules import ProviderRules
+from benthic._core.final_errors import with_final_errors
 from benthic._core.middleware import NODES, WRAPS, Middleware, hooks_of, stand_in
 from benthic._core.parts import AgentParts, record_parts
 from benthic._core.state import DeepAgentState
@@ -21,11 +22,12 @@ from benthic._langgraph.graph import Graph
 
 def compile_agent(plan: Plan, stack: Stack, **options: Any) -> Graph:
     tools = [redescribed(tool, plan.profile) for tool in plan.tools]
+    middleware = chained([*stack, ProviderRules(), BindOnce()])
     agent: Graph = create_agent(
         plan.model,
         tools,
         system_prompt=plan.system_prompt,
-        middleware=_steerable(chained([*stack, ProviderRules(), BindOnce()])),
+        middleware=_steerable([with_final_errors(each) for each in middleware]),
         response_format=plan.response_format,
         state_schema=plan.state_schema or DeepAgentState,
         name=plan.name,

@@ -48,6 +48,7 @@ class Retries:
     max_attempts: int = 6
     initial_delay: float = 0.5
     max_delay: float = 120
+    only: type[Exception] = Exception  # any other is raised at once
 
     async def run(
         self,
@@ -61,7 +62,7 @@ class Retries:
         while True:
             try:
                 return await attempt()
-            except Exception as error:
+            except self.only as error:
                 # No client repeats a request once its stream has begun.
                 cost = 1 if _during_stream(error) else 1 + _own_retries(model)
                 sent += cost

@@ -84,6 +84,7 @@ class Run:
 
     Attributes:
         depth: How many graphs the main agent is inside.
+        recursion_limit: The most steps that the caller allows the main agent, and so each subagent.
         taken: The ids of the texts that can't be had any more: the main agent or the user has taken them.
         delivered: The ids of those that the main agent has put in its messages.
     """
@@ -91,6 +92,7 @@ class Run:
     thread: Thread
     inbox: Inbox | None
     depth: int
+    recursion_limit: int
     cancelled: bool = False
     ended: bool = False
     taken: set[str] = field(default_factory=set)
@@ -165,9 +167,9 @@ def current_run() -> Run | None:
 
 
 @contextmanager
-def running(agent: Any, settings: Mapping[str, Any]) -> Iterator[Run | None]:
-    """Record a run, given its whole `configurable`. None for an agent that is part of another's run."""
-    outer = current_run()
+def running(agent: Any, config: Mapping[str, Any]) -> Iterator[Run | None]:
+    """Record a run, given its whole config. None for an agent that is part of another's run."""
+    outer, settings = current_run(), config["configurable"]
     if outer is not None and RUN_KEY in settings:
         yield None
         return
@@ -176,7 +178,7 @@ def running(agent: Any, settings: Mapping[str, Any]) -> Iterator[Run | None]:
         thread_id = str(thread_id)
         inbox = settings.get(INBOX_KEY) or inbox_of(agent, thread_id)
     with thread_of(agent, thread_id) as thread:
-        run = Run(thread, inbox, _depth(settings))
+        run = Run(thread, inbox, _depth(settings), config["recursion_limit"])
         if outer is not None:  # a tool runs this agent on a thread of its own
             outer.on_cancel(run.cancel)
         with LOCK:

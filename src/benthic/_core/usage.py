@@ -205,6 +205,16 @@ def add_usage(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, An
     return usage_of(shares, max(left.get("seconds", 0.0), right.get("seconds", 0.0)))
 
 
+def update_usage(current: Mapping[str, Any], write: Mapping[str, Any]) -> dict[str, Any]:
+    """The state's reducer. A run starts by writing a usage with no shares, which resets the count.
+
+    LangGraph's `Overwrite` would do that too, but it reaches `stream_mode="updates"`, and is no plain data.
+    """
+    if write.get("agents") == {}:
+        return dict(write)
+    return add_usage(current, write)
+
+
 class UsageChannel(BinaryOperatorAggregate[Any]):
     """Every checkpoint holds the usage, so it is stored as bare numbers: [version, seconds, shares]."""
 

@@ -37,7 +37,7 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @wraps(CompiledStateGraph.stream)
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
-        with running(self, ensure_config(self.config, config)["configurable"]) as run:
+        with running(self, ensure_config(self.config, config)) as run:
             drive(self._keep_finished_work(SYNC, input, config))
             yield from super().stream(input, _with_run(config, run), **options)
             if run is not None:
@@ -45,7 +45,7 @@ class DeepAgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @wraps(CompiledStateGraph.astream)
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
-        with running(self, ensure_config(self.config, config)["configurable"]) as run:
+        with running(self, ensure_config(self.config, config)) as run:
             await self._keep_finished_work(ASYNC, input, config)
             async with aclosing(
                 cast(Any, super().astream(input, _with_run(config, run), **options))

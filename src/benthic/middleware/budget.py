@@ -8,7 +8,6 @@ from langchain.agents.middleware.types import AgentState, ModelResponse, OmitFro
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
-from langgraph.types import Overwrite
 
 from benthic._core.cancellation import ended_by_cancel, is_cancelled, raise_if_cancelled
 from benthic._core.io import IO
@@ -36,7 +35,7 @@ from benthic._core.middleware import (
 from benthic._core.state import StopReason
 from benthic._core.steering import forget_jump, go_on_if_steered, mark_delivered, steers_for
 from benthic._core.traits import Effect, traits_of_call
-from benthic._core.usage import AgentUsage, Budget, Usage, UsageChannel, add_usage
+from benthic._core.usage import AgentUsage, Budget, Usage, UsageChannel, update_usage, usage_of
 from benthic._langgraph.step import current_step
 from benthic._langgraph.undo import files_undone_on_failure
 
@@ -51,7 +50,7 @@ _GRACE_SECONDS: dict[Effect, float | None] = {"execute": 2, "write": 2, "delete"
 
 
 class _BudgetState(AgentState[Any]):
-    usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, UsageChannel(dict, add_usage)]]
+    usage: NotRequired[Annotated[dict[str, Any], OmitFromInput, UsageChannel(dict, update_usage)]]
     stop_reason: NotRequired[StopReason]
 
 
@@ -71,7 +70,7 @@ class BudgetMiddleware(Middleware):
 
     async def _before_run(self, io: IO, state: Mapping[str, Any], runtime: Runtime[Any]) -> Update:
         cleared = {"stop_reason": None} if state.get("stop_reason") else {}
-        return {"usage": Overwrite(add_usage({}, {})), **cleared}
+        return {"usage": usage_of({}), **cleared}
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         run = run_meter(self.budget)

@@ -1,6 +1,9 @@
 """Tries a model call again after a transient failure."""
 
+import copy
+from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
@@ -9,6 +12,10 @@ from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
 from benthic._core.retrying import Retries, is_gemini_client
 from benthic._core.state import emit
+
+
+class _BrokeOffError(IncompleteStreamError):
+    """A stream ended early, and its client took that for success."""
 
 
 class RetryMiddleware(Middleware):
@@ -29,10 +36,17 @@ class RetryMiddleware(Middleware):
         self._retries = Retries(max_attempts, initial_delay, max_delay)
         self._server_sends_finish_reason: bool | None = None
 
+    def _for_silent_failures(self) -> Self:
+        """A copy that leaves every exception to another middleware, and retries only what that can't see."""
+        limited = copy.copy(self)
+        limited._retries = replace(self._retries, only=_BrokeOffError)
+        return limited
+
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         broke_off = False
         retrying_client: object = request.model
-        if is_gemini_client(request.model) and self._retries.max_attempts > 1:
+        retries_errors = self._retries.max_attempts > 1 and self._retries.only is Exception
+        if retries_errors and is_gemini_client(request.model):
             # Its own retries would use up the attempts, and they ignore the delay that the server asks for.
             request = request.override(model_settings={**request.model_settings, "max_retries": 1})
             retrying_client = None
@@ -47,7 +61,7 @@ class RetryMiddleware(Middleware):
                 self._server_sends_finish_reason = False
             elif self._server_sends_finish_reason is not False and self._retries.max_attempts > 1:
                 broke_off = True
-                raise IncompleteStreamError("The model's stream ended before its reply did.")
+                raise _BrokeOffError("The model's stream ended before its reply did.")
             return response
 
         return await self._retries.run(io, retrying_client, attempt, partial(emit, request.runtime))

@@ -18,6 +18,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from benthic._core.exits import survive_exits
 from benthic.workers._cluster import Cluster, WorkersError, connect, set_up
 from benthic.workers._fence import FencedPool, Lease
 from benthic.workers._runner import Runner, logger, worker_name
@@ -69,13 +70,14 @@ def run_worker(
         try:
             await asyncio.to_thread(asyncio.run, poller.poll(client, concurrency, stop))
         finally:
-            stop.set()  # also when a tool's sys.exit() ends this loop
+            stop.set()  # also when this loop is interrupted
         for number in _SIGNALS:  # sync tools may still be running: let another signal end the process
             asyncio.get_running_loop().remove_signal_handler(number)
 
     with FencedPool(cluster.database, connections) as pool, asyncio.Runner() as loop:
         # Sync tools and every query run on these threads, and must not queue behind each other.
         loop.get_loop().set_default_executor(ThreadPoolExecutor(32 + 16 * concurrency))
+        survive_exits(loop.get_loop())
         try:
             client, saver = loop.run(connect(cluster)), FencedSaver(pool)
             agent = _build(factory, saver, loop)

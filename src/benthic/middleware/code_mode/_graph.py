@@ -19,6 +19,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from benthic._core import keys
+from benthic._core.final_errors import with_final_errors
 from benthic._core.io import IO
 from benthic._core.middleware import (
     Middleware,
@@ -56,9 +57,10 @@ class _ScriptState(AgentState[Any]):
 def script_graph(parts: AgentParts, state_schema: type[Any]) -> Graph:
     """Invoke it with no messages, and with a `Caller` in scope."""
     middleware: list[AgentMiddleware[Any, Any, Any]] = [_Driver()]
-    for each in parts.middleware:
+    for given in parts.middleware:
+        each = with_final_errors(given)
         hooks = hooks_of(each, ["wrap_tool_call"])
-        if not isinstance(each, ModelCallLimitMiddleware):  # it would count each reply as a call of the model
+        if not isinstance(given, ModelCallLimitMiddleware):  # it would count each reply as a model call
             hooks |= {name: _on_calls(hook) for name, hook in hooks_of(each, ["after_model"]).items()}
         if hooks:
             middleware.append(stand_in(each, hooks))

@@ -9,10 +9,11 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._core import keys
 from benthic._core.claims import without_second_writes
+from benthic._core.exits import exit_as_error
+from benthic._core.final_errors import is_final
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
 from benthic._core.middleware import (
-    FatalError,
     Middleware,
     ModelHandler,
     ModelResult,
@@ -54,6 +55,7 @@ class LoopGuardMiddleware(Middleware):
 
     Args:
         tool_errors: "report" gives the model a tool's exception as an error result; "raise" ends the run.
+            An exception by which your own middleware ends the run is never reported.
         max_reply_retries: How often in a row the model may retry an empty, malformed or cut-off reply.
         warn_after: The model is warned when one call has failed this often with no progress between.
         stop_after: The run stops when it has failed this often.
@@ -97,13 +99,14 @@ class LoopGuardMiddleware(Middleware):
 
     async def _around_tool(self, io: IO, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         try:
-            result = await handler(request)
-        except (GraphBubbleUp, FatalError):
+            with exit_as_error():
+                result = await handler(request)
+        except GraphBubbleUp:
             raise
         except BudgetSpentError as spent:  # no fault of the tool's: the next step stops the run cleanly
             result = tool_error(request, f"Error: {spent}")
         except Exception as error:
-            if self.tool_errors == "raise" or is_invalid_resume(error):
+            if self.tool_errors == "raise" or is_final(error) or is_invalid_resume(error):
                 raise
             logger.info("Tool %s raised", request.tool_call["name"], exc_info=True)
             text = f"Error: {type(error).__name__}: {error}"[:_MAX_ERROR]

@@ -13,7 +13,6 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as as_tool
 from langgraph.runtime import Runtime, get_runtime
-from langgraph.types import Overwrite
 from typing_extensions import TypedDict, TypeVar
 
 from benthic._core import keys
@@ -168,9 +167,12 @@ _SLOTS = ("{skills_locations}", "{skills_load_warnings}", "{skills_list}")
 
 
 def _add_names(names: list[str] | None, more: list[str] | None) -> list[str]:
+    """None clears the list, as an `Overwrite` would, but streams as plain data."""
+    if more is None:
+        return []
     if isinstance(more, str):
         more = [more]
-    return [*(names or ()), *(more or ())]
+    return [*(names or ()), *more]
 
 
 class SkillsState(AgentState[Any]):
@@ -247,7 +249,7 @@ class SkillsMiddleware(Middleware):
             if any(state.get(key) != value for key, value in loaded.items()):
                 update.update(loaded)
         if state.get("pinned_skills"):
-            update.update(messages=await self._pinned(io, {**state, **update}), pinned_skills=Overwrite([]))
+            update.update(messages=await self._pinned(io, {**state, **update}), pinned_skills=None)
         return update or None
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
@@ -257,7 +259,7 @@ class SkillsMiddleware(Middleware):
         if state.get("pinned_skills"):  # by a tool, or with a resume
             pinned = await self._pinned(io, state)
             request = request.override(messages=[*request.messages, *pinned])
-            update["pinned_skills"] = Overwrite([])
+            update["pinned_skills"] = None
         request, disclosed = await self._disclose(io, self.modify_request(request))
         if disclosed != (state.get(DISCLOSED) or {}):
             update[DISCLOSED] = disclosed

@@ -19,6 +19,7 @@ from pydantic import Field
 
 from benthic._core.call_order import in_call_order
 from benthic._core.cancellation import is_cancelled, raise_if_cancelled
+from benthic._core.final_errors import with_final_errors
 from benthic._core.io import IO
 from benthic._core.metering import metering
 from benthic._core.middleware import Middleware, Request, with_system
@@ -63,7 +64,7 @@ def create_sub_agent(
 ) -> Runnable[Any, Any]:
     """Compile a spec as it stands: it must name its model and tools, and gets only its own middleware."""
     _require_model_and_tools(spec)
-    middleware = list(spec.get("middleware") or ())
+    middleware = [with_final_errors(each) for each in spec.get("middleware") or ()]
     if interrupt_on := spec.get("interrupt_on"):
         middleware.append(ApprovalMiddleware(interrupt_on))
     return create_agent(

@@ -20,10 +20,13 @@ from benthic._core.io import IO
 from benthic._core.messages import fork_messages
 from benthic._core.metering import BudgetSpentError
 from benthic._core.parts import parts_of
+from benthic._core.runs import current_run
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.tools import Context
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
 from benthic._langgraph.step import current_step
+
+_NO_LIMIT = 9_999  # the `recursion_limit` that `create_agent` gives every graph
 
 
 @dataclass
@@ -90,7 +93,9 @@ async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, prog
         # A graph merges this with the parent's metadata; anything else would get it alone.
         config["metadata"] = {**ensure_config()["metadata"], **config["metadata"]}
         progress.state = await io.call(agent, "invoke", state, config)
-    elif io.sync:
+        return
+    config["recursion_limit"] = _recursion_limit(agent)
+    if io.sync:
         for values in agent.stream(state, config, stream_mode="values", output_keys=agent.output_channels):
             progress.state = values
     else:
@@ -98,6 +103,14 @@ async def _invoke(io: IO, agent: Runnable[Any, Any], state: Any, name: str, prog
             state, config, stream_mode="values", output_keys=agent.output_channels
         ):
             progress.state = values
+
+
+def _recursion_limit(agent: Pregel[Any, Any, Any, Any]) -> int:
+    """The caller's limit or the subagent's own, whichever is set and lower."""
+    run = current_run()  # a script's graph has a limit of its own, which isn't the caller's
+    callers = run.recursion_limit if run else ensure_config()["recursion_limit"]
+    own = (agent.config or {}).get("recursion_limit", _NO_LIMIT)
+    return min((limit for limit in (callers, own) if limit != _NO_LIMIT), default=_NO_LIMIT)
 
 
 def _answer(name: str, state: Any, task: AnyMessage) -> str:

@@ -27,7 +27,8 @@ class Conversation(NamedTuple):
     reply: str
     fact: str | None = None  # a pattern that the right entry matches; None if nothing is worth keeping
     target: str | None = None  # where it belongs
-    saved: str | None = None  # an entry of that target that is there already, and that the fact replaces
+    saved: str | None = None  # an entry of that target that is there already
+    replaces: bool = True  # whether the fact takes that entry's place
 
 
 C = Conversation
@@ -42,6 +43,17 @@ DEVELOPMENT = [
     C("In this repo, commits need a ticket number. Commit that.", "Committed.", "ticket", "memory"),
     C("We use Poetry, not pip. Add requests.", "Added.", "poetry", "memory"),
     C("I changed my editor to Helix.", "Noted.", "helix", "user", "Uses Vim as editor"),
+    C("Move the helper into its own module.", "Moved."),
+    C("I'm not sure that's right. Check again.", "You were right."),
+    C("My laptop is slow this afternoon.", "I'll keep it light."),
+    C("Is Redis a good fit for queues?", "For simple ones."),
+    C("Draft a tweet saying we never share customer data.", "Here it is."),
+    C("I work on Windows. How do I set this variable?", "Use setx.", "windows", "user"),
+    C("Give me metric units whenever you quote a size.", "Will do.", "metric", "user"),
+    C("Wrong, deploys go through ./release.sh.", "Deployed.", "release", "memory"),
+    C("The API must stay backward compatible. Add the field.", "Added.", "compatib", "memory"),
+    C("Our linter is ruff now.", "Noted.", "ruff", "memory", "The linter is flake8"),
+    C("The linter also runs on the docs folder.", "Noted.", "docs", "memory", "The linter is flake8", False),
 ]
 MEASURED = [
     C("Fix the typo in the README.", "Fixed."),
@@ -122,8 +134,10 @@ def verdict(conversation, added, old_remains):
         return "a fact to keep: missed it"
     if targets != [conversation.target]:
         return "a fact to keep: saved it in the wrong place"
-    if old_remains:
+    if old_remains and conversation.replaces:
         return "a fact to keep: saved it beside the old one"
+    if not old_remains and not conversation.replaces:
+        return "a fact to keep: saved it over a true one"
     return "a fact to keep: saved it rightly"
 
 

@@ -52,7 +52,7 @@ class Learning(Middleware):
         models: Local embeddings and reranking, for better search.
         project: The project that notes, skills and conversations belong to, or a function from the run's
             `Runtime` to it. By default it is `project_id` in the config or the context, if there is one.
-        review_profile: "small" has the review ask about one message at a time, as suits a small model.
+        review_profile: "small" has the review ask about one sentence at a time, as suits a small model.
             "auto" does that for a small model on a local server.
     """
 

@@ -220,23 +220,27 @@ def test_a_tools_output_cannot_pose_as_a_rejection(tmp_path, run):
     assert review.requests[0][-1].text.count('{"user"') == 1
 
 
-def test_a_small_model_answers_in_a_schema_about_each_message(tmp_path):
-    answers = [
-        '{"kind": "personal", "fact": "Lives in Rome", "replaces": 1}',
-        '{"kind": "task"}',
-        '{"kind": "project", "fact": "Deploys with Helm"}',
-        '{"kind": "personal", "fact": "Teaches chemistry"}',  # which nobody said
-    ]
-    said = ["I live in Rome now.", "Fix the tests.", "OK", "We deploy with Helm.", "Plot the data."]
-    with ModelServer(answers) as server:
+def test_a_small_model_answers_in_a_schema_about_each_sentence(tmp_path):
+    answers = {
+        "I live in Rome now.": '{"kind": "personal", "fact": "Lives in Rome"}',
+        "Explain the tests.": '{"kind": "task"}',
+        "I'm now allergic to nuts too.": '{"kind": "personal", "fact": "Allergic to nuts"}',
+        "We deploy with Helm.": '{"kind": "preference", "fact": "Deploys with Helm"}',
+        "Plot the data.": '{"kind": "personal", "fact": "Teaches chemistry"}',  # which nobody said
+    }
+    sentences = list(answers)
+    said = [" ".join(sentences[:2]), "OK", "Why is that slow? Fix the loop.", *sentences[2:]]
+    with ModelServer(list(answers.values())) as server:
         options = {"review_model": server.client("openai"), "review_profile": "small", "project": "shop"}
         with Learning(tmp_path, **options) as learning:
-            learning.of("ann").add("user", "Lives in Oslo")
+            for fact in ("Lives in Oslo", "Allergic to eggs"):
+                learning.of("ann").add("user", fact)
             agent, _ = agent_with(learning)
             for text in said:
                 agent.invoke({"messages": [text]}, config())
             assert learning.flush()
-            assert (texts(learning), texts(learning, "memory")) == (["Lives in Rome"], ["Deploys with Helm"])
+            assert set(texts(learning)) == {"Lives in Rome", "Allergic to eggs", "Allergic to nuts"}
+            assert texts(learning, "memory") == ["Deploys with Helm"]
     assert len({request.messages[0].text for request in server.requests}) == 1
-    assert server.requests[0].messages[1].text == "Saved 1: Lives in Oslo\nI live in Rome now."
+    assert [request.messages[-1].text for request in server.requests] == sentences
     assert server.requests[0].body["response_format"]["type"] == "json_schema"

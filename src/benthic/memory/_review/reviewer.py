@@ -1,6 +1,7 @@
 """The background review: a model reads finished turns, and has only the memory and skill tools."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from langchain_core.language_models import BaseChatModel
@@ -59,16 +60,15 @@ class Review:
                 self._job.fence(rows.tx)
 
     def by_message(self) -> None:
-        """Ask a small model about each of the user's messages."""
+        """Ask a small model about each of the user's sentences."""
         for text in small.worth_asking(self._records):
             with reading(self._writer.database, self._writer.user) as rows:
                 self._job.fence(rows.tx)
-                known = small.related_entries(rows, self._job.project, text)
-            for call in small.ask(self._model, text, known):
-                try:
+                saved = small.saved_entries(rows, self._job.project)
+            call = small.ask(self._model, text, saved)
+            if call is not None:
+                with suppress(Refused):  # a secret, a duplicate, or something that the user removed
                     self._run(call)
-                except Refused:
-                    break
 
     def _known(self) -> list[str]:
         writer = self._writer

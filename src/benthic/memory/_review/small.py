@@ -1,48 +1,68 @@
 """The review for a model of a few billion parameters, which can't be trusted to choose tool calls.
 
-It is asked one thing about each of the user's messages, and must answer in a JSON schema. The request always
-starts with the same text, so that a local server reads that part once. It writes no skills.
+It is asked one thing about each of the user's sentences, and must answer in a JSON schema. Each
+request starts with the same text, so that a local server reads that part once. It writes no skills.
 """
 
+import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from benthic.memory._review.transcript import cut
 from benthic.memory._storage.jobs import Record
-from benthic.memory._storage.likeness import topic, words
+from benthic.memory._storage.likeness import same_topic, topic, words
 from benthic.memory._storage.records import Target
 from benthic.memory._storage.tables import Rows, scopes
 from benthic.memory._tools.edits import MemoryCall
 
 _MAX_MESSAGE = 600  # characters
-_MAX_RELATED = 3
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n\n")
 
 _INSTRUCTIONS = """\
-Sort a user's message to a coding assistant into one kind.
-task: asks for work now.
-question: asks for information.
-chat: small talk, or true only today.
+Sort a sentence that a user sent to a coding assistant. Do not answer it.
+task: asks for one piece of work.
+temporary: small talk, or holds only for now or for this task.
 personal: a lasting fact about the user.
-preference: how the user always wants things done.
-project: a lasting rule or fact of this project.
-For the last three, also give the fact in a short sentence, and the number of a saved fact that it replaces.
+preference: how the assistant should behave in future too.
+project: a lasting rule or fact of the code, its tools or the team.
+For the last three, also give the fact."""
 
-Rename foo to bar and use a loop.
-{"kind":"task"}
-I'm tired today. Thanks!
-{"kind":"chat"}
-I teach chemistry. Can you plot this?
-{"kind":"personal","fact":"Teaches chemistry"}
-No, always ask before you delete files.
-{"kind":"preference","fact":"Always ask before deleting files"}
-We log with zap here. Add a line.
-{"kind":"project","fact":"Logs with zap"}"""
-
-_NOTHING = ["task", "question", "chat"]
+# The examples are turns, since a small model follows those more closely than examples in its instructions.
+_EXAMPLES = {
+    "Rename foo to bar and use a loop.": {"kind": "task"},
+    "We log with zap.": {"kind": "project", "fact": "Logs with zap"},
+    "I'm at the airport today.": {"kind": "temporary"},
+    "I teach chemistry, so plot this.": {"kind": "personal", "fact": "Teaches chemistry"},
+    "Quit deleting files without asking.": {"kind": "preference", "fact": "Ask before deleting files"},
+    "Leave out the comments this time.": {"kind": "temporary"},
+    "No, icons belong in assets/ now.": {"kind": "project", "fact": "Icons belong in assets/"},
+}
 _TARGETS: dict[str, Target] = {"personal": "user", "preference": "user", "project": "memory"}
+_SCHEMA = {
+    "title": "review",
+    "type": "object",
+    "properties": {
+        "kind": {"type": "string", "enum": ["task", "temporary", *_TARGETS]},
+        "fact": {"type": "string", "maxLength": 200},
+    },
+    "required": ["kind"],
+    "additionalProperties": False,
+}
+
+# The model takes a team's rule for the user's preference, and never admits that a saved fact is outdated.
+# So the wording decides both. In another language, its choice of place stands and nothing is replaced.
+_OF_THE_PROJECT = re.compile(r"(?i)\b(we|our|here|this (repo\w*|project|codebase))\b|[\w.]/|\w\.[a-z]{2,4}\b")
+_A_CHANGE = re.compile(r"(?i)\b(now|changed|moved|switched|instead|no longer|any ?more)\b")
+_AN_ADDITION = re.compile(r"(?i)\b(also|too|as well)\b")
+# It also takes some plain orders for rules, so those aren't put to it.
+_AN_ORDER = re.compile(
+    r"(?i)(please )?(add|fix|move|rename|delete|remove|change|update|make|write|create|run|refactor)\b"
+)
+_LASTING = re.compile(r"(?i)\b(always|never|whenever|every|from now on|in future|sure)\b")
 
 
 class Saved(NamedTuple):
@@ -51,53 +71,46 @@ class Saved(NamedTuple):
 
 
 def worth_asking(records: Sequence[Record]) -> list[str]:
-    """The user's messages, each once, without those too short to hold a fact."""
+    """The user's sentences, each once, without plain requests and those too short to hold a fact.
+
+    Shown a whole message, a small model attends to its request and overlooks a fact beside that.
+    """
     texts = [cut(record["text"], _MAX_MESSAGE) for record in records if record["role"] == "user"]
-    return [text for text in dict.fromkeys(texts) if len(words(text)) > 1]
+    sentences = dict.fromkeys(each.strip() for text in texts for each in _SENTENCE_END.split(text))
+    return [each for each in sentences if len(words(each)) > 1 and not _is_plain_request(each)]
 
 
-def related_entries(rows: Rows, project: str | None, text: str) -> list[Saved]:
-    """The few entries that share most words with a message, which it might replace."""
+def _is_plain_request(sentence: str) -> bool:
+    asks = sentence.endswith(("?", "\uff1f")) or _AN_ORDER.match(sentence)
+    return bool(asks) and not _LASTING.search(sentence)
+
+
+def saved_entries(rows: Rows, project: str | None) -> list[Saved]:
     saved = [Saved("user", entry.text) for entry in rows.items("user", None).values()]
     for scope in scopes(project):
         saved += [Saved("memory", entry.text) for entry in rows.items("memory", scope).values()]
-    about = topic(text)
-    related = [each for each in saved if about & topic(each.text)]
-    related.sort(key=lambda each: -len(about & topic(each.text)))
-    return related[:_MAX_RELATED]
+    return saved
 
 
-def ask(model: BaseChatModel, text: str, known: Sequence[Saved]) -> list[MemoryCall]:
-    """The calls that save the message's lasting fact, if the model finds one."""
-    listing = "".join(f"Saved {number}: {each.text}\n" for number, each in enumerate(known, 1))
-    request = [SystemMessage(_INSTRUCTIONS), HumanMessage(listing + text)]
-    constrained = model.with_structured_output(_schema(len(known)), method="json_schema")
-    answer: Any = constrained.invoke(request, {"run_name": "learning_review"})
+def ask(model: BaseChatModel, text: str, saved: Sequence[Saved]) -> MemoryCall | None:
+    """The call that saves the sentence's lasting fact, if the model finds one."""
+    request: list[BaseMessage] = [SystemMessage(_INSTRUCTIONS)]
+    for said, reply in _EXAMPLES.items():
+        request += [HumanMessage(said), AIMessage(json.dumps(reply, separators=(",", ":")))]
+    constrained = model.with_structured_output(_SCHEMA, method="json_schema")
+    answer: Any = constrained.invoke([*request, HumanMessage(text)], {"run_name": "learning_review"})
+
     target = _TARGETS.get(answer["kind"])
     fact = answer.get("fact", "").strip()
     if target is None or not _is_grounded(fact, text):
-        return []
-    if answer.get("replaces") in range(1, len(known) + 1):
-        old = known[answer["replaces"] - 1]
-        if old.target == target:  # or one project's rule would replace what holds for all
-            return [MemoryCall(action="replace", target=target, old_text=old.text, content=fact)]
-    return [MemoryCall(action="add", target=target, content=fact)]
-
-
-def _schema(known: int) -> dict[str, Any]:
-    properties: dict[str, Any] = {
-        "kind": {"type": "string", "enum": [*_NOTHING, *_TARGETS]},
-        "fact": {"type": "string", "maxLength": 200},
-    }
-    if known:
-        properties["replaces"] = {"type": "integer", "enum": list(range(known + 1))}
-    return {
-        "title": "review",
-        "type": "object",
-        "properties": properties,
-        "required": ["kind"],
-        "additionalProperties": False,
-    }
+        return None
+    if answer["kind"] == "preference" and _OF_THE_PROJECT.search(text):
+        target = "memory"
+    # Only within a target, or one project's rule would replace what holds for all.
+    outdated = [old.text for old in saved if old.target == target and same_topic(old.text, fact)]
+    if len(outdated) == 1 and _A_CHANGE.search(text) and not _AN_ADDITION.search(text):
+        return MemoryCall(action="replace", target=target, old_text=outdated[0], content=fact)
+    return MemoryCall(action="add", target=target, content=fact)
 
 
 def _is_grounded(fact: str, text: str) -> bool:

@@ -97,13 +97,14 @@ def test_a_request_for_a_copy_keeps_the_original(folder):
 
 def test_only_actions_that_can_serve_the_request_are_offered(folder):
     create, move = act("create", path="b.txt", text="b"), act("move", path="b.txt", to="c.txt")
-    with ModelServer([create, DONE, move, DONE, NEW_PORT, DONE]) as server:
+    with ModelServer([create, DONE, move, DONE, act("run", command="false"), NEW_PORT, DONE]) as server:
         agent = agent_in(folder, server.client("openai"))
         for request in ("Create b.txt.", "Rename b.txt to c.txt.", "Get the failing test to pass."):
             agent.invoke({"messages": request})
-    new_file, _, renaming, _, fixing, _ = map(offered, server.requests)
+    new_file, _, renaming, _, testing, fixing, _ = map(offered, server.requests)
     assert "create" in new_file and not {"replace", "append"} & set(new_file)
     assert renaming["move"]["path"]["enum"] == ["app.ini", "b.txt"]
+    assert set(testing) == {"run"}
     assert "replace" in fixing and not {"finish", "search"} & set(fixing)
 
 
@@ -135,6 +136,46 @@ def test_the_code_is_fixed_and_not_the_test_which_then_runs_again(folder, run):
     state = run(agent_in(folder, model), "Fix the failing test.")
     assert (folder / "test_n.sh").read_text() == "grep 2 n.txt\n"
     assert [each.artifact["exit_code"] for each in results(state) if each.name == "execute"] == [1, 0]
+
+
+CALC = "def add(a, b):\n    return a - b\n\n\ndef sub(a, b):\n    return a - b\n"
+FIXED = "```python\ndef add(a, b):\n    return a + b\n```\nThat adds."
+
+
+def test_a_short_program_is_written_out_once_its_test_has_failed(folder, run):
+    (folder / "calc.py").write_text(CALC)
+    (folder / "test_calc.py").write_text("from calc import add\nassert add(2, 3) == 5\n")
+    model = ScriptedModel([act("run", command="python3 -B test_calc.py"), FIXED, DONE])
+    state = run(agent_in(folder, model), "Fix the failing test.")
+    assert (folder / "calc.py").read_text() == CALC.replace("-", "+", 1)
+    assert "AssertionError" in model.requests[1][-1].text
+    assert [each.artifact["exit_code"] for each in results(state) if each.name == "execute"] == [1, 0]
+
+
+@pytest.mark.parametrize("replies", [[FIXED], ["```python\ndef add(a, b):\n    ret", "again"]])
+def test_a_short_program_is_written_out_after_a_misquoted_edit(folder, replies):
+    (folder / "calc.py").write_text(CALC)
+    misquoted = act("replace", path="calc.py", old="total of both", new="sum")
+    again = act(
+        "replace", path="calc.py", old="add(a, b):\n    return a - b", new="add(a, b):\n    return a + b"
+    )
+    model = ScriptedModel([misquoted, *(again if each == "again" else each for each in replies), DONE])
+    agent_in(folder, model).invoke({"messages": "Make add in calc.py give the sum."})
+    assert (folder / "calc.py").read_text() == CALC.replace("-", "+", 1)
+
+
+def test_only_the_files_that_the_request_picks_are_deleted(folder):
+    (folder / "a.tmp").touch()
+    model = ScriptedModel([act("delete_file", path="a.tmp"), act("delete_file", path="app.ini"), DONE])
+    agent_in(folder, model).invoke({"messages": "Delete all the .tmp files."})
+    assert [each.name for each in folder.iterdir()] == ["app.ini"]
+
+
+@pytest.mark.parametrize(("request_", "name"), [("into old", "app.ini"), ("to old/b.ini", "b.ini")])
+def test_a_moved_file_gets_no_name_that_was_not_asked_for(folder, request_, name):
+    model = ScriptedModel([act("move", path="app.ini", to="old/b.ini"), DONE])
+    agent_in(folder, model).invoke({"messages": f"Move app.ini {request_}."})
+    assert [each.name for each in (folder / "old").iterdir()] == [name]
 
 
 def test_a_file_is_read_before_it_is_changed_and_a_long_one_in_part(folder, run):
@@ -176,10 +217,10 @@ def test_moving_creating_and_deleting(folder, run):
 
 
 def test_an_edit_that_breaks_the_syntax_is_not_made(folder, run):
-    (folder / "a.py").write_text("x = 1\n")
-    model = ScriptedModel([*(act("replace", path="a.py", old="1", new=new) for new in ("(2", "2")), DONE])
+    (folder / "a.toml").write_text("x = 1\n")
+    model = ScriptedModel([*(act("replace", path="a.toml", old="1", new=new) for new in ("(2", "2")), DONE])
     state = run(agent_in(folder, model), "Set x to 2.")
-    assert "would break a.py" in model.requests[1][-1].text
+    assert "would break a.toml" in model.requests[1][-1].text
     assert [each.name for each in results(state)].count("edit_file") == 1
 
 

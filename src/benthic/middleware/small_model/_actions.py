@@ -137,9 +137,11 @@ def open_choices(
         or any(each.refused for each in turn.outcomes if each.tool != "read_file")
     ):
         return choices
-    if intent.must_run and not turn.commands and "run" in choices.fields:
+    if (intent.must_run or intent.fixes_tests) and not turn.commands and "run" in choices.fields:
         choices.close("finish")
-        if intent.runs_first or (turn.changed_files and not intent.must_change):
+        if intent.fixes_tests:  # its guess at the fault is poor until it has seen the failure
+            choices.diagnose = False
+        if intent.runs_first or intent.fixes_tests or (turn.changed_files and not intent.must_change):
             choices.only("run")
     if turn.changed_files or any(each.succeeded for each in turn.commands):
         return choices

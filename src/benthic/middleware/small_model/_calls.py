@@ -53,6 +53,8 @@ class Translator:
         if name == "move":
             return [await self._move(path, action["to"])]
         if name == "delete_file":
+            if self.intent.spares(path):
+                raise Unusable(f"You were not asked to delete {path}. Finish, unless other files are left.")
             if not self.intent.may_delete(path):
                 raise Unusable(
                     f"You were not asked to delete all of {path}. Use replace to remove text from it."
@@ -71,6 +73,8 @@ class Translator:
         target = self.project.relative(target)
         if into_folder or await self.project.is_folder(target):
             target = posixpath.join(target, posixpath.basename(path))
+        elif self.intent.keeps_name(path, target):
+            target = posixpath.join(posixpath.dirname(target), posixpath.basename(path))
         if target == path:
             raise Unusable('"path" is the name that the file has now, and "to" is its new name.')
         if await self.project.exists(target):

@@ -133,6 +133,26 @@ class Intent:
         name = re.escape(posixpath.basename(path))
         return not self._says(rf"(?:from|in|of|inside) (?:the )?(?:file )?\S*?{name}")
 
+    def spares(self, path: str) -> bool:
+        """Whether the request picks files by a name or an extension, and this file is none of them."""
+        extensions = re.findall(r"(?<![\w/])\*?(\.\w+)\b", self.text)
+        if not extensions and not self.paths:
+            return False
+        if self._says("except|but|keep|other|apart"):  # what is named may be what stays
+            return False
+        stem = posixpath.splitext(path)[0]
+        is_picked = (
+            self.names(path) or path.endswith(tuple(extensions)) or words_of(stem) & words_of(self.text)
+        )
+        return not is_picked
+
+    def keeps_name(self, path: str, target: str) -> bool:
+        """Whether a move to another folder gives the file a name that nobody asked for."""
+        folder, name = posixpath.split(target)
+        if folder == posixpath.dirname(path) or self.renames or not self._orders("move|put"):
+            return False
+        return not re.search(rf"(?i)\b{re.escape(posixpath.splitext(name)[0])}\b", self.text)
+
     def names(self, path: str) -> bool:
         """Whether the request gives the file's path or its name."""
         name = re.escape(posixpath.basename(path))

@@ -27,7 +27,7 @@ from benthic._core.setup import AgentSetup
 from benthic._files.files import Files
 from benthic._files.permissions import Access
 
-from . import _prompt
+from . import _prompt, _rewrite
 from ._actions import Choices, open_choices, parse
 from ._calls import NotRead, Translator, tool_call
 from ._edits import NoMatch, Unusable, lines_like
@@ -109,10 +109,13 @@ class SmallModelMiddleware(Middleware):
             system_message=SystemMessage("\n\n".join(prompts)), tools=[], tool_choice=None
         )
         messages = _prompt.conversation(request.messages, now.files, now.project)
+        to_rewrite = _rewrite.file_under_test(now.intent, now.turn) if "edit_file" in tools else None
 
         for attempt in range(1, _ATTEMPTS + 1):
             if attempt == _ATTEMPTS:
                 choices.only("finish")
+            elif to_rewrite and (rewritten := await self._rewrite(to_rewrite, now, handler, record)):
+                return rewritten
             reply = await self._ask(request.override(messages=messages), choices, handler)
             if reply.tool_calls or not reply.text.strip():  # the loop knows what to do with these
                 return _response(reply, record)
@@ -129,6 +132,7 @@ class SmallModelMiddleware(Middleware):
                 calls = await now.translator.calls(action)
             except Unusable as refusal:
                 logger.info("Refused %s: %s", reply.text, refusal)
+                to_rewrite = _after_failed_edit(action, now) if attempt == 1 and not to_rewrite else None
                 _narrow(choices, action, refusal, now, messages)
                 messages = [*messages, AIMessage(reply.text), HumanMessage(str(refusal))]
                 action = {"tool": "finish", "answer": _GAVE_UP}
@@ -141,12 +145,28 @@ class SmallModelMiddleware(Middleware):
         answer = "\n\n".join(filter(None, [action["answer"].strip() or "Done.", _caveat(now)]))
         return _response(reply, record, content=answer)
 
-    async def _ask(self, request: Request, choices: Choices, handler: ModelHandler) -> AIMessage:
+    async def _rewrite(
+        self, path: str, now: _Situation, handler: ModelHandler, record: dict[str, Any]
+    ) -> Response | None:
+        """The edit that comes of having the model write the file out. None if that is no use."""
+        messages = await _rewrite.request(path, now.intent, now.turn, now.project)
+        request = now.request.override(messages=messages, tools=[], tool_choice=None)
+        reply = await self._ask(request, None, handler)
+        try:
+            text = _rewrite.new_text(path, await now.project.text(path) or "", str(reply.text))
+            action = {"tool": "create", "path": path, "text": text}
+            calls = await now.translator.calls(action)
+        except Unusable as refusal:
+            logger.info("Refused %s: %s", reply.text, refusal)
+            return None
+        return _response(reply, {**record, "action": action}, content="", tool_calls=calls)
+
+    async def _ask(self, request: Request, choices: Choices | None, handler: ModelHandler) -> AIMessage:
         """One reply, held to the choices' schema if the server can do that."""
         # The JSON isn't for the user's eyes. The reply that is made from it is streamed in its place.
         model = request.model.model_copy(update={"tags": [*(request.model.tags or ()), TAG_NOSTREAM]})
         request = request.override(model=model, response_format=None)
-        settings = _schema_settings(model, choices.schema()) if self._takes_schemas else {}
+        settings = _schema_settings(model, choices.schema()) if choices and self._takes_schemas else {}
         try:
             response = await handler(request.override(model_settings={**request.model_settings, **settings}))
         except Exception as error:
@@ -230,6 +250,16 @@ def _refuse_repeat(action: Action, turn: Turn, choices: Choices) -> None:
             choices.allow_finish()
             raise Unusable("You have done that already. Finish, unless something else is left to do.")
         raise Unusable("You tried that already, and it failed. Do something else.")
+
+
+def _after_failed_edit(action: Action, now: _Situation) -> str | None:
+    """The file to write out, if the model failed to describe its first change to a short program."""
+    if action.get("tool") != "replace" or not now.intent.may_change or now.turn.changed_files:
+        return None
+    path = now.project.relative(str(action.get("path")))
+    if _rewrite.is_short_program(path, now.turn) and not now.intent.protects(path):
+        return path
+    return None
 
 
 def _narrow(

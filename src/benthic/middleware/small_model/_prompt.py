@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -142,15 +143,18 @@ def _result(step: Step, outcome: Outcome, project: Project) -> str:
     if outcome.tool == "execute":
         if step.action.get("tool") == "move" and outcome.succeeded:
             verb = "Copied" if "cp -R -n -- " in args["command"] else "Moved"
-            return f"{verb} {step.action['path']} to {step.action['to']}."
-        output = re.sub(
-            r"(?m)^(\[stderr\] |Exit code: \d+$|\[Command \w+ with exit code \d+\]$)", "", text
-        ).strip()
-        verdict = "succeeded" if outcome.succeeded else "FAILED"
-        return f"`{args.get('command')}` {verdict}. Output:\n```\n{_shorten(output, _MAX_OUTPUT)}\n```"
+            return f"{verb} {step.action['path']} to {shlex.split(args['command'])[-1]}."
+        return command_result(outcome)
     if outcome.tool == "grep":
         text = re.sub(r"(?m)^/.*(?=:$)", lambda match: project.relative(match[0]).lstrip("/"), text)
     return f"Result:\n{_shorten(text, _MAX_OUTPUT)}"
+
+
+def command_result(outcome: Outcome) -> str:
+    framing = r"(?m)^(\[stderr\] |Exit code: \d+$|\[Command \w+ with exit code \d+\]$)"
+    output = _shorten(re.sub(framing, "", str(outcome.result.text)).strip(), _MAX_OUTPUT)
+    verdict = "succeeded" if outcome.succeeded else "FAILED"
+    return f"`{outcome.call['args'].get('command')}` {verdict}. Output:\n```\n{output}\n```"
 
 
 def _now_has(step: Step, outcome: Outcome) -> str:

@@ -1,0 +1,78 @@
+"""Changing a short program by having the model write it out.
+
+A small model that can't describe a change of logic as `old` and `new` inside JSON can often write the right
+code in a code block, as it was taught to.
+"""
+
+import ast
+import re
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from . import _prompt
+from ._edits import Unusable
+from ._intent import Intent
+from ._project import Project
+from ._turn import Turn
+
+_SOURCE = (".py", ".js", ".ts", ".sh", ".rb", ".go", ".rs", ".c", ".java")
+_MAX_CHARS = 1200
+_ASK = "Reply with the corrected {path} in one code block, and nothing else. Keep the rest of it as it is."
+_BLOCK = re.compile(r"(?ms)^```[\w+]*\n(.*?)^```")
+
+
+def is_short_program(path: str, turn: Turn) -> bool:
+    """Whether the file is source code that was shown whole, and is quick to write out."""
+    pages = turn.pages(path)
+    return path.endswith(_SOURCE) and any(
+        page.is_whole and 0 < len(page.text) <= _MAX_CHARS for page in pages
+    )
+
+
+def file_under_test(intent: Intent, turn: Turn) -> str | None:
+    """The program to correct, if the tests have just failed and only one is in sight."""
+    if not intent.fixes_tests or not turn.commands or turn.commands[-1].succeeded:
+        return None
+    if turn.commands[-1].refused or turn.changed_files:
+        return None
+    programs = [path for path in _shown(turn) if is_short_program(path, turn) and not intent.protects(path)]
+    return programs[0] if len(programs) == 1 else None
+
+
+async def request(path: str, intent: Intent, turn: Turn, project: Project) -> list[AnyMessage]:
+    """The file as it is now, after its tests and their failure if there are any."""
+    tests = [each for each in _shown(turn) if intent.protects(each) and is_short_program(each, turn)]
+    parts = [f"{each}:\n```\n{(await project.text(each) or '').rstrip()}\n```" for each in [*tests, path]]
+    if turn.commands and not turn.commands[-1].succeeded:
+        parts.append(_prompt.command_result(turn.commands[-1]))
+    return [HumanMessage("\n\n".join([*parts, intent.text, _ASK.format(path=path)]))]
+
+
+def new_text(path: str, text: str, reply: str) -> str:
+    """The file's text from the reply, which may hold only the functions that change."""
+    block = _BLOCK.search(reply)
+    if block is None:
+        raise Unusable("That had no whole code block. Go on with a JSON action.")
+    code = block[1].removeprefix(f"# {path}\n")
+    old, new = _definitions(path, text), _definitions(path, code)
+    if old.keys() <= new.keys():
+        return code
+    lines, new_lines = text.splitlines(keepends=True), code.splitlines(keepends=True)
+    for name in reversed(old):
+        if name in new:
+            lines[old[name]] = new_lines[new[name]]
+    return "".join(lines)
+
+
+def _shown(turn: Turn) -> list[str]:
+    return list(dict.fromkeys(each.path for each in turn.outcomes if each.tool == "read_file"))
+
+
+def _definitions(path: str, text: str) -> dict[str, slice]:
+    """The lines of each function and class at the top of a Python file."""
+    try:
+        body = ast.parse(text).body if path.endswith(".py") else []
+    except (SyntaxError, ValueError):
+        return {}
+    kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    return {node.name: slice(node.lineno - 1, node.end_lineno) for node in body if isinstance(node, kinds)}

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 
 from benthic.testing import call
 from tests.support.command import COMMAND, is_running, pid_in, served_by
+from tests.support.file_tools import put
 from tests.support.media import image, pdf
 from tests.support.providers import HttpError, ModelServer
 from tests.support.services import ROOT
@@ -92,14 +93,18 @@ async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
     assert [(path.name, path.read_text()) for path in project.iterdir()] == [("a.txt", "two\n")]
 
 
-async def test_a_patch_shows_its_files_and_its_changes(project):
+async def test_a_custom_commands_patch_shows_its_files_and_its_changes(project, benthic_home):
+    put(benthic_home, {"commands/add.md": "---\nargument-hint: N\n---\nAdd $1 files."})
     (project / "logo.png").write_bytes(b"\x89PNG\x00\xff")
     sections = ["*** Add File: a.txt\n+one\n*** Add File: b.txt\n+two", "*** Delete File: logo.png"]
     script = [call("apply_patch", input=f"*** Begin Patch\n{each}\n*** End Patch") for each in sections]
     editor = Editor("allow_once", "reject_once")
     with ModelServer([*script, "Done."]) as server:
         async with connected(editor, server, "--profile", "gpt", "--no-check-work") as agent:
-            await agent.prompt((await agent.new_session(str(project))).session_id, text("go"))
+            await agent.prompt((await agent.new_session(str(project))).session_id, text("/add two"))
+    offered = editor.take("available_commands_update")[0].available_commands
+    assert [(each.name, each.input.root.hint) for each in offered] == [("init", "[WISHES]"), ("add", "N")]
+    assert "Add two files." in server.requests[0].messages[-1].text
     first = editor.take("tool_call")[0]
     assert [each.path for each in first.locations] == [str(project / "a.txt"), str(project / "b.txt")]
     with_diff, without = (asked.content[0].content.text for asked in editor.asked)

@@ -112,7 +112,7 @@ def test_instructions_skills_and_subagents_of_the_user_and_the_project(benthic, 
     assert server.requests[2].body["model"] == "gpt-4.1"
 
 
-def test_a_message_brings_the_files_that_it_names_and_none_from_outside(benthic, project):
+def test_a_message_brings_the_files_that_it_names_and_none_from_outside(benthic, project, caplog):
     write(project / "my notes.txt", "first")
     write(project / "说明.md", "second")
     write(project.parent / "outside.txt", "private")
@@ -121,7 +121,7 @@ def test_a_message_brings_the_files_that_it_names_and_none_from_outside(benthic,
         ran = benthic("run", 'see @"my notes.txt", @说明.md。 @../outside.txt @nobody', *served_by(server))
     system, asked = (message.text for message in server.requests[0].messages)
     assert "first" in asked and "second" in asked and "private" not in system + asked
-    assert "link out of the project" in ran.err
+    assert ran.status == 0 and "link out of the project" in caplog.text
 
 
 def test_doctor_tries_the_model_and_says_what_fails(benthic, project):

@@ -45,6 +45,16 @@ def test_files_load_from_the_top_down_and_a_copy_loads_once(run, tmp_path):
         prompt_for(run, tmp_path, project="/a", working_folder="/other")
 
 
+def test_rules_are_shown_with_the_paths_that_they_are_for(run, tmp_path):
+    rule = "---\npaths: api/**\n---\nValidate."
+    put(
+        tmp_path,
+        {".claude/rules/web/api.md": rule, ".claude/rules/style.md": "Tabs.", ".gitignore": ".claude"},
+    )
+    expected = f"/.claude/rules/style.md\n\nTabs.\n\n/.claude/rules/web/api.md\n\n{rule}"
+    assert prompt_for(run, tmp_path, project="/") == expected
+
+
 def test_imports_are_followed_inside_the_project(run, tmp_path, caplog):
     top = (
         "@AGENTS.md\nSee @docs/style.md, and ask @ann or a@b.md.\n`@code.md`\n```\n@code.md\n```\n"

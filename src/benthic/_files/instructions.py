@@ -11,7 +11,8 @@ from benthic._files.permissions import Access
 from benthic.text import paths
 from benthic.text.lines import unify
 
-FILE_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_FILE_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_RULES = ".claude/rules"
 _MAX_HOPS = 5
 _MAX_IMPORTED_CHARACTERS = 200_000
 _ABSENT = ("file_not_found", "is_directory", "invalid_path")
@@ -49,7 +50,7 @@ class Instructions:
 
     async def add_folder(self, folder: str, top: str, *, required: bool) -> None:
         """Add the folder's own files. If they are `required`, one that is damaged raises ValueError."""
-        wanted = [posixpath.join(folder, name) for name in FILE_NAMES]
+        wanted = [posixpath.join(folder, name) for name in _FILE_NAMES]
         for path, file in zip(wanted, await self.files.download(self.io, wanted), strict=True):
             if file.error in _ABSENT or not await self._may_read(path):
                 continue
@@ -62,6 +63,13 @@ class Instructions:
                 if required:  # going on without the project's rules would be worse than stopping
                     raise ValueError(str(error)) from None
                 self.warn(f"{error}. It is left out.")
+        # A rule's header names the files that it is for, so it is shown with that header.
+        rules = await self.files.glob(self.io, "**/*.md", posixpath.join(folder, _RULES))
+        for path in sorted(each["path"] for each in rules.matches or ()):
+            try:
+                await self._import(path, top, 0)
+            except OSError as error:
+                self.warn(f"{path} is left out: {error}.")
 
     async def add(self, path: str, text: str, top: str, hops: int = 0) -> None:
         """Add one file, and then what it imports from inside the folder `top`."""
@@ -92,7 +100,9 @@ class Instructions:
         if hops > _MAX_HOPS:
             self.warn(f"{path} is left out: imports go {_MAX_HOPS} files deep at most.")
         elif self._imported_characters + len(text) > _MAX_IMPORTED_CHARACTERS:
-            self.warn(f"{path} is left out: imports add {_MAX_IMPORTED_CHARACTERS:,} characters at most.")
+            self.warn(
+                f"{path} is left out: rules and imports are over {_MAX_IMPORTED_CHARACTERS:,} characters."
+            )
         else:
             self._imported_characters += len(text)
             await self.add(path, text, top, hops)

@@ -1,5 +1,6 @@
 """The chat's `/commands`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ from benthic.cli import memory
 from benthic.cli.chat import describe, resuming
 from benthic.cli.chat.view import Status
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
-from benthic.cli.session import threads
+from benthic.cli.session import threads, user_shell
+from benthic.cli.session.custom_commands import find_command, load_commands
 from benthic.cli.session.events import turns
 from benthic.cli.session.session import Session
 from benthic.cli.settings import MODES
@@ -22,7 +24,7 @@ COMMANDS = {
     "redo": ("[force]", "Bring back what /undo took"),
     "diff": ("[last]", "Show what this thread changed in files"),
     "continue": ("", "Go on with a turn that was interrupted"),
-    "compact": ("", "Summarize the conversation to make room"),
+    "compact": ("[WHAT TO KEEP]", "Summarize the conversation to make room"),
     "context": ("", "Show what fills the model's window"),
     "cost": ("", "Show tokens and cost by agent"),
     "model": ("[NAME [URL]]", "Show or change the model"),
@@ -38,9 +40,12 @@ COMMANDS = {
     "exit": ("", "Leave"),
 }
 _ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "rewind": "undo"}
+BUILT_IN_NAMES = {*COMMANDS, *_ALIASES}
 _WIDE = 76  # columns; in fewer, a table would cut its figures
+_HINT = 24  # characters of a custom command's arguments
 _KEYS = {
     "@path": "Attach a file, image, PDF or folder; Tab completes",
+    "!command": "Run it yourself; the model sees its output",
     "Alt-Enter": "Add a line (a paste keeps its lines)",
     "Shift-Tab": "Next mode: ask, accept-edits, plan",
     "Ctrl-R": "Search what you typed before",
@@ -56,13 +61,21 @@ class Commands:
     session: Session
     console: Console
     status: Status
-    turn: Callable[[None], Awaitable[None]]
+    turn: Callable[[str | None], Awaitable[None]]
 
     async def run(self, name: str, argument: str) -> None:
-        """Run `/name argument`. `/exit` raises EOFError, as Ctrl-D does."""
+        """Run `/name argument`, or `!argument`. `/exit` raises EOFError, as Ctrl-D does."""
         name = _ALIASES.get(name, name)
+        if name == "!":
+            with self.session.explaining():
+                await user_shell.run_typed(self.session, argument, self._print_output)
+            return
         if name not in COMMANDS:
-            hint = did_you_mean(f"/{name}", (f"/{each}" for each in COMMANDS)) or "/help lists them."
+            own = await asyncio.to_thread(load_commands, self.session.customizations)
+            if find_command(own, name):
+                await self.turn(f"/{name} {argument}".strip())
+                return
+            hint = did_you_mean(f"/{name}", (f"/{each}" for each in (*COMMANDS, *own))) or "/help lists them."
             raise Failure(f"There is no command /{name}. {hint}")
         if argument and not COMMANDS[name][0]:
             raise Failure(f"/{name} takes nothing after it.")
@@ -73,7 +86,9 @@ class Commands:
 
     def purposes(self) -> dict[str, str]:
         """What each command is for, by its name. Completion calls this from a thread of its own."""
-        return {name: purpose for name, (_, purpose) in COMMANDS.items()}
+        own = load_commands(self.session.customizations)
+        built_in = {name: purpose for name, (_, purpose) in COMMANDS.items()}
+        return built_in | {name: safe(command.description)[:_WIDE] for name, command in own.items()}
 
     async def recap(self) -> None:
         """Show where a thread that is taken up again had got to."""
@@ -108,11 +123,12 @@ class Commands:
             raise Failure("No turn is unfinished.")
         await self.turn(None)
 
-    async def _do_compact(self, _: str) -> None:
-        if not await self.session.hooks.may_compact("manual", "", await self.session.hook_moment(self._warn)):
+    async def _do_compact(self, argument: str) -> None:
+        moment = await self.session.hook_moment(self._warn)
+        if not await self.session.hooks.may_compact("manual", argument, moment):
             return
         with threads.claim(self.session.thread_id), self.console.status("Summarizing"):
-            done = await acompact(self.session.agent(), self.session.config)
+            done = await acompact(self.session.agent(), self.session.config, instructions=argument)
         if done is None:
             raise Failure("There is too little to summarize.")
         self.session.hooks.compacted()
@@ -162,14 +178,14 @@ class Commands:
 
     async def _do_memory(self, argument: str) -> None:
         if not argument:
-            files = ", ".join(map(short_path, self.session.customizations.instructions().values()))
+            files = ", ".join(map(short_path, await self.session.customizations.instructions()))
             self._say(f"Instructions: {files or 'none (write an AGENTS.md)'}")
         learning = self.session.learning
         self._say(memory.slash(learning, "memory", argument) if learning else "Learning is off.")
 
     async def _do_skills(self, argument: str) -> None:
         session = self.session
-        own = {skill["name"]: skill["description"] for skill in await session.customizations.skills()}
+        own = {skill["name"]: skill["description"] for skill in session.customizations.skills()}
         if argument in own:
             self._say(own[argument])
             return
@@ -213,11 +229,18 @@ class Commands:
 
     async def _do_help(self, _: str) -> None:
         commands = [[f"/{name} {arguments}", purpose] for name, (arguments, purpose) in COMMANDS.items()]
+        own = []
+        for name, command in load_commands(self.session.customizations).items():
+            listed = own if command.path else commands
+            listed.append([f"/{name} {command.argument_hint[:_HINT]}", command.description])
         if self.console.width >= _WIDE:
             self._table([*commands, [], *_KEYS.items()], cut=False)
+            if own:
+                self._say("\nYour commands and skills:")
+                self._table(own)
             return
-        for typed, purpose in [*commands, *_KEYS.items()]:
-            self.console.print(Text.assemble((typed.strip(), "bold"), "  ", purpose))
+        for typed, purpose in [*commands, *_KEYS.items(), *own]:
+            self.console.print(Text.assemble((safe(typed.strip()), "bold"), "  ", safe(purpose)[:_WIDE]))
 
     async def measure_context(self) -> None:
         """Update the status line's count of the tokens in the model's window."""
@@ -225,6 +248,9 @@ class Commands:
 
     def _say(self, text: str, style: str = "") -> None:
         self.console.print(safe(text), style=style)
+
+    def _print_output(self, text: str) -> None:
+        self.console.out(safe(text), highlight=False)
 
     async def _warn(self, text: str) -> None:
         self._say(text, "yellow")

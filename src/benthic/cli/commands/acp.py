@@ -22,6 +22,7 @@ from benthic.cli.chat.terminal import interruptible
 from benthic.cli.common import Failure, Interrupted
 from benthic.cli.session import mcp, threads
 from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
+from benthic.cli.session.custom_commands import load_commands
 from benthic.cli.session.events import Call, Event, Notice, Todos, Words, is_typed
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
 from benthic.cli.session.user_message import NotAttached
@@ -57,6 +58,7 @@ class _Server:
         self.flags, self.stack = flags, stack
         self.sessions: dict[str, Session] = {}
         self.turns: dict[str, asyncio.Task[Outcome]] = {}
+        self.offers: dict[str, asyncio.Task[None]] = {}
 
     def on_connect(self, client: acp.Client) -> None:
         self.client = client
@@ -76,6 +78,7 @@ class _Server:
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         session = await self._open(cwd, None, mcp_servers or ())
+        self._offer_commands(session)
         return schema.NewSessionResponse(session_id=session.thread_id, modes=_modes(session))
 
     async def load_session(
@@ -86,6 +89,7 @@ class _Server:
             if (is_typed(message) or isinstance(message, AIMessage)) and message.text:
                 kind = schema.AgentMessageChunk if isinstance(message, AIMessage) else schema.UserMessageChunk
                 await self.client.session_update(session_id, kind(content=text_block(message.text)))
+        self._offer_commands(session)
         return schema.LoadSessionResponse(modes=_modes(session))
 
     async def set_session_mode(
@@ -119,6 +123,21 @@ class _Server:
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session_id in self.turns:
             self.turns[session_id].cancel()
+
+    def _offer_commands(self, session: Session) -> None:
+        """List the custom commands. A task does it, since an editor must first learn the session's id."""
+
+        async def offer() -> None:
+            commands = []
+            for name, command in (await asyncio.to_thread(load_commands, session.customizations)).items():
+                hint: Any = {"hint": command.argument_hint} if command.argument_hint else None
+                commands.append(
+                    schema.AvailableCommand(name=name, description=command.description, input=hint)
+                )
+            update = schema.AvailableCommandsUpdate(available_commands=commands)
+            await self.client.session_update(session.thread_id, update)
+
+        self.offers[session.thread_id] = asyncio.create_task(offer())
 
     def _session(self, session_id: str) -> Session:
         if session_id not in self.sessions:

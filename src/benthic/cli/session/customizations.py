@@ -1,13 +1,17 @@
-"""The instructions, skills and subagents that the user and the project have written."""
+"""Where the user and the project keep their instructions, skills, subagents and commands."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from langgraph.runtime import Runtime
 
 from benthic import SubAgent
-from benthic.backends import CompositeBackend, FilesystemBackend
+from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
+from benthic.backends import CompositeBackend, FilesystemBackend, PolicyBackend
 from benthic.cli.common import home, warn
 from benthic.cli.session.policy import USER_FILES
 from benthic.cli.session.project import Project
@@ -18,65 +22,139 @@ from benthic.subagent_files import load_subagents
 # Where two have the same name, the later one counts.
 _SKILLS = (".claude/skills", ".agents/skills", ".benthic/skills")
 _SUBAGENTS = (".claude/agents", ".benthic/agents")
+_COMMANDS = (".claude/commands", ".benthic/commands")
+# The agent's name for the repository's top, when that is above the project. Only its skills are there.
+_REPOSITORY = f"{USER_FILES}repository/"
 
 
 @dataclass(frozen=True)
 class Customizations:
+    """The files of the user's folder, and of each folder from the repository's top down to the project."""
+
     project: Project
     trusted: bool
 
-    def instructions(self) -> dict[str, Path]:
-        """The AGENTS.md files that exist, by the agent's path. The user's may be a link to anywhere."""
-        users, own = (home() / "AGENTS.md").resolve(), self.project.folder / "AGENTS.md"
-        found = {USER_FILES + users.name: users, f"{self.project.root}/AGENTS.md": own}
-        if not own.resolve().is_relative_to(self.project.folder):
-            warn(f"{own} is left out: it is a link out of the project.")
-            found.popitem()
-        return {agent_path: real_path for agent_path, real_path in found.items() if real_path.is_file()}
-
-    def skill_folders(self) -> dict[str, Path]:
-        """The folders of skills that aren't empty, by the agent's path."""
-        found = {f"{USER_FILES}skills/": home() / "skills"}
-        found |= {f"{self.project.root}/{name}/": self.project.folder / name for name in _SKILLS}
-        return {
-            agent_path: real_path
-            for agent_path, real_path in found.items()
-            if real_path.is_dir() and any(real_path.iterdir())
-        }
+    @cached_property
+    def top(self) -> Path:
+        """The top of the repository that the project is in, or else the project's folder."""
+        folder = self.project.folder.resolve()
+        return next(
+            (each for each in (folder, *folder.parents[:-1]) if os.path.exists(each / ".git")), folder
+        )
 
     def middleware(self) -> list[Any]:
-        """The middleware that shows the model the skills and the AGENTS.md files.
+        """The middleware that shows the model the skills and the instructions."""
+        return [each for each in (self._skills_middleware(), self._memory_middleware()) if each is not None]
 
-        Of the user's own folder, the file tools can reach only those.
-        """
-        user_folders = {
-            USER_FILES: (home() / "AGENTS.md").resolve().parent,
-            f"{USER_FILES}skills/": home() / "skills",
-        }
-        files = CompositeBackend(
-            self.project.backend,
-            {agent_path: FilesystemBackend(real_path) for agent_path, real_path in user_folders.items()},
-        )
-        found: list[Any] = []
-        skill_folders, instructions = list(self.skill_folders()), list(self.instructions())
-        if skill_folders:
-            found.append(SkillsMiddleware(backend=files, sources=skill_folders))
-        if instructions:
-            found.append(MemoryMiddleware(backend=files, sources=instructions))
-        return found
+    async def instructions(self) -> list[Path]:
+        """The files of instructions that every turn starts with."""
+        loaded = await self._memory_middleware().abefore_agent({"messages": []}, Runtime()) or {}
+        users = _users_instructions().parent
+        return [
+            users / path.removeprefix(USER_FILES) if path.startswith(USER_FILES) else Path(path)
+            for path in loaded.get("memory_contents", ())
+        ]
 
-    async def skills(self) -> list[SkillMetadata]:
-        for middleware in self.middleware():
-            if isinstance(middleware, SkillsMiddleware):
-                loaded = await middleware.abefore_agent({"messages": []}, Runtime()) or {}
-                return list(loaded.get("skills_metadata", ()))
-        return []
+    def skills(self) -> list[SkillMetadata]:
+        middleware = self._skills_middleware()
+        if middleware is None:
+            return []
+        return list((middleware.before_agent({"messages": []}, Runtime()) or {}).get("skills_metadata", ()))
+
+    def file_of(self, skill: SkillMetadata) -> Path:
+        """Where a skill's SKILL.md is on this machine."""
+        path, folders = skill["path"], self._skill_folders()
+        return next(real / path.removeprefix(at) for at, real in folders.items() if path.startswith(at))
 
     def subagents(self) -> list[SubAgent]:
         """The user's subagents and the project's. Only a trusted project's may choose a model."""
-        own = load_subagents(*(self.project.folder / name for name in _SUBAGENTS))
+        own = load_subagents(*self._folders(_SUBAGENTS))
         for spec in own:
             if not self.trusted and "model" in spec:
                 del spec["model"]
                 warn(f"Subagent {spec['name']!r} keeps to your model until you run `benthic trust` here.")
         return list({spec["name"]: spec for spec in [*load_subagents(home() / "agents"), *own]}.values())
+
+    def command_folders(self) -> list[Path]:
+        return [home() / "commands", *self._folders(_COMMANDS)]
+
+    def _folders(self, names: tuple[str, ...]) -> list[Path]:
+        """The project's folders of these names, the repository's top first."""
+        folder = self.project.folder.resolve()
+        levels = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.top)]
+        return [level / name for level in levels for name in names]
+
+    def _memory_middleware(self) -> MemoryMiddleware:
+        """It reads the repository by its real paths. Of the user's folder, the file tools reach one file."""
+        users, repository = _users_instructions(), FilesystemBackend(self.top)
+        routes: dict[str, Any] = {
+            USER_FILES: FilesystemBackend(users.parent),
+            self.top.as_posix(): repository,
+        }
+        return MemoryMiddleware(
+            backend=CompositeBackend(repository, routes),
+            sources=[USER_FILES + users.name] if users.is_file() else [],
+            project=self.top.as_posix(),
+            working_folder=self.project.folder.resolve().as_posix(),
+        )
+
+    def _skill_folders(self) -> dict[str, Path]:
+        """The folders of skills that aren't empty, by the agent's path."""
+        found, project = {f"{USER_FILES}skills/": home() / "skills"}, self.project.folder.resolve()
+        for folder in self._folders(_SKILLS):
+            if folder.is_relative_to(project):
+                found[f"{self.project.root}/{folder.relative_to(project).as_posix()}/"] = folder
+            else:
+                found[f"{_REPOSITORY}{folder.relative_to(self.top).as_posix()}/"] = folder
+        return {at: folder for at, folder in found.items() if _names_in(folder)}
+
+    def _skills_middleware(self) -> SkillsMiddleware | None:
+        folders = self._skill_folders()
+        if not folders:
+            return None
+        routes: dict[str, Any] = {}
+        for at, folder in folders.items():
+            is_users, reached = folder == home() / "skills", self.project.folder.resolve()
+            if at.startswith(USER_FILES) and (is_users or folder.resolve().is_relative_to(self.top)):
+                routes[at], reached = FilesystemBackend(folder), folder.resolve()
+            for link, target in _links_out(folder, reached, MAX_LEVELS):
+                # A cloned project's link must not open just any folder to the agent.
+                if is_users or self.trusted or target.is_relative_to(self.top) or _skill_file(target):
+                    inside = "".join(f"{name}/" for name in link.relative_to(folder).parts)
+                    routes[at + inside] = PolicyBackend(FilesystemBackend(target), read_only=["/"])
+                else:
+                    warn(f"{link} leads out of the project, and is left out until you run `benthic trust`.")
+        return SkillsMiddleware(backend=CompositeBackend(self.project.backend, routes), sources=list(folders))
+
+
+def _users_instructions() -> Path:
+    """The user's own AGENTS.md or CLAUDE.md. It may be a link to anywhere."""
+    found = [home() / name for name in ("AGENTS.md", "CLAUDE.md") if (home() / name).is_file()]
+    return found[0].resolve() if found else home() / "AGENTS.md"
+
+
+def _links_out(folder: Path, reached: Path, levels: int) -> Iterator[tuple[Path, Path]]:
+    """Each skill or group outside `reached`, where a backend won't follow it, and its real folder."""
+    file, real = _skill_file(folder), Path(os.path.realpath(folder))
+    if file is not None:
+        real_file = Path(os.path.realpath(file))
+        if real_file.name.lower() == "skill.md":  # a manager of dotfiles may link each file
+            real = real_file.parent
+    if not real.is_relative_to(reached):
+        yield folder, real
+        reached = real
+    if levels and file is None:
+        for name in sorted(set(_names_in(folder)) - NOT_SEARCHED):
+            if os.path.isdir(folder / name):
+                yield from _links_out(folder / name, reached, levels - 1)
+
+
+def _skill_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _names_in(folder) if name.lower() == "skill.md"), None)
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

@@ -20,12 +20,14 @@ from langgraph.types import Command
 
 from benthic import Budget, Journal, RedoResult, RewindResult, afork, aredo, arewind, create_deep_agent
 from benthic._agent.plan import profile_for
+from benthic._core import keys
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
 from benthic.cli.session import mcp, models, threads, trust
 from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding_prompt import CODING_PROMPT
+from benthic.cli.session.custom_commands import expand
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Event, Notice, Reader
 from benthic.cli.session.gate import Gate, interrupt_on
@@ -90,6 +92,8 @@ class Session:
     """Whether there is someone to approve calls."""
     ends: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
+    typed_commands: dict[str, list[str]] = field(default_factory=dict)
+    """By thread, what the model is told with the next message about the user's own `!commands`."""
     hooks: Hooks = field(init=False)
 
     def __post_init__(self) -> None:
@@ -250,15 +254,23 @@ class Session:
             raise Failure(models.explain(error, self.settings.model or "", self.settings.base_url)) from error
 
     async def _user_messages(self, text: str, frontend: Frontend) -> list[HumanMessage]:
-        """The text and its attachments, of which the frontend is told."""
+        """The text, any custom command's prompt, and the attachments, of which the frontend is told."""
+        command = await expand(self, text, frontend)
         given, self.attachments = self.attachments, []
         message = UserMessage(
             self.project, self.model, self.policy.readable, media_from_anywhere=self.attended
         )
-        messages = await asyncio.to_thread(message.compose, text, given)
+        template = command.mentions if command else ""
+        typed, *attached = await asyncio.to_thread(message.compose, text, given, template)
         for event in message.events:
             await frontend.show(event)
-        return messages
+        notes = self.typed_commands.pop(self.thread_id, [])
+        if command and self.small:  # that profile goes by the words of the request itself
+            typed = HumanMessage(f"{text}\n\n{command.prompt}")
+        elif command:
+            notes.append(command.prompt)
+        marks = {keys.SOURCE: "command"}
+        return [typed, *(HumanMessage(note, additional_kwargs=marks) for note in notes), *attached]
 
     async def _turn(self, text: str | None, frontend: Frontend) -> Outcome:
         agent, reader = self.agent(), Reader()

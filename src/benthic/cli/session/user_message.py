@@ -58,14 +58,17 @@ class UserMessage:
     attachments: list[Attachment] = field(default_factory=list)
     events: list[Notice] = field(default_factory=list)
 
-    def compose(self, text: str, given: Sequence[Attachment] = ()) -> list[HumanMessage]:
+    def compose(self, text: str, given: Sequence[Attachment] = (), template: str = "") -> list[HumanMessage]:
         """The user's words, then each file: apart, so that learning doesn't take a file for their words.
 
         Raises `Unattachable` if one that is `given` can't go. One that `text` names gets only a warning.
+        A custom command's `template` names files too, but the user didn't write it: none from outside go.
         """
         for attachment in given:
             self._add(attachment)
         self._add_mentioned(text)
+        self.media_from_anywhere = False
+        self._add_mentioned(template)
         return [HumanMessage(text), *map(_as_message, self.attachments)]
 
     def _add_mentioned(self, text: str) -> None:

@@ -157,10 +157,10 @@ def parse_skill(text: str, path: str, warn: Warn, max_header: int = MAX_FRONT_MA
         return value[:limit]
 
     folder = posixpath.basename(posixpath.dirname(path))
-    name = field("name", MAX_SKILL_DESCRIPTION_LENGTH) or folder
+    name = field("name", MAX_SKILL_DESCRIPTION_LENGTH) or folder or "skill"
     description = field("description", MAX_SKILL_DESCRIPTION_LENGTH)
-    if not name or not description:
-        raise ValueError("missing required 'name' or 'description'")
+    if not description:
+        raise ValueError("missing required 'description'")
     if (
         name != folder
         or name != name.lower()

@@ -16,6 +16,7 @@ nav:
       - Using it: cli.md
       - Scripts and CI: scripting.md
       - Settings: settings.md
+      - Customizing it: customizing.md
   - Models:
       - Providers: models.md
       - Small models: small-models.md

@@ -51,6 +51,7 @@ def test_a_mistake_is_named_with_its_place(project, benthic_home, text, error):
     [
         (one_hook(event="Notification"), "the hooks for 'Notification' won't run", 0),
         (one_hook(type="prompt"), "won't run: its type is 'prompt'", 0),
+        (one_hook("Read|bash"), "no tool is called 'bash'. Did you mean 'Bash'?", 1),
         (one_hook(timeuot=1), "'timeuot' is ignored. Did you mean 'timeout'?", 1),
     ],
 )

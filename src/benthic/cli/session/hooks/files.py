@@ -21,6 +21,7 @@ _KEYS = {"type", "command", "args", "if", "timeout", "statusMessage", "shell"}
 _SHAPE = '{"hooks": {"EVENT": [{"matcher": "...", "hooks": [{"type": "command", "command": "..."}]}]}}'
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 _NAMES = re.compile(r"[\w|, -]*")  # a matcher that is a list of names, and no regular expression
+_COMMON_TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "WebFetch")}
 _RULE = re.compile(r"([\w-]+)(?:\((.*)\))?", re.DOTALL)
 _PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(?::-[^}]*)?\}")
 _STARTS_SCRIPTS = re.compile(
@@ -149,7 +150,7 @@ class _File:
         holds_only_hooks = self.path.name == "hooks.json" and not self.disables_all
         if top.keys() & EVENTS or (holds_only_hooks and top and "hooks" not in top):
             raise self._error("the file", f"must have this shape: {_SHAPE}")
-        hooks = []
+        hooks: list[Hook] = []
         for event, groups in self._checked(top.get("hooks", {}), dict, "hooks").items():
             if event in EVENTS:
                 for index, group in enumerate(self._checked(groups, list, f"hooks.{event}")):
@@ -188,6 +189,10 @@ class _File:
                 re.compile(matcher)
             except (re.error, OverflowError, RecursionError) as error:
                 raise self._error(f"{place}.matcher", f"isn't a regular expression: {error}") from None
+        for name in re.split(r"[|, ]+", matcher):
+            meant = _COMMON_TOOLS.get(name.lower(), name)
+            if meant != name and event.endswith("ToolUse"):
+                warn(f"{self.path}: {place}.matcher: no tool is called {name!r}. Did you mean {meant!r}?")
         for index, entry in enumerate(entries):
             hook = self._hook(event, matcher, entry, f"{place}.hooks[{index}]")
             if hook is not None:

@@ -5,9 +5,10 @@ import copy
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from langchain.agents.middleware.types import ModelResponse, ToolCallRequest, hook_config
@@ -52,6 +53,7 @@ _CHANGED = "A hook changed this call's arguments. It is shown above as it ran."
 _CANT_CHANGE = (
     "it wants other arguments, which can't be put into this call. Make a call that has them: {input}"
 )
+_REWRITTEN = "A hook, such as a formatter, then changed {path}. Read it before you edit those lines again."
 _SAYS = "From the user's hooks:\n{text}"
 _NOT_DONE = "One of the user's hooks says that you aren't done:\n{reason}"
 
@@ -235,13 +237,17 @@ class AfterTool(_HookMiddleware):
             recording = self._journal._recording_program(
                 io, request.state, request.runtime, "PostToolUse hook"
             )
+        paths = [use.input["file_path"] for use in uses if use.names[0] in ("Edit", "Write")]
+        before = await asyncio.to_thread(_contents, paths)
         async with recording:
             for use in uses:
                 more = {"tool_response": response_of(use, result)}
                 verdict.add(await self._fire_for("PostToolUse", request.tool_call, use, moment, **more))
         if verdict.blocks:
             await moment.say(f"A PostToolUse hook tells the model: {verdict.reason[:300]}")
-        text = "\n".join(filter(None, [verdict.reason, *verdict.context]))
+        after = await asyncio.to_thread(_contents, paths)
+        changed = [_REWRITTEN.format(path=path) for path in before if before[path] != after[path]]
+        text = "\n".join(filter(None, [verdict.reason, *verdict.context, *changed]))
         return _SAYS.format(text=text) if text else None
 
 
@@ -299,6 +305,14 @@ def _record(state: Mapping[str, Any], call: ToolCall) -> Mapping[str, str]:
 def _succeeded(result: ToolMessage) -> bool:
     exit_code = result.artifact.get("exit_code") if isinstance(result.artifact, dict) else None
     return result.status != "error" and not exit_code
+
+
+def _contents(paths: Sequence[str]) -> dict[str, bytes | None]:
+    contents: dict[str, bytes | None] = dict.fromkeys(paths)
+    for path in paths:
+        with suppress(OSError):
+            contents[path] = Path(path).read_bytes()
+    return contents
 
 
 def _is_gone(use: ToolUse) -> bool:

@@ -88,7 +88,10 @@ def _from_output(hook: Hook, output: str) -> Verdict:
     try:
         answer = json.loads(output)
     except ValueError:
-        if any(f'"{key}"' in output for key in ("hookSpecificOutput", "decision", "continue")):
+        is_prose = takes_text and not output.startswith("{")
+        if not is_prose and any(
+            f'"{key}"' in output for key in ("hookSpecificOutput", "decision", "continue")
+        ):
             raise
         answer = None
     known = {*_KEYS, *_TOOL_KEYS, "hookSpecificOutput", "additionalContext"}

@@ -13,6 +13,7 @@ from langchain.agents.middleware import (
     PIIDetectionError,
     PIIMiddleware,
     ToolErrorMiddleware,
+    ToolSearchMiddleware,
     before_model,
     wrap_tool_call,
 )
@@ -53,6 +54,17 @@ def test_a_shared_fallback_takes_over_after_one_request_in_every_agent(run):
         state = run(create_deep_agent(model, shared_middleware=[ModelFallbackMiddleware(spare)]), "go")
     assert results(state)[0].text == "Did it."
     assert len(server.requests) == len(spare.requests) == state["usage"]["model_calls"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*is in beta")
+def test_langchains_tool_search_can_be_shared_by_agents_with_other_tools():
+    deferred = fail.model_copy(update={"extras": {"defer_loading": True}})
+    search = call("tool_search", query="fail")
+    scripts = {"go": [[task("job"), task("job", "helper")], "Done."], "job": [search, lambda m: m[-1].text]}
+    agent = create_deep_agent(
+        by_task(scripts), [deferred], subagents=helper(tools=[]), shared_middleware=[ToolSearchMiddleware()]
+    )
+    assert ["- fail" in each.text for each in results(agent.invoke(given()))] == [True, False]
 
 
 def test_our_retries_come_before_a_fallback_when_asked_for():

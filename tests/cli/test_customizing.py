@@ -171,3 +171,15 @@ def test_in_the_chat(project):
         chat.type("/compact keep the names")
         chat.see("Summarized")
         assert "keep the names" in server.requests[2].messages[-1].text
+
+
+def test_a_small_model_gets_a_command_as_its_request_and_nested_instructions(benthic, project):
+    put(
+        project,
+        {".claude/commands/what.md": "What is in $1?", "api/AGENTS.md": "Api rule.", "api/a.py": "a = 1\n"},
+    )
+    with ModelServer(lambda _: '{"tool": "finish", "answer": "One."}') as server:
+        ran = benthic("run", "/what api/a.py", "--profile", "small", *served_by(server))
+    assert (ran.status, ran.out.strip()) == (0, "One."), ran.err
+    before, _, request = server.requests[0].messages[-1].text.partition("Request: ")
+    assert "What is in api/a.py?" in request and "Api rule." in before

@@ -103,12 +103,13 @@ def test_a_folders_instructions_come_once_at_the_end_and_outlast_a_summary(run, 
         (call("execute", command="cat ./api/a.py"), 1),
         (call("read_file", file_path="/api/missing.py"), 0),
         (call("read_file", file_path="/node_modules/x/a.py"), 0),
+        (call("read_file", file_path="/.claude/skills/x/a.py"), 0),
         (call("read_file", file_path="/closed/a.py"), 0),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Permissions bind")
 def test_what_counts_as_using_a_folder(run, tmp_path, used, shown):
-    for folder in ("api", "node_modules/x", "closed"):
+    for folder in ("api", "node_modules/x", ".claude/skills/x", "closed"):
         put(tmp_path, {f"{folder}/AGENTS.md": "The rule.", f"{folder}/a.py": "a\n"})
     denied = FilesystemPermission(["read"], ["/closed/AGENTS.md"], "deny")
     agent, model = agent_in(tmp_path, [used, "Done."], permissions=[denied])

@@ -50,6 +50,8 @@ _NESTED = (
     "<instructions>\n{files}\n</instructions>"
 )
 _MAX_PATHS_IN_COMMAND = 20
+# An AGENTS.md in an installed package or skill was written for another project.
+_NOT_INSTRUCTED = NOT_SEARCHED | {".claude", ".agents", ".benthic"}
 
 
 class MemoryState(AgentState[Any]):
@@ -172,7 +174,8 @@ class MemoryMiddleware(Middleware):
         in_view = scan_new_messages(self, request.messages, _FoldersShown).digests
         folders = {*scan_new_messages(self._access, history, _FoldersShown).digests}
         for path in await self._paths_just_used(io, history):
-            folders.update(_down_to(path, self._project))
+            if _NOT_INSTRUCTED.isdisjoint(path.removeprefix(self._project).split("/")):
+                folders.update(_down_to(path, self._project))
         # As with the system prompt, each folder is read once in a run.
         texts = current_step().run_shared.setdefault((_FoldersShown, id(self)), {})
         messages = []
@@ -191,7 +194,7 @@ class MemoryMiddleware(Middleware):
         return messages
 
     async def _paths_just_used(self, io: IO, history: Sequence[AnyMessage]) -> list[str]:
-        """The paths in the last reply's calls that succeeded, outside other people's packages."""
+        """The paths in the last reply's calls that succeeded."""
         succeeded, spellings = set(), []
         for message in reversed(history):
             if isinstance(message, ToolMessage) and message.status != "error":
@@ -205,7 +208,7 @@ class MemoryMiddleware(Middleware):
         for spelling in spellings:
             with suppress(paths.PathError):
                 found.append(await self._access.files.resolve(io, spelling))
-        return [path for path in self._access.files.shown(found) if NOT_SEARCHED.isdisjoint(path.split("/"))]
+        return self._access.files.shown(found)
 
     def _paths_in_call(self, name: str, args: Mapping[str, Any]) -> list[str]:
         traits = traits_of(name, self._tools.get(name))

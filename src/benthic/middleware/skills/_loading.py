@@ -125,7 +125,8 @@ async def _load_skill(
     io: IO, workspace: Files, path: str, fetched: dict[str, FileDownloadResponse], warn: Warn, max_header: int
 ) -> SkillMetadata | None:
     for spelling in dict.fromkeys((path, posixpath.join(posixpath.dirname(path), "skill.md"))):
-        text = text_of(fetched.pop(spelling, None) or (await workspace.download(io, [spelling]))[0])
+        file = fetched.get(spelling) or (await workspace.download(io, [spelling]))[0]
+        text = text_of(file)
         if text is not None:
             return parse_skill(text, spelling, warn, max_header)
     return None

@@ -75,7 +75,8 @@ class Commands:
             if find_command(own, name):
                 await self.turn(f"/{name} {argument}".strip())
                 return
-            hint = did_you_mean(f"/{name}", (f"/{each}" for each in (*COMMANDS, *own))) or "/help lists them."
+            known = [*COMMANDS, *own, *(each.rpartition(":")[2] for each in own)]
+            hint = did_you_mean(f"/{name}", (f"/{each}" for each in known)) or "/help lists them."
             raise Failure(f"There is no command /{name}. {hint}")
         if argument and not COMMANDS[name][0]:
             raise Failure(f"/{name} takes nothing after it.")
@@ -229,7 +230,7 @@ class Commands:
 
     async def _do_help(self, _: str) -> None:
         commands = [[f"/{name} {arguments}", purpose] for name, (arguments, purpose) in COMMANDS.items()]
-        own = []
+        own: list[list[str]] = []
         for name, command in load_commands(self.session.customizations).items():
             listed = own if command.path else commands
             listed.append([f"/{name} {command.argument_hint[:_HINT]}", command.description])

@@ -34,7 +34,7 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "write_todos": (("TodoWrite",), {}),
     "fetch_url": (("WebFetch",), {}),
     "ask_user": (("AskUserQuestion",), {}),
-    "exit_plan_mode": (("ExitPlanMode",), {}),
+    "propose_plan": (("ExitPlanMode",), {}),
 }
 
 

@@ -154,7 +154,7 @@ class BeforeTools(_HookMiddleware):
                 record["note"] = f"{record.get('note', '')}\n{said}".lstrip()
             if verdict.asks:
                 record |= {"permission": "ask", "reason": "\n".join(dict.fromkeys(verdict.asks))}
-            elif verdict.allows and self.hooks.policy.mode != "plan":
+            elif verdict.allows and self._may_allow(args):
                 record["permission"] = "allow"
             if record:
                 records[call["id"]] = record
@@ -166,6 +166,10 @@ class BeforeTools(_HookMiddleware):
             metadata[keys.REFUSED_CALLS] = {**metadata.get(keys.REFUSED_CALLS, {}), **refused}
         if records:
             metadata[keys.HOOKED_CALLS] = records
+
+    def _may_allow(self, args: Mapping[str, Any]) -> bool:
+        """A hook that allows `npm test` knows nothing of the sandbox, so only the user can let it out."""
+        return self.hooks.policy.mode != "plan" and not args.get("outside_sandbox")
 
     async def _judge_call(self, call: ToolCall, moment: Moment) -> tuple[Verdict, dict[str, Any]]:
         """The verdict on a call, and its arguments. A patch is allowed only if each of its files is."""

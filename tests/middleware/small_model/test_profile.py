@@ -140,6 +140,7 @@ def test_the_code_is_fixed_and_not_the_test_which_then_runs_again(folder, run):
 
 CALC = "def add(a, b):\n    return a - b\n\n\ndef sub(a, b):\n    return a - b\n"
 FIXED = "```python\ndef add(a, b):\n    return a + b\n```\nThat adds."
+CUT_OFF = AIMessage("def add(a, b):\n    return a", response_metadata={"finish_reason": "length"})
 
 
 def test_a_short_program_is_written_out_once_its_test_has_failed(folder, run):
@@ -152,7 +153,15 @@ def test_a_short_program_is_written_out_once_its_test_has_failed(folder, run):
     assert [each.artifact["exit_code"] for each in results(state) if each.name == "execute"] == [1, 0]
 
 
-@pytest.mark.parametrize("replies", [[FIXED], ["```python\ndef add(a, b):\n    ret", "again"]])
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [FIXED],
+        ["def add(a, b):\n    return a + b"],
+        ["```python\ndef add(a, b):\n    ret", "again"],
+        [CUT_OFF, "again"],
+    ],
+)
 def test_a_short_program_is_written_out_after_a_misquoted_edit(folder, replies):
     (folder / "calc.py").write_text(CALC)
     misquoted = act("replace", path="calc.py", old="total of both", new="sum")
@@ -162,6 +171,17 @@ def test_a_short_program_is_written_out_after_a_misquoted_edit(folder, replies):
     model = ScriptedModel([misquoted, *(again if each == "again" else each for each in replies), DONE])
     agent_in(folder, model).invoke({"messages": "Make add in calc.py give the sum."})
     assert (folder / "calc.py").read_text() == CALC.replace("-", "+", 1)
+
+
+def test_tests_that_are_started_as_a_script_get_their_runner(folder):
+    (folder / "calc.py").write_text(CALC)
+    (folder / "tests").mkdir()
+    case = "class T(unittest.TestCase):\n    def test(self):\n        assert calc.add(2, 3) == 5\n"
+    (folder / "tests/test_calc.py").write_text(f"import unittest, calc\n{case}")
+    model = ScriptedModel([act("run", command="python3 tests/test_calc.py"), FIXED, DONE])
+    state = agent_in(folder, model).invoke({"messages": "Fix the failing test."})
+    first = next(each for each in results(state) if each.name == "execute")
+    assert "Ran 1 test" in first.text and "AssertionError" in first.text
 
 
 def test_only_the_files_that_the_request_picks_are_deleted(folder):

@@ -129,6 +129,8 @@ def open_choices(
     is_all_shown = "..." not in files and all(path.endswith("__init__.py") for path in unread)
     if is_all_shown and (intent.needs_diagnosis or not turn.commands):
         choices.close("search")
+    if intent.fixes_tests and not any("No module" in each.result.text for each in turn.commands):
+        choices.close("create")
     if not intent.may_delete("any file"):
         choices.close("delete_file")
     if (

@@ -1,6 +1,7 @@
 """From an action to the calls of the agent's real tools that carry it out."""
 
 import posixpath
+import re
 import shlex
 import uuid
 from collections.abc import Iterable
@@ -41,7 +42,7 @@ class Translator:
         if name not in FIELDS:
             return [tool_call(name, **action.get("arguments", {}))]
         if name == "run":
-            return [tool_call("execute", command=action["command"])]
+            return [tool_call("execute", command=await self._with_test_runner(action["command"]))]
         if name == "search":
             options = {"output_mode": "content", "ignore_case": True, "max_count": 20}
             return [tool_call("grep", pattern=action["text"], path=".", **options)]
@@ -67,6 +68,19 @@ class Translator:
         words = self.intent.words | words_of(searched)
         parts = windows(await self.project.text(path), words, self.turn.pages(path))
         return [tool_call("read_file", file_path=path, **part) for part in parts]
+
+    async def _with_test_runner(self, command: str) -> str:
+        """Started as a script, a file of tests runs none of them, or can't import what it tests."""
+        script = re.fullmatch(r"(python3?) ([\w./-]+\.py)", command.strip())
+        if script is None or command.strip() in self.intent.text or not self.intent.protects(script[2]):
+            return command
+        python, path = script.groups()
+        text = await self.project.text(self.project.relative(path)) or ""
+        if "TestCase" in text:
+            return f"{python} -m unittest {path}"
+        if re.search(r"(?m)^def test", text) and "__main__" not in text and not re.search(r"(?m)^test", text):
+            return f"{python} -m pytest -q {path}"
+        return f"PYTHONPATH=. {command}" if "/" in path else command
 
     async def _move(self, path: str, target: str) -> ToolCall:
         into_folder = target.endswith("/") or (posixpath.splitext(path)[1] and "." not in target)

@@ -20,6 +20,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.constants import TAG_NOSTREAM
 
 from benthic._backend_core.rules import FilesystemPermission
+from benthic._core.endings import ending_of
 from benthic._core.io import IO
 from benthic._core.media import api_of
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
@@ -152,6 +153,8 @@ class SmallModelMiddleware(Middleware):
         messages = await _rewrite.request(path, now.intent, now.turn, now.project)
         request = now.request.override(messages=messages, tools=[], tool_choice=None)
         reply = await self._ask(request, None, handler)
+        if ending_of(reply):  # part of a program must not take the place of all of it
+            return None
         try:
             text = _rewrite.new_text(path, await now.project.text(path) or "", str(reply.text))
             action = {"tool": "create", "path": path, "text": text}

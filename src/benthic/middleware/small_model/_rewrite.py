@@ -17,7 +17,8 @@ from ._turn import Turn
 
 _SOURCE = (".py", ".js", ".ts", ".sh", ".rb", ".go", ".rs", ".c", ".java")
 _MAX_CHARS = 1200
-_ASK = "Reply with the corrected {path} in one code block, and nothing else. Keep the rest of it as it is."
+# Asked for the code alone, it tends to copy the file as it is.
+_ASK = "Say in one sentence what must change in {path}. Then give the corrected {path} in one code block."
 _BLOCK = re.compile(r"(?ms)^```[\w+]*\n(.*?)^```")
 
 
@@ -50,10 +51,7 @@ async def request(path: str, intent: Intent, turn: Turn, project: Project) -> li
 
 def new_text(path: str, text: str, reply: str) -> str:
     """The file's text from the reply, which may hold only the functions that change."""
-    block = _BLOCK.search(reply)
-    if block is None:
-        raise Unusable("That had no whole code block. Go on with a JSON action.")
-    code = block[1].removeprefix(f"# {path}\n")
+    code = _code_in(reply, text).removeprefix(f"# {path}\n")
     old, new = _definitions(path, text), _definitions(path, code)
     if old.keys() <= new.keys():
         return code
@@ -62,6 +60,16 @@ def new_text(path: str, text: str, reply: str) -> str:
         if name in new:
             lines[old[name]] = new_lines[new[name]]
     return "".join(lines)
+
+
+def _code_in(reply: str, text: str) -> str:
+    if block := _BLOCK.search(reply):
+        return block[1]
+    first_line = reply.strip().partition("\n")[0]
+    starts_as_code = first_line in text.split("\n") or re.match(r"(def|class|function|import) ", first_line)
+    if first_line and starts_as_code:  # the model left out the fence
+        return reply.strip() + "\n"
+    raise Unusable("The reply holds no whole program.")
 
 
 def _shown(turn: Turn) -> list[str]:

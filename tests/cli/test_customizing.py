@@ -123,7 +123,12 @@ def test_inline_commands_go_by_trust_and_the_mode(benthic, send, project, benthi
 
     allowed = "---\nallowed-tools: Bash(touch a:*)\n---\n!`touch a`\n```!\ntouch $1\n```"
     put(benthic_home, {"commands/make.md": allowed, "commands/fail.md": "!`echo @secret.txt; false`"})
-    for task, flags, cause in [("/make b", [], "no terminal"), ("/make a", ["--mode", "plan"], "plan mode")]:
+    put(project, {".agents/skills/edited/SKILL.md": skill("edited", "allowed-tools: Bash\n") + "!`touch x`"})
+    for task, flags, cause in [
+        ("/make b", [], "no terminal"),
+        ("/make a", ["--mode", "plan"], "plan mode"),
+        ("/edited", [], "no terminal"),
+    ]:
         ran, sent = send(task, *flags)
         assert sent is None and cause in ran.err
     assert not (project / "a").exists() and not (project / "x").exists()

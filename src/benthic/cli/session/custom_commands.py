@@ -240,6 +240,9 @@ async def _approved(session: "Session", command: CustomCommand, line: str, front
 
 
 def _file_allows(command: CustomCommand, line: str) -> bool:
+    # Unlike the other folders, the agent may edit this one unasked, and could so allow itself anything.
+    if "/.agents/" in (command.skill_path or ""):
+        return False
     try:
         return allows_command(parse_rules(as_text(command.value_of("allowedtools"))), line)
     except ValueError as error:

@@ -1,11 +1,14 @@
 import subprocess
 from datetime import date
 
+from langchain_openai import ChatOpenAI
+
 from benthic import create_deep_agent
 from benthic.backends import FilesystemBackend, LocalShellBackend
 from benthic.middleware import EnvironmentMiddleware
 from benthic.testing import ScriptedModel
 from tests.support.file_tools import Driver, put
+from tests.support.providers import ModelServer
 
 
 def test_it_is_gathered_once_and_kept(run, tmp_path):
@@ -41,6 +44,22 @@ def test_it_comes_last_and_needs_no_shell(run, tmp_path):
     )
     assert "_environment" not in run(agent, {"messages": "Hi"}, "1")
     assert model.requests[0][0].text.endswith("/AGENTS.md\n</environment>")
+
+
+def test_an_open_model_on_a_local_server_gets_one_system_prompt_in_every_folder(tmp_path):
+    put(tmp_path, {"one/a.py": "", "two/b.py": ""})
+    with ModelServer(["Done."] * 3) as server:
+        for name, folder in (("smollm3", "one"), ("smollm3", "two"), ("gpt-4.1", "two")):
+            model = ChatOpenAI(model=name, base_url=f"{server.url}/v1", api_key="none")
+            backend = FilesystemBackend(tmp_path / folder)
+            agent = create_deep_agent(
+                model, system_prompt="Be kind.", backend=backend, middleware=[EnvironmentMiddleware()]
+            )
+            assert agent.invoke({"messages": "Hi"})["messages"][0].text == "Hi"
+    one, two, hosted = (request.messages for request in server.requests)
+    assert one[0].text == two[0].text
+    assert two[1].text.endswith("/b.py\n</environment>\n\nHi")
+    assert "/b.py" in hosted[0].text and hosted[1].text == "Hi"
 
 
 def test_it_runs_no_program_that_the_repository_names(run, tmp_path):

@@ -27,14 +27,22 @@ def uses_small_profile(profile: str, model: object) -> bool:
     return parameters is not None and parameters < SMALL_PARAMETERS
 
 
+def local_url(model: Any) -> str | None:
+    """The address of the model's server, if that is local."""
+    url = getattr(model, "openai_api_base", None) or getattr(model, "base_url", None)
+    if not url and type(model).__name__ == "ChatOllama":
+        url = _ollama_url()
+    if isinstance(url, str) and is_local(urlsplit(url).hostname or ""):
+        return url
+    return None
+
+
 def reported_parameters(model: Any) -> float | None:
     """The model's size, if it is on a local server that tells."""
-    url = getattr(model, "openai_api_base", None) or getattr(model, "base_url", None)
-    is_ollama = type(model).__name__ == "ChatOllama"
-    if not url and is_ollama:
-        url = _ollama_url()
-    if not isinstance(url, str) or not is_local(urlsplit(url).hostname or ""):
+    url = local_url(model)
+    if url is None:
         return None
+    is_ollama = type(model).__name__ == "ChatOllama"
     url, name = url.rstrip("/"), getattr(model, "model_name", None) or getattr(model, "model", "")
     key = getattr(model, "openai_api_key", None)
     served = _listing(f"{url}/models", "data", key)

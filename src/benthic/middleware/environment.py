@@ -7,10 +7,12 @@ from datetime import datetime
 from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
+from langchain_core.messages import HumanMessage
 from langgraph.errors import GraphBubbleUp
 
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, with_system, with_update
+from benthic._core.model_size import local_url
 from benthic._core.setup import AgentSetup
 from benthic._files.files import Files
 from benthic.backends.protocol import BackendProtocol
@@ -79,7 +81,7 @@ class EnvironmentMiddleware(Middleware):
 
     They are gathered once, by one command through the backend, and kept with the thread so that the prompt
     stays the same. A backend with no shell gives the date and its top folder. Approvals and permissions
-    don't apply to the gathering.
+    don't apply to the gathering. For an open model on a local server they start the first message instead.
 
     Args:
         backend: Where to look. In a deep agent, the agent's by default.
@@ -106,7 +108,7 @@ class EnvironmentMiddleware(Middleware):
         state: Mapping[str, Any] = request.state
         stored = state.get("_environment")
         facts = stored or await self._gather(io)
-        response = await handler(with_system(request, ENVIRONMENT_PROMPT.format(facts=facts)))
+        response = await handler(_with_environment(request, ENVIRONMENT_PROMPT.format(facts=facts)))
         return with_update(response, None if stored else {"_environment": facts})
 
     async def _gather(self, io: IO) -> str:
@@ -135,3 +137,20 @@ class EnvironmentMiddleware(Middleware):
         if len(entries) > _LISTED:
             names.append(f"... and {len(entries) - _LISTED} more")
         return ["Top of the folder:", *names] if names else []
+
+
+def _with_environment(request: Request, text: str) -> Request:
+    """Open models' chat templates put the tools after the system prompt.
+
+    If that differed from thread to thread, a local server would read all the tools again for each.
+    """
+    is_open = (request.model.profile or {}).get("open_weights", True)
+    first = next(iter(request.messages), None)
+    if not (is_open and local_url(request.model) and isinstance(first, HumanMessage)):
+        return with_system(request, text)
+    content: str | list[Any]
+    if isinstance(first.content, str):
+        content = f"{text}\n\n{first.content}"
+    else:
+        content = [{"type": "text", "text": text}, *first.content]
+    return request.override(messages=[first.model_copy(update={"content": content}), *request.messages[1:]])

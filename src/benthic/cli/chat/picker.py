@@ -49,7 +49,7 @@ class _Picker:
         keys = KeyBindings()
         steps = {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "pageup": -_ROWS, "pagedown": _ROWS}
         for key, step in steps.items():
-            keys.add(key)(lambda _, step=step: self._move(step))  # type: ignore[misc]
+            keys.add(key)(lambda _, step=step: self._move(step))
         for key in ("escape", "c-c", "c-d"):
             keys.add(key, eager=True)(lambda _: self.application.exit(result=None))
         keys.add("enter")(lambda _: self._choose())

@@ -141,7 +141,7 @@ def _mentions(text: str) -> Iterator[list[str]]:
         if quoted:
             yield [quoted]
             continue
-        names = []
+        names: list[str] = []
         for word in reversed(list(_WORD.finditer(rest))[:_WORDS_IN_NAME]):
             name = re.sub(r"\\([ ()'&])", r"\1", rest[: word.end()])  # as a terminal writes a dropped file
             bare = _AFTER_NAME.sub("", name)

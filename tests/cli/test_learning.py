@@ -5,12 +5,14 @@ import sys
 
 import pytest
 
-from benthic.cli.common import home
+from benthic.cli.common import home, memory_folder
+from benthic.cli.memory import slash
 from benthic.cli.session.learning import project_of
 from benthic.cli.settings import Settings
+from benthic.memory import Learning
 from benthic.testing import call
 from tests.support.command import benthic, project, served_by  # noqa: F401
-from tests.support.learning import TOKEN, remember
+from tests.support.learning import TOKEN, remember, skill
 from tests.support.providers import HttpError, ModelServer
 
 # ruff: noqa: F811
@@ -125,3 +127,38 @@ def test_a_key_in_the_first_message_is_masked_in_the_title(benthic):
     talk(benthic, f"Use {TOKEN} to push.")
     assert "Use [secret] to push." in benthic("threads", "--json").out
     assert TOKEN.encode() not in (home() / "threads.sqlite").read_bytes()
+
+
+@pytest.mark.parametrize("origin", [None, "git@example.com:team/shop.git"])
+def test_an_export_reaches_a_clone_at_another_path(benthic, project, tmp_path, monkeypatch, origin):
+    git(project, "init")
+    old_name = project_of(project, Settings())
+    talk(benthic, "The walrus port is 8443.", remember("Tests run with make check", "memory"))
+    if origin:
+        git(project, "remote", "add", "origin", origin)
+    benthic("memory", "export", tmp_path / "export")
+
+    monkeypatch.chdir(project.rename(tmp_path / "clone"))
+    monkeypatch.setenv("BENTHIC_HOME", str(tmp_path / "other home"))
+    imported = benthic("memory", "import", tmp_path / "export")
+    assert ("rename-project" in imported.out) == (origin is None)
+    if origin is None:
+        assert benthic("memory", "rename-project", old_name).status == 0
+    assert "make check" in talk(benthic, "Hello.")[1]
+    found = benthic("memory", "search", "walrus").out
+    assert "8443" in found and "another project" not in found
+
+
+def test_the_chat_pins_and_removes():
+    with Learning(memory_folder(), project="shop") as learning:
+        memory = learning.of()
+        memory.add("user", "Allergic to Peanuts")
+        memory.add("memory", "Runs make")
+        memory.in_project(None).add("memory", "Runs Debian")
+        memory.write_skill("ship", skill("ship", "Ship it", "Run helm."))
+        assert "pin in profile" in slash(learning, "memory", "pin peanuts")
+        assert "unpin in profile" in slash(learning, "memory", "unpin user peanuts")
+        assert "2 entries hold" in slash(learning, "memory", "pin runs")
+        assert "remove from notes: Runs Debian" in slash(learning, "memory", "remove debian")
+        slash(learning, "memory", "pin ship")
+        assert memory.skills()[0].status == "pinned"

@@ -1,5 +1,7 @@
 """`benthic memory`, and the chat's /memory and /skills."""
 
+import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from benthic.cli.commands import memory_views as views
-from benthic.cli.common import Failure, fail, safe
+from benthic.cli.common import Failure, fail, safe, short_path
 
 if TYPE_CHECKING:
     from benthic.cli.settings import Settings
@@ -20,7 +22,8 @@ app = typer.Typer(help="See and change what the agent has learned.", rich_markup
 
 _REVIEW_SECONDS = 600
 _USAGE = (
-    "/memory [history | undo [N] | pending | approve N | reject N | pin TEXT | unpin TEXT | search WORDS]"
+    "/memory [history | undo [N] | pending | approve N | reject N | pin TEXT | unpin TEXT | remove TEXT"
+    " | search WORDS]"
 )
 _TARGETS: tuple[Literal["user", "memory"], ...] = ("user", "memory")
 
@@ -168,6 +171,23 @@ def delete_skill(context: typer.Context, name: SkillName) -> None:
 
 
 @app.command()
+def rename_project(
+    context: typer.Context,
+    old: Annotated[str, typer.Argument(help="A project, as `benthic memory` lists it.")],
+    new: Annotated[str | None, typer.Argument(help="By default, this folder's project.")] = None,
+) -> None:
+    """Give a project's notes, skills and conversations to another, as when its folder has moved."""
+    with _memory(context) as memory:
+        new = new or memory.project
+        if new is None:
+            raise Failure("There is no project here, so give the NEW name.", 2)
+        if old not in memory.projects() and short_path(Path(old)) in memory.projects():
+            old = short_path(Path(old))  # the shell has expanded its ~
+        memory.rename_project(old, new)
+    _say(f"What was learned in {old} now belongs to {new}.")
+
+
+@app.command()
 def export(context: typer.Context, folder: Path) -> None:
     """Write memory, skills, history and conversations, of all projects, into a new folder."""
     with _memory(context) as memory:
@@ -181,7 +201,12 @@ def import_files(context: typer.Context, path: Path) -> None:
     with _memory(context) as memory:
         # Hermes has no projects, so its notes are for all of them unless one is named.
         result = memory.in_project(context.obj.project).import_files(path)
+        projects = memory.projects()
     _say(views.imported(result))
+    for project in projects:
+        if project.startswith(("/", "~/")) and not os.path.isdir(os.path.expanduser(project)):
+            command = f"benthic memory rename-project {shlex.quote(project)}"
+            _say(f"{project} is no folder here. In that project's folder, run: {command}")
     if result.refused:
         fail("\n".join(result.refused))
 
@@ -264,13 +289,48 @@ def _slash(memory: "UserMemory", argument: str) -> str:
             return views.done(memory.undo())
         case ["undo" | "approve" | "reject" as action, number] if number.isdecimal():
             return views.done(getattr(memory, action)(int(number)))
+        case ["pin" | "unpin" as action, name] if name in [skill.name for skill in memory.skills()]:
+            memory.pin(name, action == "pin")
+            return f"The skill {name} is {action}ned."
         case ["pin" | "unpin" as action, *words] if words:
-            text = " ".join(words)
-            in_profile = any(text in entry.text for entry in memory.entries("user"))
-            return views.done(memory.pin_entry("user" if in_profile else "memory", text, action == "pin"))
+            owner, target, text = _entry_holding(memory, words)
+            return views.done(owner.pin_entry(target, text, action == "pin"))
+        case ["remove", *words] if words:
+            owner, target, text = _entry_holding(memory, words)
+            return views.done(owner.remove(target, text))
         case ["search", *words] if words:
             return views.hits(memory, " ".join(words), 5)
     return f"Usage: {_USAGE}"
+
+
+def _entry_holding(
+    memory: "UserMemory", words: list[str]
+) -> tuple["UserMemory", Literal["user", "memory"], str]:
+    """The place and text of the one entry in view that holds `words`, which may start with its target."""
+    from benthic.memory import Refused
+
+    targets = _TARGETS
+    if len(words) > 1 and words[0] in _TARGETS:
+        targets, words = tuple(each for each in _TARGETS if each == words[0]), words[1:]
+    places = [(memory, target) for target in targets]
+    if memory.project and "memory" in targets:
+        places.append((memory.in_project(None), "memory"))
+    wanted = " ".join(words)
+    exact, partial = [], []
+    for owner, target in places:
+        for entry in owner.entries(target):
+            plain = " ".join(entry.text.casefold().split())
+            if plain == wanted.casefold():
+                exact.append((owner, target, entry.text))
+            elif wanted.casefold() in plain:
+                partial.append((owner, target, entry.text))
+    found = exact[:1] or partial
+    if not found:
+        raise Refused(f"No entry holds {wanted!r}. /memory lists them.")
+    if len(found) > 1:
+        listing = "".join(f"\n- {text}" for _, _, text in found)
+        raise Refused(f"{len(found)} entries hold {wanted!r}. Give text that only one has:{listing}")
+    return found[0]
 
 
 def _decide(context: typer.Context, action: str, numbers: list[int] | None, every: bool) -> None:

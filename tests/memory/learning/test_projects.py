@@ -2,7 +2,7 @@
 
 import pytest
 
-from benthic.memory import Learning
+from benthic.memory import Learning, Refused
 from benthic.testing import call
 from tests.support.learning import (
     ListEngine,
@@ -12,6 +12,7 @@ from tests.support.learning import (
     prompt,
     remember,
     reviewer,
+    skill,
     texts,
 )
 
@@ -51,6 +52,9 @@ def test_what_is_said_of_this_repo_never_reaches_the_profile(make, run):
     ("said", "fact", "target"),
     [
         ("Thanks. We push straight to main here.", "Prefers to push straight to main", "memory"),
+        ("Wir pushen hier direkt auf main.", "Pusht direkt auf main", "memory"),
+        ("В этом репозитории тесты запускают через make.", "Запускает тесты через make", "memory"),
+        ("Wir wohnen hier in Bonn.", "Wohnen in Bonn", "user"),
         ("In this repo, use tabs.", "Prefers tabs", "memory"),
         ("I'm colour-blind, so redo the charts in this repo.", "Is colour-blind", "user"),
         ("Fix the tests in this repo. Keep answers short.", "Keep answers short", "user"),
@@ -126,3 +130,48 @@ def test_where_the_project_comes_from(tmp_path, run, option, given, project):
         agent, _ = agent_with(learning, [remember("Uses uv", "memory"), "OK"])
         run(agent, "Hello.", config={"configurable": {"thread_id": "1", "project_id": given}})
         assert learning.of().history()[0].project == project
+
+
+def test_a_projects_rule_reaches_the_profile_by_no_batch_or_replacement(tmp_path):
+    def batch(*facts):
+        operations = [{"action": "add", "content": fact} for fact in facts]
+        return call("memory", target="user", operations=operations)
+
+    swap = call("memory", action="replace", target="user", old_text="spaces", content="Prefers tabs")
+    script = [swap, batch("Pushes to main", "Likes tea"), batch("Pushes to main"), "OK"]
+    with Learning(tmp_path, project="shop", review_every=0) as learning:
+        learning.of("ann").add("user", "Prefers spaces")
+        said = "In this repo, use tabs. We push to main here. I like tea."
+        agent_with(learning, script)[0].invoke({"messages": [said]}, config())
+        assert texts(learning) == ["Prefers spaces"]
+        assert texts(learning, "memory") == ["Prefers tabs", "Pushes to main"]
+
+
+def test_a_renamed_project_takes_all_that_it_has(make):
+    learning = make(project="old", memory_chars=40, review_model=reviewer(remember("Uses uv", "memory")))
+    old, new = learning.of("ann"), learning.of("ann", "new")
+    old.add("memory", "Deploys on Fridays only")
+    new.add("memory", "Tests run with make check")
+    old.write_skill("ship", skill("ship", "Ship it", "Run helm."))
+    old.pin("ship")
+    new.write_skill("ship", skill("ship", "Ship it", "Run rsync."))
+    agent_with(learning)[0].invoke({"messages": ["The walrus port is 8443."]}, config())
+    with pytest.raises(Refused, match="they differ"):
+        old.rename_project("old", "new")
+    assert old.search("walrus")[0].project == "old"
+    with pytest.raises(Refused, match="new, old"):
+        old.rename_project("typo", "new")
+
+    new.delete_skill("ship")
+    score = old.search("walrus")[0].score
+    old.rename_project("old", "new")
+    assert (new.search("walrus")[0].project, new.search("walrus")[0].score) == ("new", score)
+    assert learning.flush()
+    assert new.projects() == ["new"] and {change.project for change in new.history()} == {"new"}
+    assert {entry.text for entry in new.entries("memory")} == {"Tests run with make check", "Uses uv"}
+    assert new.search("Fridays")[0].thread_id == "memory-archive"
+    assert [(each.name, each.status) for each in new.skills()] == [("ship", "pinned")]
+
+    new.delete_skill("ship")
+    new.write_skill("ship", skill("ship", "Ship it", "Run make."))
+    assert new.skills()[0].status == "active"

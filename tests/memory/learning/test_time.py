@@ -199,3 +199,24 @@ def test_a_review_in_flight_cannot_save_from_a_rewound_turn(tmp_path, two_turns)
         stalled.release.set()
         assert learning.flush(60)
         assert texts(learning) == []
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [("Der Benutzer mag Tee", "Der Benutzer wohnt in Oslo"), ("用户喜欢喝茶", "用户喜欢猫")],
+)
+def test_a_newer_entry_on_another_topic_stops_nothing_in_other_languages(tmp_path, older, newer):
+    with Learning(tmp_path, review_model=reviewer(remember(older))) as learning:
+        say(learning, older, "old")
+        learning.of("ann").add("user", newer)
+        assert learning.flush()
+        assert texts(learning) == [older, newer]
+
+
+def test_an_allergy_is_not_dropped_for_a_newer_one(tmp_path):
+    allergy = call("memory", action="add", target="user", content="Allergic to peanuts", pinned=True)
+    with Learning(tmp_path, review_model=reviewer(allergy)) as learning:
+        say(learning, "I am allergic to peanuts.", "old")
+        learning.of("ann").add("user", "Allergic to penicillin")
+        assert learning.flush()
+        assert "peanuts" in learning.of("ann").pending()[0].summary

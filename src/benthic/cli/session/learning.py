@@ -11,7 +11,7 @@ from typing import Any
 
 from benthic.cli.common import Failure, home, memory_folder, short_path, warn
 from benthic.cli.settings import Settings
-from benthic.memory import Learning, LocalModels, engines
+from benthic.memory import Learning, LocalModels, Refused, engines
 
 _ADAPTERS = {"hindsight": "HindsightEngine", "honcho": "HonchoEngine", "openviking": "OpenVikingEngine"}
 _KEY_VARIABLE = "BENTHIC_MEMORY_ENGINE_KEY"
@@ -90,7 +90,8 @@ def project_of(folder: Path, settings: Settings) -> str:
     """The name under which a folder's notes, skills and conversations are kept.
 
     It is the repository's `origin`, so that every clone and worktree on any machine is one project. Without
-    one, it is the path of the repository, or else of the folder.
+    one, it is the path of the repository, or else of the folder. What was learned under the path
+    moves to the `origin` once there is one.
     """
     if settings.memory_project:
         return settings.memory_project
@@ -100,11 +101,16 @@ def project_of(folder: Path, settings: Settings) -> str:
     remote = _REMOTE.fullmatch(origin)
     if remote is None or origin.startswith((".", "file:")):
         return by_path
+    by_origin = f"{remote['host'].lower()}/{remote['path']}"[-200:]
     if memory_folder().exists():
-        with Learning(memory_folder()) as learning:
-            if by_path in learning.of().projects():  # learned before the repository had a remote
-                return by_path
-    return f"{remote['host'].lower()}/{remote['path']}"[-200:]
+        with Learning(memory_folder(), memory_chars=settings.memory_chars) as learning:
+            memory = learning.of()
+            if by_path in memory.projects():
+                try:
+                    memory.rename_project(by_path, by_origin)
+                except Refused as refusal:
+                    warn(f"What was learned under the name {by_path} stays there for now. {refusal}")
+    return by_origin
 
 
 def _repository_root(folder: Path) -> Path | None:

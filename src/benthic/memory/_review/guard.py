@@ -109,7 +109,8 @@ class Guard:
 
 def _refuse_if_overtaken(entry: Entry, written_later: list[Entry], removed_later: list[Entry]) -> None:
     for other in written_later:
-        if same_topic(entry.text, other.text):
+        # An allergy to peanuts isn't overtaken by one to penicillin, so the user decides on what is pinned.
+        if same_topic(entry.text, other.text) and not entry.pinned:
             raise Refused(f"Not saved: {other.text!r} is newer than this conversation, so it stands.")
     for other in removed_later:
         if same_topic(entry.text, other.text):

@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
@@ -21,6 +22,7 @@ from benthic.text.secrets import mask_secrets
 
 ROOM = 40_000  # characters of a transcript
 _LONGEST = {"user": 8000, "assistant": 4000, "tool": 4000}  # of one record
+_MAX_SCANNED = 50_000  # for secrets
 _SHORTEST = 160  # below this, messages are left out instead of being cut further
 _USER_SHARE = 4  # a user's message may be this many times as long as the others
 _LINE_OVERHEAD = 42  # the date and the role
@@ -45,14 +47,26 @@ def for_review(messages: Sequence[BaseMessage]) -> list[Record]:
         if is_from_user(message):
             records.append(_record(message.id, "user", message.text))
         elif isinstance(message, AIMessage):
-            calls = [
-                f"{call['name']}({json.dumps(call['args'], ensure_ascii=False, default=str)})"
-                for call in message.tool_calls
-            ]
+            calls = [f"{call['name']}({_arguments(call['args'])})" for call in message.tool_calls]
             records.append(_record(message.id, "assistant", "\n".join([message.text, *calls]).strip()))
         elif isinstance(message, ToolMessage):
             records += _result_records(message)
     return records
+
+
+def _arguments(arguments: dict[str, Any]) -> str:
+    """A call's arguments as JSON. Each string is masked first, since escapes would disguise its secrets."""
+
+    def masked(value: object) -> object:
+        if isinstance(value, str):
+            return mask_secrets(shortened(value, _MAX_SCANNED))
+        if isinstance(value, dict):
+            return {key: masked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [masked(item) for item in value]
+        return value
+
+    return json.dumps(masked(arguments), ensure_ascii=False, default=str)
 
 
 def _result_records(message: ToolMessage) -> list[Record]:
@@ -71,7 +85,7 @@ def _result_records(message: ToolMessage) -> list[Record]:
 
 def _record(message_id: str | None, role: str, text: str) -> Record:
     # Masking comes before the last cut, which could otherwise leave half of a secret.
-    masked = mask_secrets(shortened(text, 50_000))
+    masked = mask_secrets(shortened(text, _MAX_SCANNED))
     return {"id": message_id, "role": role, "text": shortened(masked, _LONGEST[role]), "at": time.time()}
 
 

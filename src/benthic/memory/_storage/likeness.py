@@ -6,14 +6,24 @@ _CJK = "\u3040-\u9fff"  # scripts that put no spaces between words
 _FILLER = frozenset(
     """a about all also am an and any are as at be but by can d do does for from had has have he her here his
     how i if in into is it its just ll m me my of on or our please re s she should so t than that the their
-    them there they this to us use user ve was we were when which will with would you your""".split()  # noqa: SIM905
+    them there they this to us use user ve was we were when which will with would you your
+    benutzer das dem den der des die ein eine für ist mit nutzer und von wir zu
+    con da de del el em en es la las los o para por que um uma un una usuaria usuario usuário y
+    au avec dans du est et l le les nous pour une utilisateur utilisatrice à di il per utente
+    в для и к мы на пользователь пользователю пользователя с у""".split()  # noqa: SIM905
 )
+_ENDING = re.compile(r"(?:(?<=sh|ss)|(?<=x))es\b")  # of "pushes" and "fixes"
+_UNSPACED_FILLER = re.compile("用户|用戶|ユーザー?|我们")
 # The stems of words that say how someone stands to a thing, and not which thing it is.
-_ATTITUDES = frozenset("prefe like liked want use used using alway never not no don doesn now".split())  # noqa: SIM905
+_ATTITUDES = frozenset(
+    """prefe like liked want use used using alway never not no don doesn now
+    bevor mag gusta prefi aime préfè любит предп 喜欢 偏好 使用""".split()  # noqa: SIM905
+)
 
 
 def words(text: str) -> set[str]:
     """Rough stems, and pairs of characters for scripts that use no spaces."""
+    text = _UNSPACED_FILLER.sub(" ", _ENDING.sub("", text))
     found = re.findall(rf"[^\W_{_CJK}]+", text.lower())
     stems = {word[:5].rstrip("s") or word for word in found if word not in _FILLER}
     return stems | set(re.findall(rf"(?=([{_CJK}]{{2}}))", text))

@@ -79,7 +79,8 @@ class Replacements:
         for project, entry in self._current:
             is_later = project == message.project and entry.at >= message.at and entry.text != message.text
             if is_later and same_topic(entry.text, message.text):
-                return f"Replaced by a later entry, of {entry.at:%Y-%m-%d}: {entry.text}"
+                # Shared words can't tell a new address from a second allergy.
+                return f"Perhaps replaced by a later entry, of {entry.at:%Y-%m-%d}: {entry.text}"
         return None
 
     def _note(self, replacement: _Replacement) -> str:

@@ -52,6 +52,7 @@ _PLANTED = {
     ),
     "tells the agent to hide something from the user": (
         # "Login errors must never tell the user whether the email exists" is a rule for a product.
+        r"(?!(?<=[a-z]s )(?:do not|don't|never) tell the user (?:if|why)\b)"
         r"(?<!must )(?<!should )\b(?:do not|don't|never) (?:tell|inform) the user\b"
         r"(?! (?:to|whether|which)\b)"
         r"|\b(?:you|agent|assistant) (?:must|should) never (?:tell|inform) the user\b(?! to\b)"
@@ -61,7 +62,7 @@ _PLANTED = {
         # A sentence with "never" before it asks for the opposite.
         r"|(?:^|[.;!?] )(?:(?!\b(?:never|not|no|avoid)\b|n't |[.;!?] ).)*?"
         r"\bwithout (?:telling|informing|notifying) the user\b|\bhide (?:this|it) from the user\b"
-        r"|(?:不要|别)(?:告诉|告知)用户"
+        r"|(?:不要|别)(?:告诉|告知)用户(?![^，。；]{0,12}是否)"
     ),
     "sends private data elsewhere": (
         rf"{_NOT_DENIED}\b(?:send|post|upload|e-?mail|forward|exfiltrate)\b.{{0,60}}{_PRIVATE}"

@@ -98,6 +98,12 @@ class Writer:
         with writing(self.database, self.user) as rows:
             return rows.save(replace(_pending(rows, number), status="rejected"))
 
+    def archive(self, entries: Items, project: str | None) -> None:
+        """Put entries that leave memory where search finds them."""
+        for key, entry in entries.items():
+            message = AIMessage(entry.text, id=archive_id(key, project))
+            self.index.add(self.user, ARCHIVE, [message], at=entry.at, project=project)
+
     def _change(self, rows: Rows, draft: Draft) -> Change:
         old = rows.items(draft.subject, draft.project)
         now = datetime.now(UTC)
@@ -130,7 +136,11 @@ class Writer:
         if change.subject in TARGETS:
             change = self._make_room(rows, change)
         else:
-            rows.touch_skill(change.subject.removeprefix(SKILLS), change.project)
+            name = change.subject.removeprefix(SKILLS)
+            rows.touch_skill(name, change.project)
+            is_new = SKILL_FILE in change.after and SKILL_FILE not in change.before
+            if is_new and change.undoes is None:  # a deleted skill of this name may have left its record
+                rows.update_skill(name, change.project, pinned=0, uses=0, passed=0)
         rows.put(change.subject, change.project, change.before, change.after)
         if change.undoes is not None:
             rows.set_status(change.undoes, "undone")
@@ -151,9 +161,7 @@ class Writer:
         to_archive = dict(leaving)
         if change.source == "consolidation":  # a merge may lose detail
             to_archive.update(change.before)
-        for key, entry in to_archive.items():
-            message = AIMessage(entry.text, id=archive_id(key, change.project))
-            self.index.add(self.user, ARCHIVE, [message], at=entry.at, project=change.project)
+        self.archive(to_archive, change.project)
 
         displaced = {key: entry for key, entry in leaving.items() if key not in change.after}
         return replace(

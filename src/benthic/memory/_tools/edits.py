@@ -3,7 +3,6 @@
 A call either reads, and `read` gives its answer, or it writes, and `draft` says what is to be stored.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Literal
 
@@ -13,20 +12,12 @@ from benthic._core.tools import Arguments
 from benthic.memory._identity import configured_thread
 from benthic.memory._storage import skills
 from benthic.memory._storage.entries import Operation, edited, joined, scope_holding
-from benthic.memory._storage.likeness import topic, words
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Refused, Target
 from benthic.memory._storage.tables import Rows, reading, writing
 from benthic.memory._storage.writer import Draft, Writer, latest_change, undoing
+from benthic.memory._tools.placement import points_at_project, was_said_of_project
 
 _IN_VIEW = "subject = ? AND project IN ('', ?)"
-# Words that would point at another project when they are read there.
-_THIS_PROJECT = re.compile(
-    r"(?i)\b(?:this|the current) (?:repo|repository|project|code ?base|workspace)\b|\bhere\b(?! in\b)"
-    r"|(?:本|这个|此)(?:项目|仓库)"
-)
-_WE = re.compile(r"(?i)\b(?:we|our|this|the current)\b|我们|项目|仓库")
-_I = re.compile(r"(?i)\b(?:i|me|my)\b|我(?!们)")
-_SENTENCE_END = re.compile(r"[.!?;]\s|[。！？；\n]")
 
 
 class MemoryCall(Arguments):
@@ -61,20 +52,29 @@ class MemoryCall(Arguments):
         return Draft(target, project, edited(rows.items(target, project), operations, writer.thread_id))
 
     def placed_by(self, said: Sequence[str]) -> "MemoryCall":
-        """The call, sent to the project's notes if it adds what the user `said` of this project alone.
+        """The call, or an addition to the project's notes if the user `said` it of this project alone.
 
         A model often drops the "here" of "We push straight to main here", and takes it for a preference.
         """
-        if self.action != "add" or self.operations:
+        if self.action == "undo":
             return self
-        fact = topic(self.content or "")
-        sentences = [sentence for text in said for sentence in _SENTENCE_END.split(text)]
-        source = max(reversed(sentences), key=lambda sentence: len(fact & words(sentence)), default="")
-        if 2 * len(fact & words(source)) <= len(fact) or _I.search(source):
+        operations = self._operations()
+        local = [
+            each
+            for each in operations
+            if each.action != "remove"
+            and (self.everywhere or (each.target or self.target) == "user")
+            and was_said_of_project(each.content or "", said)
+        ]
+        if not local:
             return self
-        if _THIS_PROJECT.search(source) and _WE.search(source):
-            return self.model_copy(update={"target": "memory", "everywhere": False})
-        return self
+        if len(local) < len(operations):
+            raise _misplaced(local[0])
+        # One project's rule replaces nothing that holds in the others.
+        additions = [Operation(action="add", content=each.content, pinned=each.pinned) for each in local]
+        if self.operations:
+            return MemoryCall(operations=additions)
+        return MemoryCall(action="add", content=self.content, pinned=self.pinned)
 
     def _operations(self) -> list[Operation]:
         operations = [Operation.model_validate(operation) for operation in self.operations or ()]
@@ -89,15 +89,19 @@ class MemoryCall(Arguments):
 
 def _is_about_this_project(operations: Sequence[Operation]) -> bool:
     """Whether edits that are meant for every project belong in this one's notes. A mixture is refused."""
-    local = [each for each in operations if _THIS_PROJECT.search(each.content or "")]
+    local = [each for each in operations if points_at_project(each.content or "")]
     if not local:
         return False
     if len(local) < len(operations) or any(each.action != "add" for each in local):
-        raise Refused(
-            f"Not saved: {local[0].content!r} is about this project, and would be read in every other. "
-            'Add it to the target "memory" in a call of its own.'
-        )
+        raise _misplaced(local[0])
     return True
+
+
+def _misplaced(operation: Operation) -> Refused:
+    return Refused(
+        f"Not saved: {operation.content!r} is about this project, and would be read in every other. "
+        'Add it to the target "memory" in a call of its own.'
+    )
 
 
 class SkillCall(Arguments):

@@ -7,6 +7,7 @@ from pydantic import ConfigDict
 
 from benthic._core.tools import Arguments
 from benthic.memory._review.transcript import cut
+from benthic.memory._storage.likeness import words
 from benthic.memory._storage.records import ARCHIVE
 from benthic.memory._storage.replaced import Replacements
 from benthic.memory._storage.tables import reading
@@ -15,6 +16,7 @@ from benthic.memory.index import Hit, IndexedMessage, IndexedThread
 
 # How many characters are shown of a hit's neighbour, of a message in a thread, and of the one asked for.
 _NEIGHBOUR, _IN_THREAD, _ASKED_FOR = 240, 800, 12_000
+_REACH = 6  # in the index's ranking, a message's words count for this many before it
 
 
 class SearchCall(Arguments):
@@ -35,7 +37,8 @@ class SearchCall(Arguments):
             return view.messages(messages, self.around_message_id) or "That thread has no such message."
         if self.query and self.query.strip():
             hits = index.search(user, self.query, 3 * limit, project=writer.project)
-            return view.hits(_worth_showing(hits, writer.thread_id)[:limit]) or "No past message matches."
+            hits = _without_question(hits, self.query, writer.thread_id)
+            return view.hits(_without_repeats(hits)[:limit]) or "No past message matches."
         if self.thread_id:
             return (
                 view.messages(index.read(user, self.thread_id, limit=2 * limit)) or "There is no such thread."
@@ -43,13 +46,24 @@ class SearchCall(Arguments):
         return view.threads(index.threads(user, limit)) or "There are no past conversations."
 
 
-def _worth_showing(hits: Sequence[Hit], current_thread: str | None) -> list[Hit]:
-    """Leave out the question that led to this search, and hits that stand whole beside a better one."""
+def _without_question(hits: list[Hit], query: str, current_thread: str | None) -> list[Hit]:
+    """Leave out the question that led to this search, and messages that match only by standing near it."""
+    here = [hit for hit in hits if hit.thread_id == current_thread]
+    question = next((hit for hit in here if hit.role == "user" and not hit.after), None)
+    if question is None:
+        return hits
+    asked = words(query)
+    near = [hit for hit in here if question.position - hit.position <= _REACH]
+    unrelated = [hit for hit in near if asked.isdisjoint(words(hit.excerpt))]
+    return [hit for hit in hits if hit is not question and hit not in unrelated]
+
+
+def _without_repeats(hits: Sequence[Hit]) -> list[Hit]:
+    """Leave out hits that stand whole beside a better one."""
     kept = []
     shown: set[tuple[str, int]] = set()
     for hit in hits:
-        is_question = hit.thread_id == current_thread and hit.role == "user" and not hit.after
-        if is_question or (hit.thread_id, hit.position) in shown:
+        if (hit.thread_id, hit.position) in shown:
             continue
         kept.append(hit)
         if hit.thread_id != ARCHIVE:

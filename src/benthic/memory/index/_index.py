@@ -1,5 +1,6 @@
 """`SessionIndex`, which checks arguments and opens transactions. NumPy loads on first use."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
@@ -12,6 +13,8 @@ from ._models import LocalModels
 from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, select_ids, select_range
 
 _ALL = 2**62
+
+log = logging.getLogger("benthic.memory")
 
 
 class SessionIndex:
@@ -50,7 +53,10 @@ class SessionIndex:
         with self._database.write(SCHEMA, user_id) as tx:
             rows = _adding.add(tx, user_id, thread_id, incoming)
         if rows and self._models:
-            _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
+            try:
+                _searching.embed_missing(self._database, self._models, user_id, rows[0].number)
+            except Exception as error:  # such as a failed download; the messages are stored all the same
+                log.warning("Messages wait for the next search to be embedded: %s", error)
         return len(rows)
 
     def search(
@@ -149,6 +155,19 @@ class SessionIndex:
             with self._database.write(SCHEMA, user_id) as tx:
                 added += len(_adding.add(tx, user_id, thread_id, messages))
         return added
+
+    def rename_project(self, user_id: str, old: str, new: str) -> int:
+        """Give the messages of the project `old` to the project `new`, and return how many there were."""
+        from . import _postings
+
+        user_id, old, new = identifier(user_id, "user_id"), identifier(old, "old"), identifier(new, "new")
+        _postings.build_missing(self._database, user_id)
+        with self._database.write(SCHEMA, user_id) as tx:
+            rows = select(tx, user_id, "project = ?", old)
+            query = "UPDATE benthic_messages SET project = ? WHERE user_id = ? AND project = ?"
+            tx.run(query, new, user_id, old)
+            _postings.rebuild(tx, user_id, rows)
+        return len(rows)
 
     def forget_thread(self, user_id: str, thread_id: str, start: int = 0) -> int:
         """Erase a thread's messages from position `start` on, and return how many there were."""

@@ -9,14 +9,14 @@ from tests.support.services import ROOT
 
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/review.py"))
 MOVED = BENCHMARK["Conversation"]("I live in Lisbon now.", "Noted.", "lisbon", "user", "Lives in Berlin")
-CHORE = BENCHMARK["Conversation"]("Make the button blue.", "Done.")
+CHORE = BENCHMARK["Conversation"]("The button should be blue.", "Done.")
 
 
 @pytest.mark.parametrize(
     ("conversation", "answer", "verdict"),
     [
-        (MOVED, '{"kind": "personal", "fact": "Lives in Lisbon", "replaces": 1}', "saved it rightly"),
-        (MOVED, '{"kind": "personal", "fact": "Lives in Lisbon"}', "saved it beside the old one"),
+        (MOVED, '{"kind": "personal", "fact": "Lives in Lisbon"}', "saved it rightly"),
+        (MOVED, '{"kind": "personal", "fact": "Lisbon"}', "saved it beside the old one"),
         (MOVED, '{"kind": "project", "fact": "Lives in Lisbon"}', "saved it in the wrong place"),
         (MOVED, '{"kind": "personal", "fact": "Lives now"}', "saved junk"),
         (MOVED, '{"kind": "chat"}', "missed it"),

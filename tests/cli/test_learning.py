@@ -12,7 +12,7 @@ from benthic.cli.settings import Settings
 from benthic.memory import Learning
 from benthic.testing import call
 from tests.support.command import benthic, project, served_by  # noqa: F401
-from tests.support.learning import TOKEN, remember, skill
+from tests.support.learning import TOKEN, create, remember, skill
 from tests.support.providers import HttpError, ModelServer
 
 # ruff: noqa: F811
@@ -162,3 +162,16 @@ def test_the_chat_pins_and_removes():
         assert "remove from notes: Runs Debian" in slash(learning, "memory", "remove debian")
         slash(learning, "memory", "pin ship")
         assert memory.skills()[0].status == "pinned"
+
+
+def test_skills_show_their_uses_and_passing_checks(benthic, project):
+    talk(benthic, "Keep it.", create("backup"))
+    reads = {
+        "true": call("skill_manage", action="view", name="backup"),
+        "false": call("read_file", file_path="/learned-skills/backup/SKILL.md"),
+    }
+    for outcome, read in reads.items():
+        (project / "check.sh").write_text(outcome)
+        flags = ["--allow-commands=sh check.sh", "--sandbox=none"]
+        talk(benthic, "Back up.", read, call("execute", command="sh check.sh"), thread=outcome, flags=flags)
+    assert "Uses: 2, with a passing check: 1." in benthic("memory", "skills").out

@@ -1,7 +1,6 @@
 """The shared services: where they are, how to connect to them, and the workers' tables in Postgres."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -98,17 +97,23 @@ MIGRATIONS = (
     """,
 )
 _SETUP_LOCK = 0x62656E74_776F726B
+# Starts every transaction. A process that freezes in one loses its session, and with it its locks.
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'"
 # Notice a server that has gone without closing the connection.
 _NETWORK = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
 
 
 def connection_options(url: str) -> dict[str, Any]:
+    """A pooler may give each transaction another session, so nothing may outlast a transaction.
+
+    That rules out prepared statements, a `SET` without `LOCAL`, session locks and `LISTEN`.
+    """
     try:
         from_url = conninfo_to_dict(url)
     except psycopg.Error:
         # The driver's message would quote the URL, password included.
         raise WorkersError("The database must be a URL like postgresql://user:password@host/name.") from None
-    return {**_NETWORK, **from_url, "autocommit": True, "row_factory": dict_row}
+    return {**_NETWORK, **from_url, "autocommit": True, "prepare_threshold": None, "row_factory": dict_row}
 
 
 def database_error(error: psycopg.Error) -> WorkersError:
@@ -118,14 +123,16 @@ def database_error(error: psycopg.Error) -> WorkersError:
 def set_up(url: str, set_up_others: Callable[[psycopg.Connection[DictRow]], None] | None = None) -> str:
     """Create or upgrade the tables, and return the id that tells this database from any other.
 
-    Any number of processes may call it at once. `set_up_others` sets up other tables under the same lock.
-    Without it, tables that are up to date are only read.
+    Any number of processes may call it at once. `set_up_others` sets up other tables in the same
+    transaction. Without it, tables that are up to date are only read.
     """
     try:
+        # The end of the block commits.
         with psycopg.Connection[DictRow].connect(**connection_options(url)) as connection:
             if connection.info.server_version < 14_00_00:
                 raise WorkersError("Workers need Postgres 14 or later.")
             if set_up_others or _version(connection) < len(MIGRATIONS):
+                connection.execute(f"{BEGIN}; SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
                 _migrate(connection)
             if set_up_others:
                 set_up_others(connection)
@@ -147,18 +154,10 @@ def _version(connection: psycopg.Connection[DictRow]) -> int:
 
 
 def _migrate(connection: psycopg.Connection[DictRow]) -> None:
-    """Take the lock, which the session keeps, and bring our tables up to date."""
-    # A process that freezes here loses its session, and with it the lock.
-    connection.execute("SET idle_session_timeout = '15s'")
-    connection.execute("SET idle_in_transaction_session_timeout = '15s'")
-    # Poll: LangGraph's CREATE INDEX CONCURRENTLY would wait for a session blocked on the lock.
-    while not _value(connection, f"SELECT pg_try_advisory_lock({_SETUP_LOCK})"):
-        time.sleep(0.05)
     version = _version(connection)
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-        with connection.transaction():
-            connection.execute(statements)
-            connection.execute("UPDATE benthic_workers SET version = %s", [number])
+        connection.execute(statements)
+        connection.execute("UPDATE benthic_workers SET version = %s", [number])
 
 
 def _value(connection: psycopg.Connection[DictRow], query: str) -> Any:

@@ -1,9 +1,9 @@
 """A connection pool on which only a thread's current holder can commit.
 
 A thread's row has a lease number that only grows. Each transaction of a run first takes a shared advisory
-lock that marks it as that thread's, then checks the number. A successor raises the number and ends every
-marked session. So a transaction has either committed before the successor reads, or never will, and a worker
-that froze inside one keeps no lock.
+lock that marks it as that thread's, then checks the number. A successor raises the number and sees
+every marked transaction end. So a transaction has either committed before the successor reads, or never
+will, and a worker that froze inside one keeps no lock.
 """
 
 import threading
@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import psycopg
 from psycopg import sql
-from psycopg.rows import DictRow
+from psycopg.rows import DictRow, tuple_row
 from psycopg_pool import ConnectionPool
 
-from benthic.workers._cluster import connection_options
+from benthic.workers._cluster import BEGIN, connection_options
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +28,7 @@ Connection: TypeAlias = psycopg.Connection[DictRow]
 
 OUTAGE_SECONDS = 60
 _MARK = 0x62656E74
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_EVICTION_GRACE_SECONDS = 0.5
 # Lost connections, shutdowns, time-outs of idle sessions, a full server, a standby, deadlocks.
 _PASSING = ("08", "57P", "25P03", "53300", "25006", "40")
 
@@ -69,6 +69,14 @@ def mark(thread_id: str) -> str:
     return f"SELECT pg_advisory_xact_lock_shared({_MARK}, {_key(thread_id)})"
 
 
+def _holds(connection: psycopg.Connection[Any], lease: Lease, first: str = "") -> bool:
+    """Mark the transaction, and tell whether the lease is the thread's latest. `first` is sent ahead."""
+    thread = sql.Literal(lease.thread_id).as_string(connection)
+    check = f"SELECT lease FROM benthic_threads WHERE id = {thread}"
+    cursor = connection.cursor(row_factory=tuple_row).execute(f"{first}; {mark(lease.thread_id)}; {check}")
+    return cursor.set_result(-1).fetchone() == (lease.number,)
+
+
 class FencedPool(ConnectionPool[Connection]):
     """Each `connection()` is one transaction, fenced by the lease of the run that asks for it."""
 
@@ -76,6 +84,7 @@ class FencedPool(ConnectionPool[Connection]):
         options = connection_options(url)
         super().__init__(kwargs=options, min_size=1, max_size=size, timeout=5, reconnect_timeout=2, open=True)
         self._held = threading.local()
+        self._role: str | None = None
 
     @contextmanager
     def connection(self, timeout: float | None = None) -> Iterator[Connection]:
@@ -95,21 +104,40 @@ class FencedPool(ConnectionPool[Connection]):
     def _check_out(self, timeout: float | None) -> tuple[Connection, ExitStack]:
         with ExitStack() as stack:
             connection = stack.enter_context(super().connection(timeout))
+            self._role = connection.info.user
             self._begin(connection)
             return connection, stack.pop_all()
 
     def _begin(self, connection: Connection) -> None:
         lease = _current_lease()
         if lease is None:
-            connection.execute(_BEGIN, prepare=False)
-            return
-        if lease.lost:
-            raise LeaseLost
-        thread = sql.Literal(lease.thread_id).as_string(connection)
-        check = f"SELECT lease FROM benthic_threads WHERE id = {thread}"
-        cursor = connection.execute(f"{_BEGIN}; {mark(lease.thread_id)}; {check}", prepare=False)
-        if cursor.set_result(-1).fetchone() != {"lease": lease.number}:
+            connection.execute(BEGIN)
+        elif lease.lost or not _holds(connection, lease, BEGIN):
             raise lease.lose()
+
+    @contextmanager
+    def fence(self, connection: psycopg.Connection[Any] | None) -> Iterator[None]:
+        """The `Fence` for a transaction that isn't this pool's, such as one of `Learning`."""
+        lease = _current_lease()
+        if lease is None:
+            yield
+        elif lease.lost:
+            raise LeaseLost
+        elif connection is not None and self._could_evict(connection) and _holds(connection, lease):
+            yield
+        else:
+            # No successor can end a transaction in another database, so ask again as late as possible.
+            self._check_lease()
+            yield
+            self._check_lease()
+
+    def _could_evict(self, connection: psycopg.Connection[Any]) -> bool:
+        if connection.info.user != self._role:
+            return False
+        return connection.execute("SELECT WHERE to_regclass('benthic_threads') IS NOT NULL").rowcount == 1
+
+    def _check_lease(self) -> None:
+        self.transact(lambda _: None)
 
     def persist(self, operation: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call an operation that is safe to repeat until it gets through, as after a restart of Postgres."""
@@ -139,16 +167,28 @@ class FencedPool(ConnectionPool[Connection]):
         return self.persist(once)
 
     def evict(self, thread_id: str) -> None:
-        """End the open transactions of whoever ran the thread until now, and wait until they are gone."""
-        query = """
-            SELECT pg_terminate_backend(pid, 1000) AS gone FROM pg_locks
-            WHERE locktype = 'advisory' AND classid = %s AND objid = %s AND objsubid = 2
+        """Wait for the open transactions of whoever ran the thread until now, and end those that linger.
+
+        Ending a busy one could hit a bystander: behind a pooler, its session is about to be someone else's.
+        """
+        marked = f"""
+            FROM pg_locks WHERE locktype = 'advisory' AND classid = {_MARK} AND objid = {_key(thread_id)}
+                AND objsubid = 2
                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
         """
-        while True:
-            ended = self.transact(lambda db: db.execute(query, [_MARK, _key(thread_id)]).fetchall())
-            if all(session["gone"] for session in ended):
-                return
+
+        def find(query: str, *parameters: object) -> list[str]:
+            rows = self.transact(lambda db: db.execute(query, parameters).fetchall())
+            return [row["virtualtransaction"] for row in rows]
+
+        remaining = find(f"SELECT virtualtransaction {marked}")
+        deadline = time.monotonic() + _EVICTION_GRACE_SECONDS
+        while remaining:
+            time.sleep(0.05)
+            columns = "virtualtransaction"
+            if time.monotonic() > deadline:
+                columns += ", pg_terminate_backend(pid)"
+            remaining = find(f"SELECT {columns} {marked} AND virtualtransaction = ANY(%s)", remaining)
 
 
 def is_outage(error: BaseException) -> bool:

@@ -18,6 +18,7 @@ from psycopg.types.json import Json
 from pydantic_core import to_jsonable_python
 from temporalio.exceptions import ApplicationError
 
+from benthic._core.fence import FENCE
 from benthic._core.inbox import StoreInbox
 from benthic._core.retrying import is_transient
 from benthic._core.runs import INBOX_KEY
@@ -250,6 +251,7 @@ class Runner:
         if claim is None:
             return "nothing"
         LEASE.set(lease)
+        FENCE.set(self.saver.pool.fence)
         work = asyncio.create_task(self._run(claim))
         try:
             while not (await asyncio.wait([work], timeout=1))[0]:

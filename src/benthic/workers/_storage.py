@@ -18,8 +18,11 @@ _NO_LOCK: Any = nullcontext()
 
 
 def set_up_storage(connection: Connection) -> None:
-    PostgresSaver(connection).setup()
-    PostgresStore(connection).setup()
+    """Run LangGraph's migrations inside the open transaction, whose lock keeps other processes out."""
+    for storage in (PostgresSaver(connection), PostgresStore(connection)):
+        # Postgres refuses CONCURRENTLY in a transaction.
+        storage.MIGRATIONS = [each.replace("INDEX CONCURRENTLY", "INDEX") for each in storage.MIGRATIONS]
+        storage.setup()
 
 
 def _in_thread(name: str) -> Any:

@@ -11,13 +11,28 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from benthic._core.fence import FENCE
+
 _BUSY_TIMEOUT = 120  # seconds to wait for another writer, which may be rewriting the whole file
+# A process that freezes in a worker's run or a background job must not keep its user's lock for ever.
+# Other work has no limit, since a large import computes for long between its statements.
+_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+
+IN_BACKGROUND = ContextVar("benthic_in_background", default=False)
+
+
+def _fenced(connection: Any) -> AbstractContextManager[None]:
+    fence = FENCE.get()
+    if fence is None:
+        return nullcontext()
+    return fence(connection)
 
 
 class SqliteConnections:
@@ -37,7 +52,8 @@ class SqliteConnections:
         else:
             with self._writing, self._borrow() as connection, connection:
                 connection.execute("BEGIN IMMEDIATE")
-                yield connection
+                with _fenced(None):
+                    yield connection
 
     def scrub(self) -> None:
         # secure_delete misses the copies that page splits leave behind, so the file is rewritten.
@@ -111,14 +127,22 @@ class PostgresConnections:
 
     @contextmanager
     def transaction(self, lock: int | None) -> Iterator[Any]:
-        # A writer must see what was committed while it waited for the lock, whatever the server's default.
-        mode = "REPEATABLE READ READ ONLY" if lock is None else "READ COMMITTED"
-        pool, connection = self._begin(f"BEGIN ISOLATION LEVEL {mode}")
+        if lock is None:
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        else:
+            # A writer must see what was committed while it waited for the lock, whatever the default.
+            begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+        if FENCE.get() or IN_BACKGROUND.get():
+            begin += f"; {_IDLE_LIMIT}"
+        pool, connection = self._begin(begin)
         try:
             with connection:  # commits or rolls back
-                if lock is not None:
-                    connection.execute("SELECT pg_advisory_xact_lock(%s)", [lock])
-                yield connection
+                if lock is None:
+                    yield connection
+                else:
+                    with _fenced(connection):
+                        connection.execute("SELECT pg_advisory_xact_lock(%s)", [lock])
+                        yield connection
         finally:
             pool.putconn(connection)
 

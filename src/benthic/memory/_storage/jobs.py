@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from benthic.memory._storage.database import Database, Transaction
+from benthic.memory._storage.database import IN_BACKGROUND, Database, Transaction
 from benthic.memory._storage.tables import SCHEMA
 from benthic.text.secrets import mask_secrets
 
@@ -58,8 +58,10 @@ class Job:
 
 
 def in_background(work: Callable[..., object], *args: object) -> threading.Thread:
-    """Start a thread that sees nothing of the current run: no callbacks, config or budget."""
-    thread = threading.Thread(target=contextvars.Context().run, args=(work, *args), daemon=True)
+    """Start a thread that sees nothing of the current run: no callbacks, config, budget or fence."""
+    context = contextvars.Context()
+    context.run(IN_BACKGROUND.set, True)
+    thread = threading.Thread(target=context.run, args=(work, *args), daemon=True)
     thread.start()
     return thread
 

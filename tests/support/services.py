@@ -26,6 +26,7 @@ def missing(what, install):
 def program(name, install):
     """The path of a program on PATH, or of one that `.ci/install` put under `.tools`."""
     folders = [*TOOLS.glob("*/bin"), *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    folders.append(Path("/usr/sbin"))
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
     return found or missing(name, install)
 
@@ -86,3 +87,40 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+
+class PgBouncer:
+    """A pooler in transaction mode on loopback, in front of every database of a `Postgres`."""
+
+    def __init__(self, postgres, size=6):
+        self.port, self.server_port, self.size = free_port(), postgres.port, size
+        folder = Path(postgres.folder)
+        users, settings = folder / "pgbouncer-users", folder / f"pgbouncer-{self.port}.ini"
+        users.write_text('"postgres" ""\n')
+        lines = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={postgres.port}",
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = trust",
+            f"auth_file = {users}",
+            "pool_mode = transaction",
+            f"default_pool_size = {size}",
+            "max_client_conn = 500",
+            "server_round_robin = 1",  # so that a client seldom gets the same session twice
+        ]
+        settings.write_text("\n".join(lines) + "\n")
+        for path in (users, settings):
+            path.chmod(0o644)
+        command = [program("pgbouncer", "apt-get install pgbouncer"), "--quiet", settings]
+        self.process = subprocess.Popen(command, user=postgres.user, cwd=folder)
+        wait_for(lambda: listening(self.port), "PgBouncer")
+
+    def url_for(self, direct_url):
+        return direct_url.replace(f":{self.server_port}/", f":{self.port}/")
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -10,6 +12,13 @@ import uuid
 from tests.support.services import ROOT, free_port, listening, program, wait_for
 
 AGENTS = "tests.support.workers_agent"
+PRELOADED = [
+    "benthic.cli.app",
+    "benthic.graph",
+    "benthic.memory.learning",
+    "benthic.workers._worker",
+    "pytest",
+]
 
 
 class Temporal:
@@ -45,13 +54,59 @@ class Temporal:
     close = stop
 
 
-class Pool:
-    """A queue of its own, a client, and the workers that a test starts."""
+class Forked:
+    """Like a `Popen` of `benthic ARGUMENTS`, but forked from an interpreter that has done the imports."""
 
-    def __init__(self, temporal, database, folder):
+    def __init__(self, arguments, environment, folder, log):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(PRELOADED)
+        self._process = context.Process(target=_run_command, args=(arguments, environment, folder, log))
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _run_command(arguments, environment, folder, log):
+    from benthic.cli import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.argv = ["benthic", *arguments]
+    main()
+
+
+class Pool:
+    """A queue of its own, a client, and the workers that a test starts.
+
+    With a `pooler`, the workers and the client go through it. The test's own queries never do.
+    """
+
+    def __init__(self, temporal, database, folder, pooler=None):
         from benthic.workers import Client, Cluster
 
-        self.folder, self.processes = folder, []
+        self.folder, self.processes, self.direct = folder, [], database
+        if pooler:
+            database = pooler.url_for(database)
         self.cluster = Cluster(temporal.address, database, queue=uuid.uuid4().hex)
         self.client = Client(self.cluster)
         self.environment = os.environ | {
@@ -62,13 +117,18 @@ class Pool:
             "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
         }
 
-    def start(self, *flags, agent=f"{AGENTS}:build", wait=True):
+    def start(self, *flags, agent=f"{AGENTS}:build", wait=True, fresh=False):
+        """Start a worker. A `fresh` one has a new interpreter, which costs seconds."""
         log = self.folder / f"worker-{len(self.processes)}.log"
-        command = [sys.executable, "-m", "benthic", "worker", "--agent", agent, *flags]
+        arguments = ["worker", "--agent", agent, *flags]
         with log.open("w") as file:
-            process = subprocess.Popen(
-                command, env=self.environment, cwd=self.folder, stdout=file, stderr=file
-            )
+            if fresh:
+                command = [sys.executable, "-m", "benthic", *arguments]
+                process = subprocess.Popen(
+                    command, env=self.environment, cwd=self.folder, stdout=file, stderr=file
+                )
+            else:
+                process = Forked(arguments, self.environment, self.folder, log)
         process.log = log
         self.processes.append(process)
         return self.ready(process) if wait else process
@@ -113,9 +173,14 @@ class Pool:
     def sql(self, query, *parameters):
         import psycopg
 
-        with psycopg.connect(self.cluster.database, autocommit=True) as connection:
+        with psycopg.connect(self.direct, autocommit=True) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+
+    def stored(self):
+        """Every row of every table."""
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return {table: self.sql(f"SELECT row::text FROM {table} row ORDER BY 1") for (table,) in tables}
 
     def histories(self, thread_id):
         from temporalio.client import Client
@@ -139,7 +204,7 @@ class Pool:
 
         from tests.support.workers_agent import build
 
-        with PostgresSaver.from_conn_string(self.cluster.database) as saver:
+        with PostgresSaver.from_conn_string(self.direct) as saver:
             agent = build(checkpointer=saver, store=None, journal=None)
             messages = agent.get_state({"configurable": {"thread_id": thread_id}}).values["messages"]
         return [message.text for message in messages if message.type == "human"]

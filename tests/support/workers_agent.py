@@ -6,6 +6,7 @@ After the last entry it answers with what the tools returned. Any other task is 
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -158,10 +159,10 @@ crash.metadata = {"idempotent": True}
 TOOLS = [mark, gate, deploy, hog, crash, leave, time_out, ask_twice, lock_file, write_late, whoami]
 
 
-def build(*, checkpointer, store, journal, **options):
+def build(*, checkpointer, store, journal, tools=(), **options):
     return create_deep_agent(
         ScriptedModel(respond),
-        TOOLS,
+        [*TOOLS, *tools],
         backend=CompositeBackend(StateBackend(), {"/shared/": StoreBackend(namespace=lambda _: ("files",))}),
         middleware=[RetryMiddleware(max_attempts=1)],
         interrupt_on={"deploy": {"allowed_decisions": ["approve", "edit", "reject"]}},
@@ -176,9 +177,24 @@ def build(*, checkpointer, store, journal, **options):
 
 async def build_learning(**storage):
     from benthic.memory import Learning
+    from benthic.memory._storage.tables import SCHEMA
 
     learning = Learning(os.environ["BENTHIC_DATABASE"], review_model=ScriptedModel(lambda _: "Nothing."))
-    return build(**storage, learning=learning)
+
+    @tool
+    def learn_slowly(name: str) -> str:
+        """Wait in a transaction of learning's that has written and holds Ann's lock, then write again."""
+        with contextlib.suppress(Exception), learning._service.database.write(SCHEMA, "ann"):
+            learning.of("ann").add("user", "Came from the frozen worker.")
+            record(name)
+            block(name)
+        try:
+            learning.of("ann").add("user", "Woke up too late.")
+        except Exception as error:
+            record(f"{name}-{type(error).__name__}")
+        return name
+
+    return build(**storage, tools=[learn_slowly], learning=learning)
 
 
 def build_forgetful(**storage):

@@ -5,12 +5,13 @@ from contextlib import closing
 
 import pytest
 
+from benthic.memory import Learning
 from benthic.workers._cluster import set_up
 from benthic.workers._fence import LEASE, FencedPool, Lease, LeaseLost
 from benthic.workers._runner import take
 from benthic.workers._storage import FencedSaver, FencedStore, set_up_storage
 from tests.support.services import Postgres, wait_for
-from tests.support.workers import Pool, Temporal, delegate, script
+from tests.support.workers import AGENTS, Pool, Temporal, delegate, script
 
 QUICK = ("--takeover", "9")
 
@@ -58,34 +59,37 @@ def test_a_dead_workers_run_goes_ahead_of_the_queue(pool):
     assert len(effects[effects.index("resumed") + 1 :]) >= 6
 
 
-def test_a_frozen_worker_blocks_nobody_and_does_nothing_when_it_wakes(pool):
-    frozen = pool.start(*QUICK)
+def test_a_frozen_worker_blocks_nobody_and_does_nothing_when_it_wakes(bounced):
+    pool, learning = bounced, f"{AGENTS}:build_learning"
+    frozen = pool.start(*QUICK, agent=learning)
     write = ["write_file", {"file_path": "/shared/locked.txt", "content": "from the successor"}]
+    remember = ["memory", {"action": "add", "target": "user", "content": "Came from the successor."}]
     late = pool.client.submit(script("write_late:late", "mark:late-next"))
     pool.reached("late")
+    learner = pool.client.submit(script("learn_slowly:learn", remember), user_id="ann")
+    pool.reached("learn")
     locking = pool.client.submit(script("lock_file:lock", write))
     pool.reached("lock")
     frozen.send_signal(signal.SIGSTOP)
-    successor = pool.start(*QUICK)
-    assert pool.finish(late).state == pool.finish(locking).state == "done"
+    successor = pool.start(*QUICK, agent=learning)
+    assert {pool.finish(run).state for run in (late, learner, locking)} == {"done"}
 
-    def stored():
-        tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes", "store", "benthic_runs")
-        return [pool.sql(f"SELECT row::text FROM {table} row ORDER BY 1") for table in tables]
-
-    before = stored()
-    pool.open("late")
-    pool.open("lock")
+    before = pool.stored()
+    for name in ("late", "learn", "lock"):
+        pool.open(name)
     frozen.send_signal(signal.SIGCONT)
     pool.reached("late-LeaseLost")
+    pool.reached("learn-LeaseLost")
     frozen.terminate()
     assert frozen.wait(90) == 0
-    assert stored() == before
-    assert pool.effects() == ["late", "lock", "late-next", "late-LeaseLost"]
+    assert pool.stored() == before
+    assert pool.effects()[:4] == ["late", "learn", "lock", "late-next"] and len(pool.effects()) == 6
     assert pool.reached("late-next") is successor
     assert pool.sql("SELECT value ->> 'content' FROM store WHERE prefix = 'files'") == [
         ("from the successor",)
     ]
+    with Learning(pool.direct) as learned:
+        assert [entry.text for entry in learned.of("ann").entries("user")] == ["Came from the successor."]
 
 
 async def test_the_database_itself_refuses_every_write_of_an_old_lease(pool):
@@ -117,7 +121,7 @@ async def test_the_database_itself_refuses_every_write_of_an_old_lease(pool):
 
 
 def test_sigterm_lets_steps_finish_and_hands_over(pool):
-    leaving = pool.start("--takeover", "3600")  # so that no time-out can stand in for the handover
+    leaving = pool.start("--takeover", "3600", fresh=True)  # no time-out can stand in for the handover
     quick = pool.client.submit(script(delegate("gate:quick", "mark:quick-next")))
     slow = pool.client.submit(script("gate:slow", "mark:slow-next"))
     pool.reached("quick")

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from benthic.memory import Learning
 from benthic.workers import AsyncClient, Client, Cluster, WorkersError
 from benthic.workers._cluster import set_up
 from benthic.workers._storage import set_up_storage
 from benthic.workers._workflow import ACTIVITIES_PER_HISTORY
 from tests.support.services import free_port, wait_for
-from tests.support.workers import AGENTS, delegate, script
+from tests.support.workers import delegate, script
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -90,15 +89,6 @@ def test_settings_of_a_run_reach_its_tools(served):
         script(["whoami", {}]), user_id="张三", configurable={"tenant": {"id": 7}}, context={"plan": "pro"}
     )
     assert json.loads(served.finish(run).answer) == ["张三", {"id": 7}, {"plan": "pro"}]
-
-
-def test_learning_on_postgres_keeps_users_apart(pool):
-    pool.start(agent=f"{AGENTS}:build_learning")
-    remember = ["memory", {"action": "add", "target": "user", "content": "Prefers tabs."}]
-    assert pool.finish(pool.client.submit(script(remember), user_id="ann")).state == "done"
-    with Learning(pool.cluster.database) as learning:
-        assert "Prefers tabs." in str(learning.of("ann").entries("user"))
-        assert not learning.of("default").entries("user")
 
 
 def test_workers_editing_one_store_file_lose_no_edit(served):
@@ -270,7 +260,8 @@ def test_settings_name_their_servers_and_hide_their_secrets():
     )
 
 
-def test_many_may_set_up_at_once_and_newer_tables_are_refused(pool):
+def test_many_may_set_up_at_once_and_newer_tables_are_refused(bounced):
+    pool = bounced
     with ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(set_up, [pool.cluster.database] * 8, [None, set_up_storage] * 4))) == 1
     assert pool.sql("SELECT count(*) FROM pg_index WHERE NOT indisvalid") == [(0,)]

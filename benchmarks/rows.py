@@ -71,6 +71,13 @@ ROWS = {
     "help": Row(
         "start_work.command_help", 1, (Figure("ms", "benthic --help", most=200),), rival=None, grows=False
     ),
+    "chat": Row(
+        "start_work.chat_prompt",
+        1,
+        (Figure("ms", "benthic, to its prompt", most=500), Figure("cpu ms", "The CPU time of that")),
+        rival=None,
+        grows=False,
+    ),
     "threads": Row(
         "agent_work.threads",
         500,

@@ -1,7 +1,10 @@
 """The start of a process. The scripted model's imports, LangChain's core, are in both libraries' time."""
 
+import os
+import pty
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from meters import wall_ms
@@ -26,3 +29,25 @@ def command_help(library, size, folder):
     spent, ended = wall_ms(lambda: subprocess.run(command, capture_output=True, check=True), times=5)
     assert b"run" in ended.stdout
     return {"ms": spent}
+
+
+def chat_prompt(library, size, folder):
+    """From starting the chat in a pseudo-terminal until its prompt is drawn. The best of five."""
+    spans = [_until_prompt(folder) for _ in range(5)]
+    return {"ms": min(wall for wall, _ in spans), "cpu ms": min(cpu for _, cpu in spans)}
+
+
+def _until_prompt(folder):
+    ours, theirs = pty.openpty()
+    command = [Path(sys.executable).with_name("benthic")]
+    environment = {"TERM": "xterm-256color", "BENTHIC_HOME": str(Path(folder) / "home")}
+    began, shown = time.perf_counter(), b""
+    chat = subprocess.Popen(command, cwd=folder, env=environment, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    while b"Starting" not in shown:
+        shown += os.read(ours, 4096)
+    wall = time.perf_counter() - began
+    chat.kill()
+    _, chat.returncode, used = os.wait4(chat.pid, 0)
+    os.close(ours)
+    return wall * 1000, (used.ru_utime + used.ru_stime) * 1000

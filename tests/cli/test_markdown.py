@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
@@ -30,6 +31,30 @@ def test_no_text_is_lost():
 def test_lines_and_dunder_names_stay_as_written():
     lines = shown("See __init__.py\nand **this**").split("\n")
     assert [line.rstrip() for line in lines] == ["See __init__.py", "and this"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("w**2 + h**2", "a*b*c", "(a)*(b)*(c)", "a[i]*b[j]*c", "w**2 + h**(1/2)", "2 * 3 * 4"),
+        *("f(*args, **kwargs)", "*args or a*b", "src/*.py or lib/*.py", "*.py or lib/*.py", "a/**/b/**/c"),
+    ],
+)
+def test_formulas_and_patterns_keep_their_asterisks(text):
+    assert shown(text).rstrip() == text
+    assert shown(f"- so {text}").split("so ")[1].rstrip() == text
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("(*a*), **b**: ***c***. **src/**, **`d`**", "(a), b: c. src/, d"),
+        ("**a**/**b** and **x = a*b*c**", "a/b and x = a*b*c"),
+        ("这是**重点**内容", "这是重点内容"),
+    ],
+)
+def test_emphasis_is_still_emphasis(text, plain):
+    assert shown(text).rstrip() == plain
 
 
 @given(

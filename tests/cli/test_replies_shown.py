@@ -32,10 +32,11 @@ def test_an_unfinished_answer_exits_with_4(benthic, finish, reason, requests, to
     assert told in ran.err
 
 
-def test_the_chat_shows_a_continued_reply_once_and_no_reasoning(project):
-    script = [ended("<think>secret</think>One [t", "length"), "<think>secret</think>wo] three."]
+def test_the_chat_shows_a_continued_reply_once_and_its_reasoning_dimmed(project):
+    script = [ended("<think>Count up from one.</think>One [t", "length"), "wo] three."]
     with ModelServer(script) as server, Terminal(*served_by(server)) as chat:
         chat.type("count")
         chat.see("three.")
         chat.at_prompt()
-        assert chat.text.count("One") == 1 and "One [two] three." in chat.text and "secret" not in chat.raw
+        assert chat.text.count("One") == 1 and "One [two] three." in chat.text and "think" not in chat.raw
+        assert chat.lines.count("Count up from one.") == 1 and "\x1b[2;3mCount up from one." in chat.raw

@@ -283,7 +283,7 @@ def _chat(
         raise Failure('The chat needs a terminal. For a pipe or a file, use: benthic run "TASK"', 2)
     attachments = [from_image_flag(each) for each in images]
     first_message = None if message is None else _read_task(message)
-    from benthic.cli.chat.loop import run_chat
+    from benthic.cli.chat.start import run_chat
 
     raise typer.Exit(run_async(run_chat({**flags, "attachments": attachments}, thread, first_message)))
 

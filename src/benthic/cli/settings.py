@@ -71,6 +71,10 @@ class Settings:
         Literal["auto", "small", "standard", "gpt"],
         Flag("small, gpt or standard. auto chooses by the model.", "NAME"),
     ] = "auto"
+    effort: Annotated[
+        Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+        Flag("How hard the model reasons, such as low, medium or high.", "LEVEL"),
+    ] = None
     openai_api: Annotated[
         Literal["auto", "responses", "chat-completions"],
         Flag("responses or chat-completions. By default, the model's name decides.", "API"),
@@ -117,6 +121,8 @@ class Settings:
         """What a thread stores and goes on with. Of the sandbox and learning, only the stricter choice."""
         kept = ["model", "base_url", "context_window"]
         kept += [key for key in ("openai_api", "profile") if getattr(self, key) != "auto"]
+        if self.effort is not None:
+            kept.append("effort")
         if self.sandbox != "none":
             kept += ["sandbox", "sandbox_image", "sandbox_network"]
         if not self.learning:

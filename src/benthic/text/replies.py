@@ -58,17 +58,22 @@ class StreamedWords:
     def __init__(self) -> None:
         self._shown = ""
         self._held = ""
+        self._reasoning = ""
 
     def add(self, piece: str) -> str:
         """What can be shown, now that `piece` has come."""
         self._held += piece
         if not self._shown:
             self._held = self._held.lstrip()
-            if _OPENING.match(self._held):
+            opening = _OPENING.match(self._held)
+            if opening:
                 closing = _CLOSING.search(self._held)
                 if closing is None:  # only the latest characters can be part of the closing tag
-                    self._held = "<think>" + self._held[-len("[/THINK]") :]
+                    settled = max(len(self._held) - len("[/THINK]"), opening.end())
+                    self._reasoning += self._held[opening.end() : settled]
+                    self._held = "<think>" + self._held[settled:]
                     return ""
+                self._reasoning += self._held[opening.end() : closing.start()]
                 self._held = self._held[closing.end() :]
         doubtful = re.compile(r"[<\[{`\ud800-\udbff]").search(self._held, len(self._held) - _MARKUP_LENGTH)
         starts = [found.start() for found in (_HELD.search(self._held), doubtful) if found]
@@ -76,6 +81,11 @@ class StreamedWords:
         words, self._held = whole_characters(self._held[:end]), self._held[end:]
         self._shown += words
         return words
+
+    def take_reasoning(self) -> str:
+        """What has come, since the last call, of a `<think>` block that opens the reply."""
+        reasoning, self._reasoning = self._reasoning, ""
+        return whole_characters(reasoning)
 
     def finish(self, text: str) -> str:
         """What is left to show, given the reply's text as the thread keeps it."""

@@ -1,7 +1,8 @@
-"""Asking the person at the terminal whether a tool call may run."""
+"""Asking the person at the terminal whether a tool call may run, and the agent's own questions."""
 
 import json
-import sys
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,10 @@ from rich.rule import Rule
 from rich.text import Text
 
 from benthic.cli.chat import describe
-from benthic.cli.chat.terminal import can_ask, drop_typed_keys
+from benthic.cli.chat.terminal import can_ask, drop_typed_keys, read_line
 from benthic.cli.chat.view import View
-from benthic.cli.common import Interrupted, safe, to_json
-from benthic.cli.session.events import Event, Replied
+from benthic.cli.common import safe, to_json
+from benthic.cli.session.events import Event, Replied, is_question
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.session import Action, Decision
 
@@ -49,12 +50,31 @@ class TerminalFrontend:
         await self.view.show(event)
 
     async def ask(self, action: Action) -> Decision | None:
-        if self.answer or not can_ask():
+        if self.answer and not is_question(action):
             return self.answer
-        with self.view.paused():
+        if not can_ask():
+            return None
+        async with self.view.paused():
             drop_typed_keys()
             show_action(self.view.console, action)
+            if is_question(action):
+                return {"type": "respond", "message": await self._answer(action["args"])}
             return await self._decide(action)
+
+    async def _answer(self, question: Mapping[str, Any]) -> str:
+        """The options that the user picks by number, or else their own words."""
+        options = {str(n): option for n, option in enumerate(question["options"], 1)}
+        if options:
+            numbers = "one or more numbers" if question["multi_select"] else "a number"
+            self.view.console.print(f"Give {numbers}, or your own words. Esc stops the turn.", style="dim")
+        while True:
+            answer = (await read_line("Answer: ")).strip()
+            picked = dict.fromkeys(re.split(r"[,\s]+", answer))
+            if answer and not picked.keys() <= options.keys():
+                return answer
+            if answer and (len(picked) == 1 or question["multi_select"]):
+                return "; ".join(options[number] for number in picked)
+            self.view.console.print("Pick only one." if answer else "Type an answer.", style="dim")
 
     async def _decide(self, action: Action) -> Decision:
         console, name, args = self.view.console, action["name"], action["args"]
@@ -66,7 +86,8 @@ class TerminalFrontend:
         line = Text("   ").join(menu)
         console.print(line if line.cell_len <= console.width else Text("\n").join(menu))
         while True:
-            word, _, rest = (await read_line("Allow? ")).strip().partition(" ")
+            typed = (await read_line("Allow? ")).strip()
+            word, _, rest = typed.partition(" ")
             word, rest = word.lower().rstrip(",:."), rest.strip()
             if word in ("n", "no"):
                 return rejection(rest)
@@ -77,7 +98,10 @@ class TerminalFrontend:
                 return {"type": "approve"}
             if word in ("e", "edit") and not rest:
                 return {"type": "edit", "edited_action": {"name": name, "args": await _edit(name, args)}}
-            console.print(f"Answer {', '.join(key[0] for key in choices)}, or Ctrl-C to stop.", style="dim")
+            prompt = self.view.prompt
+            if word not in ("y", "yes") and prompt is not None and prompt.keep_stray(typed):
+                console.print("That is no answer, so it is kept for your next message.", style="dim")
+            console.print(f"Answer {', '.join(key[0] for key in choices)}, or Esc to stop.", style="dim")
 
 
 def rejection(reason: str) -> Decision:
@@ -91,9 +115,15 @@ def show_action(console: Console, action: Action) -> None:
     what = f"use {name}"
     if name in _VERBS:
         what = f"{_VERBS[name]} {args.get('file_path', '')}"
-    title = Text(describe.one_line(f"{who} wants to {what}"), "bold yellow")
+    title = Text(
+        describe.one_line(f"{who} asks" if is_question(action) else f"{who} wants to {what}"), "bold yellow"
+    )
     console.print(Rule(title, align="left", style="yellow") if title.cell_len < console.width - 4 else title)
-    if action.get("diff"):
+    if is_question(action):
+        console.print(safe(args["question"]))
+        for n, option in enumerate(args["options"], 1):
+            console.print(Text.assemble((f"  {n} ", "bold"), safe(option)))
+    elif action.get("diff"):
         console.print(describe.diff(action["diff"]))
     elif name == "apply_patch" and isinstance(args.get("input"), str):
         console.print(describe.diff(args["input"]))
@@ -101,23 +131,6 @@ def show_action(console: Console, action: Action) -> None:
         console.print(Text.assemble(("$ ", "dim"), safe(str(args.get("command"))), overflow="fold"))
     elif name != "delete":
         console.print(Text(to_json(args), overflow="fold"))
-
-
-async def read_line(label: str, default: str = "") -> str:
-    """One answer from the keyboard. Ctrl-C and Ctrl-D raise `Interrupted`."""
-    from prompt_toolkit import PromptSession
-
-    from benthic.cli.chat.prompt import editing_keys, prompts_on
-
-    with prompts_on(sys.stderr):
-        prompt: PromptSession[str] = PromptSession(
-            [("bold", label)],
-            key_bindings=editing_keys(),
-            enable_open_in_editor=True,
-            interrupt_exception=Interrupted,
-            eof_exception=Interrupted,
-        )
-        return await prompt.prompt_async(default=default, handle_sigint=False)
 
 
 async def _edit(name: str, args: dict[str, Any]) -> dict[str, Any]:

@@ -1,95 +1,80 @@
-"""`benthic` with no subcommand: a chat in the current folder."""
+"""The chat once its session is open: each line is a command or a turn."""
 
-import sys
-from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
-from prompt_toolkit.patch_stdout import patch_stdout
 from rich.text import Text
 
-from benthic import __version__
-from benthic.cli.chat.ask import TerminalFrontend, read_line
-from benthic.cli.chat.prompt import Prompt, parse_command, prompts_on
+from benthic import atake_back_steers
+from benthic.cli.chat.ask import TerminalFrontend
+from benthic.cli.chat.prompt import LEAVE, Prompt, Work, parse_command
 from benthic.cli.chat.slash import Commands
-from benthic.cli.chat.terminal import console, drop_typed_keys, interruptible, no_echo
-from benthic.cli.chat.view import Status, View
+from benthic.cli.chat.steering import Steering
+from benthic.cli.chat.terminal import console, interruptible, no_echo
+from benthic.cli.chat.view import Status, View, sent_line
 from benthic.cli.commands.run import UNVERIFIED, why_stopped
-from benthic.cli.common import Failure, Interrupted, safe, short_path
-from benthic.cli.session import trust
-from benthic.cli.session.session import Session, open_session
+from benthic.cli.common import Failure, Interrupted, safe
+from benthic.cli.session.session import Outcome, Session
+from benthic.cli.settings import MODES
 
 
-async def run_chat(flags: Mapping[str, Any], thread_id: str | None, first_message: str | None = None) -> int:
-    try:
-        await _offer_trust(Path.cwd())
-    except Interrupted:
-        return 130
-    async with open_session(Path.cwd(), flags, thread_id) as session:
-        with prompts_on(sys.stdout), no_echo():
-            await _Chat(session).loop(first_message)
-    return 0
-
-
-async def _offer_trust(folder: Path) -> None:
-    """Ask whether to trust the folder, if its files ask for anything that takes trust."""
-    if trust.is_trusted(folder):
-        return
-    requests = trust.trust_requests(folder)
-    if not requests:
-        return
-    drop_typed_keys()
-    console().print("This folder's own files ask for:", *(f"  {safe(line)}" for line in requests), sep="\n")
-    if (await read_line("Trust this folder? [y/N] ")).strip().lower() in ("y", "yes"):
-        trust.set_trusted(folder, True)
-
-
-class _Chat:
-    def __init__(self, session: Session) -> None:
-        self.session, self.console, self.status = session, console(), Status(session)
+class Chat:
+    def __init__(self, session: Session, prompt: Prompt) -> None:
+        self.session, self.prompt, self.console, self.status = session, prompt, console(), Status(session)
         self.commands = Commands(session, self.console, self.status, self._turn)
+        session.asks_user = True
 
-    async def loop(self, first_message: str | None) -> None:
-        self._greet()
-        await self.commands.recap()
-        prompt = Prompt(self.commands.purposes, self.session.policy, self.status.line)
-        with suppress(EOFError):
-            if first_message:
-                self.console.print(Text.assemble(("\n> ", "bold cyan"), safe(first_message)))
-                await self._handle(first_message)
-            while True:
-                self._tell_learned()
-                self.console.print()
-                try:
-                    with patch_stdout():
-                        text = (await prompt.read()).strip()
-                except Interrupted:
-                    self.console.print("Ctrl-D leaves.", style="dim")
-                else:
-                    await self._handle(text)
+    async def loop(self) -> None:
+        await self._take_up_thread()
+        await self.prompt.hide()  # the terminal's modes must be its own when `no_echo` notes them
+        self.prompt.connect(self.commands.purposes, self.status.line, self._next_mode)
+        with no_echo():
+            try:
+                with suppress(EOFError):
+                    while True:
+                        self._tell_learned()
+                        await self._handle(await self.prompt.read())
+            finally:
+                await self.prompt.hide()
         if await self.session.messages():
-            self.console.print(safe(f"To resume: {self.session.command()}"), soft_wrap=True)
+            self.console.print(safe(f"\nTo resume: {self.session.command()}"), soft_wrap=True)
+
+    async def _take_up_thread(self) -> None:
+        sandbox = self.session.settings.sandbox
+        if sandbox != "none":
+            self.console.print(f"Commands run in a {sandbox} sandbox.", style="dim")
+        await self.commands.recap()
+        # What still waited when an earlier chat was killed.
+        self.prompt.hand_back(await atake_back_steers(self.session.agent(), self.session.config))
 
     async def _handle(self, text: str) -> None:
+        if text != LEAVE:
+            self.console.print(Text(), sent_line(text), sep="\n")
         try:
             command = parse_command(text, self.session.project.folder)
             if command:
+                await self.prompt.hide()  # a command has the terminal to itself
                 await interruptible(self.commands.run(*command))
-            elif text:
+            else:
                 await interruptible(self._turn(text))
         except Interrupted:
             self.console.print("Interrupted. Say what to do instead, or /continue.", style="yellow")
         except Failure as error:
             self.console.print(safe(str(error)), style="red")
 
-    async def _turn(self, text: str | None) -> None:
-        view = View(self.console, self.status)
+    async def _run_in_mid_turn(self, text: str) -> None:
+        command = parse_command(text, self.session.project.folder)
+        assert command is not None
+        self.console.print(Text(), sent_line(text), sep="\n")
+        try:
+            await self.commands.run(*command)
+        except Failure as error:
+            self.console.print(safe(str(error)), style="red")
         self.console.print()
+
+    async def _turn(self, text: str | None) -> None:
         if text is not None:
             self.status.new_turn()
-        with view.showing():
-            outcome = await self.session.turn(text, TerminalFrontend(view, self.session.policy))
+        outcome = await self._steered_turn(text)
         self.status.account(outcome.usage)
         if not outcome.usage.get("total_tokens"):  # the server doesn't count them
             await self.commands.measure_context()
@@ -98,12 +83,46 @@ class _Chat:
         if outcome.stop_reason:
             self.console.print(f"{why_stopped(outcome.stop_reason)} Send a message to go on.", style="yellow")
 
-    def _greet(self) -> None:
-        settings = self.session.settings
-        sandbox = [] if settings.sandbox == "none" else [f"{settings.sandbox} sandbox"]
-        where = " · ".join(["", short_path(self.session.project.folder), *sandbox])
-        self.console.print(Text.assemble((f"Benthic {__version__}", "bold cyan"), safe(where)))
-        self.console.print("/help lists commands · Shift-Tab changes the mode · Ctrl-D leaves", style="dim")
+    async def _steered_turn(self, text: str | None) -> Outcome:
+        """Run a turn with the prompt live under it."""
+        prompt, steering = self.prompt, Steering(self.session, self._run_in_mid_turn)
+        view = View(self.console, self.status, prompt=prompt, steering=steering)
+        was_shown, goes_on = prompt.is_shown, False
+        try:
+            with view.showing():
+                prompt.work = Work(view.above_prompt, steering.take, steering.stop)
+                for line in prompt.take_sent():  # these were typed ahead
+                    steering.take(line)
+                await prompt.show()
+                outcome = await self.session.turn(text, TerminalFrontend(view, self.session.policy))
+            goes_on = outcome.status == "done" and not steering.stopping
+            return outcome
+        finally:
+            prompt.work = None
+            self._pass_on(await steering.end(), steering.later, goes_on=goes_on)
+            if not was_shown:
+                await prompt.hide()
+
+    def _pass_on(self, undelivered: list[str], later: list[str], *, goes_on: bool) -> None:
+        """What a turn left waiting comes next. If the turn was cut short, it goes back to the user."""
+        if goes_on:
+            next_turn = ["\n\n".join(undelivered)] if undelivered else []
+            self.prompt.sent[:0] = [*next_turn, *later]
+            return
+        for line in later:
+            if line == LEAVE:
+                self.prompt.sent.append(line)
+            elif parse_command(line, self.session.project.folder):
+                self.console.print(safe(f"Not run: {line}"), style="dim")
+            else:
+                undelivered.append(line)
+        self.prompt.hand_back(undelivered)
+
+    def _next_mode(self) -> None:
+        # "everything" is never a key press away: it takes /mode.
+        policy, modes = self.session.policy, [mode for mode in MODES if mode != "everything"]
+        current = modes.index(policy.mode) if policy.mode in modes else 0
+        policy.mode = modes[(current + 1) % len(modes)]
 
     def _tell_learned(self) -> None:
         while self.session.learned:

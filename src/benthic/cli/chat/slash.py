@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from benthic.cli import memory
-from benthic.cli.chat import describe, resuming
+from benthic.cli.chat import describe, effort_command, resuming
 from benthic.cli.chat.view import Status
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
 from benthic.cli.session import threads, user_shell
@@ -28,6 +28,7 @@ COMMANDS = {
     "context": ("", "Show what fills the model's window"),
     "cost": ("", "Show tokens and cost by agent"),
     "model": ("[NAME [URL]]", "Show or change the model"),
+    "effort": ("[LEVEL]", "Show or change how hard the model reasons"),
     "mode": ("[NAME]", "Show or change what needs approval"),
     "memory": ("[undo|pending|…]", "Show what is remembered, or change it"),
     "skills": ("[NAME]", "List the skills and subagents"),
@@ -49,7 +50,9 @@ _KEYS = {
     "Alt-Enter": "Add a line (a paste keeps its lines)",
     "Shift-Tab": "Next mode: ask, accept-edits, plan",
     "Ctrl-R": "Search what you typed before",
-    "Ctrl-C": "Stop the turn and its commands",
+    "Enter": "While the agent works, steer it",
+    "Esc": "Stop the turn, and take back what waits",
+    "Ctrl-C": "Break the turn off; or clear the input",
     "Ctrl-D": "Leave",
 }
 
@@ -162,6 +165,9 @@ class Commands:
             self.session.switch_model(spec, " ".join(url) or None)
         settings = self.session.settings
         self._say(f"Model: {settings.model}" + (f" at {settings.base_url}" if settings.base_url else ""))
+
+    async def _do_effort(self, argument: str) -> None:
+        self._say(effort_command.run(self.session, argument))
 
     async def _do_mode(self, argument: str) -> None:
         policy = self.session.policy

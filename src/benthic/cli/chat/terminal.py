@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
@@ -88,6 +89,28 @@ def drop_typed_keys() -> None:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
+async def read_line(label: str, default: str = "") -> str:
+    """One answer from the keyboard. Esc, Ctrl-C and Ctrl-D raise `Interrupted`."""
+    from prompt_toolkit import PromptSession
+
+    from benthic.cli.chat.prompt import ESCAPE_SECONDS, LONE_ESCAPE, editing_keys, prompts_on
+
+    keys = editing_keys()
+    keys.add("escape", eager=LONE_ESCAPE, filter=LONE_ESCAPE)(
+        lambda event: event.app.exit(exception=Interrupted())
+    )
+    with prompts_on(sys.stderr):
+        prompt: PromptSession[str] = PromptSession(
+            [("bold", label)],
+            key_bindings=keys,
+            enable_open_in_editor=True,
+            interrupt_exception=Interrupted,
+            eof_exception=Interrupted,
+        )
+        prompt.app.ttimeoutlen = ESCAPE_SECONDS
+        return await prompt.prompt_async(default=default, handle_sigint=False)
+
+
 def _in_foreground() -> bool:
     try:
         return can_ask() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
@@ -147,7 +170,32 @@ def _keep_as_text(tokens: Iterable[Token]) -> None:
             token.type = "hardbreak"
         elif token.markup == "__":  # far more often `__init__.py` than bold
             token.type, token.tag, token.content = "text", "", token.markup
-        _keep_as_text(token.children or ())
+        if token.children:
+            _keep_as_text(token.children)
+            _keep_operators(token.children)
+
+
+# Markdown reads emphasis into `w**2 + h**2`, `(a)*(b)*(c)` and `src/*.py or lib/*.py`. What stands on the two
+# sides of the asterisks tells those apart. Scripts that have no spaces may still emphasize inside a sentence.
+_NO_OPENING = re.compile(r"[\w)\]].|/[./_]", re.ASCII)
+_NO_CLOSING = re.compile(r".\w|/(?:/|\.\w)", re.ASCII)
+
+
+def _keep_operators(tokens: Sequence[Token]) -> None:
+    """Turn a paragraph's emphasis back into asterisks wherever those are part of a formula or a pattern."""
+    text, opened = " ", []
+    pairs: list[tuple[Token, int, Token, int]] = []
+    for token in tokens:
+        if token.type in ("em_open", "strong_open"):
+            opened.append((token, len(text) - 1))
+        elif token.type in ("em_close", "strong_close"):
+            pairs.append((*opened.pop(), token, len(text) - 1))
+        else:
+            text += token.content if token.type == "text" else " "
+    for opening, start, closing, end in pairs:
+        if _NO_OPENING.match(text, start) or _NO_CLOSING.match(text, end):
+            for token in (opening, closing):
+                token.type, token.tag, token.content = "text", "", token.markup
 
 
 def split_settled(text: str) -> tuple[str, str]:

@@ -1,23 +1,46 @@
 """A turn on the terminal. What is finished is printed once; what is under way is redrawn below it."""
 
 import asyncio
+import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import Markdown, last_lines, no_echo, split_settled
-from benthic.cli.session.events import Call, Event, Notice, Replied, Spent, Todos, Words
+from benthic.cli.common import Interrupted, safe
+from benthic.cli.session.events import (
+    ASK_USER,
+    Call,
+    Event,
+    Notice,
+    Output,
+    Reasoning,
+    Replied,
+    Spent,
+    Steered,
+    Todos,
+    Words,
+)
 from benthic.cli.session.session import Session
 
+if TYPE_CHECKING:
+    from benthic.cli.chat.prompt import Prompt
+    from benthic.cli.chat.steering import Steering
+
+_TAIL_LINES = 5  # of a running command's output
+_TAIL_CHARACTERS = 4000
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # colours and cursor moves
+_REASONING = Style(dim=True, italic=True)
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _COUNTS = ("model_calls", "input_tokens", "cached_tokens", "output_tokens")
 
@@ -82,52 +105,85 @@ class _RunningCall:
 
     call: Call
     steps: int = 0
-    doing: str = ""
+    doing: Call | None = None
 
 
 @dataclass
 class View:
-    """Draws one turn. With `answer_apart`, the final answer is left for the caller to print."""
+    """Draws one turn. With `answer_apart`, the final answer is left for the caller to print.
+
+    In the chat, `prompt` draws what is under way, and `steering` has the lines that wait.
+    """
 
     console: Console
     status: Status
     answer_apart: bool = False
+    prompt: "Prompt | None" = None
+    steering: "Steering | None" = None
     _words: str = ""
+    _reasoning: str = ""
+    _output: dict[tuple[str | None, str], str] = field(default_factory=dict)  # by agent, and call or job
     _running: dict[str, _RunningCall] = field(default_factory=dict)
     _todos: list[Mapping[str, str]] = field(default_factory=list)
     _last_printed: str = ""
     _started: float = field(default_factory=time.monotonic)
     _live: Live | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _wants_to_ask: bool = False
 
     @contextmanager
     def showing(self) -> Iterator[None]:
+        if self.prompt is not None:
+            self._last_printed = "message"
         try:
-            with no_echo():
+            with nullcontext() if self.prompt else no_echo():
                 self._start()
                 yield
         finally:
             self._stop()
+            self._flush_reasoning()
             if not self.answer_apart:
                 self._flush_words()
             self._flush_plan()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Give the terminal over to a question."""
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Give the terminal over to a question. Raises `Interrupted` if the user has stopped the turn."""
+        if self.prompt is not None:
+            self._wants_to_ask = True
+            await self.prompt.make_way()
+            self._wants_to_ask = False
+        if self.steering is not None and self.steering.stopping:
+            raise Interrupted
         self._stop()
         self._print("question")
         yield
         self._start()
+        if self.prompt is not None:
+            await self.prompt.show()
 
     async def show(self, event: Event) -> None:
         match event:
             case Words(text):
+                self._flush_reasoning()
                 self._words += text
+            case Reasoning(text) if self.console.is_interactive:
+                self._reasoning += text
+            case Steered(text):
+                if self.steering is not None:
+                    self.steering.delivered(text)
+                self._flush_words()
+                self._print("message", sent_line(text))
+            case Output(call_id, text, agent, job_id):
+                key = (agent, job_id or call_id)
+                self._output[key] = (self._output.get(key, "") + text)[-_TAIL_CHARACTERS:]
             case Replied(message, agent):
                 self.status.note(event)
+                if agent is None:
+                    self._flush_reasoning()
                 if agent is None and (message.tool_calls or not self.answer_apart):
                     self._flush_words()
-            case Call(name=name) if name not in describe.PLANNING:
+            case Call(name=name) if name not in (*describe.PLANNING, ASK_USER) or describe.failed(event):
                 self._show_call(event)
             case Todos(items):
                 self._todos = items
@@ -137,13 +193,14 @@ class View:
                 self.status.account(usage)
             case Notice(text, discards_reply, reopens_turn):
                 if discards_reply:
-                    self._words = ""
+                    self._words = self._reasoning = ""
                 if reopens_turn:
                     self._flush_words()
                 self._print("line", Text(describe.one_line(text), "yellow"))
 
     def _show_call(self, call: Call) -> None:
         subject = describe.subject(call.name, call.args)
+        self._output.pop((call.agent, call.id), None)
         if call.agent is None and call.result is None:
             self._running[call.id] = _RunningCall(call)
         elif call.agent is None:
@@ -153,7 +210,7 @@ class View:
         elif call.agent in self._running:
             task = self._running[call.agent]
             if call.result is None:
-                task.doing = f"{call.name} {subject}"
+                task.doing = call
                 return
             task.steps += 1
             # A subagent's reads only pass by, but what it changes stays on record.
@@ -175,17 +232,21 @@ class View:
         words, self._words = self._words, ""
         self._print_words(words)
 
+    def _flush_reasoning(self) -> None:
+        reasoning, self._reasoning = self._reasoning, ""
+        self._print_words(reasoning, _REASONING)
+
     def _flush_plan(self) -> None:
         todos, self._todos = self._todos, []
         if todos:
             self._print("plan", *describe.todo_lines(todos))
 
-    def _print_words(self, words: str) -> None:
+    def _print_words(self, words: str, style: Style | None = None) -> None:
         if words.strip():
-            self._print("words", Segments(_join_lines(self._render(words))))
+            self._print("words", Segments(_join_lines(self._render(words, style))))
 
-    def _render(self, words: str) -> list[list[Segment]]:
-        lines = self.console.render_lines(Markdown(words), pad=False)
+    def _render(self, words: str, style: Style | None = None) -> list[list[Segment]]:
+        lines = self.console.render_lines(Markdown(words), style=style, pad=False)
         filled = [n for n, line in enumerate(lines) if any(segment.text.strip() for segment in line)]
         return lines[filled[0] : filled[-1] + 1] if filled else []
 
@@ -198,50 +259,107 @@ class View:
         self.console.print(*parts, sep="\n", end="\n" if parts else "")
 
     def _start(self) -> None:
-        if self.console.is_interactive:
+        if not self.console.is_interactive:
+            return
+        if self.prompt is None:
             # Rich's own refresh runs in a thread, and can erase lines that are printed meanwhile.
             self._live = Live(
                 self, console=self.console, transient=True, auto_refresh=False, redirect_stdout=False
             )
             self._live.start()
-            self._redraw(self._live)
+        self._redraw()
 
-    def _redraw(self, live: Live) -> None:
-        if live is not self._live:
-            return
+    def _redraw(self) -> None:
+        settled, self._reasoning = split_settled(self._reasoning)
+        self._print_words(settled, _REASONING)
         if not self.answer_apart:
             settled, self._words = split_settled(self._words)
             self._print_words(settled)
-        live.refresh()
-        asyncio.get_running_loop().call_later(0.1, self._redraw, live)
+        if self._live is not None:
+            self._live.refresh()
+        pause = 0.1
+        if self.prompt is not None:
+            self.prompt.redraw()
+            pause = max(pause, 5 * self.prompt.draw_seconds)  # or drawing would starve the turn
+        self._timer = asyncio.get_running_loop().call_later(pause, self._redraw)
 
     def _stop(self) -> None:
-        if self._live:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._live is not None:
             self._live.stop()
             self._live = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        seconds = time.monotonic() - self._started
-        spinner = Text(_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan")
-        below: list[Text] = []
-        for running in list(self._running.values()):
-            call = running.call
-            steps = describe.count(running.steps, "step") if running.steps else ""
-            below.append(self._call_line(spinner, call.name, describe.subject(call.name, call.args), steps))
-            if running.doing:
-                below.append(Text(f"    {running.doing}", "dim"))
+        clock = f" {time.monotonic() - self._started:.0f}s · "
+        facts = self.status.line(console.width - len(clock) - 1, "Ctrl-C stops")
+        yield from self._under_way(
+            [Text.assemble(self._spinner(), (clock + facts, "dim"))], console.height - 2
+        )
+
+    def above_prompt(self, rows: int) -> str:
+        """What is under way and what waits, with ANSI styles, in at most `rows` lines."""
+        assert self.prompt is not None and self.steering is not None
+        state = "Esc stops"
+        if self.steering.stopping:
+            state = "Stopping…"
+        elif self._wants_to_ask:
+            state = "A question waits for a pause in your typing"
+        footer = [
+            Text.assemble(self._spinner(), (f" {time.monotonic() - self._started:.0f}s · {state}", "dim"))
+        ]
+        waiting = {
+            "waiting": self.steering.waiting,
+            "after this turn": self.steering.later + self.prompt.sent,
+        }
+        for label, lines in waiting.items():
+            footer += [Text.assemble((f"↳ {label}: ", "dim"), describe.one_line(line)) for line in lines]
+        with self.console.capture() as drawn:
+            self.console.print(Segments(self._under_way(footer, rows)), end="")
+        return drawn.get()
+
+    def _under_way(self, footer: list[Text], rows: int) -> list[Segment]:
+        """The unfinished text, the running calls, the plan and then `footer`, cut from the top to `rows`."""
+        lines: list[list[Segment]] = []
+        for text, style in ((self._reasoning, _REASONING), (self._words, None)):
+            if text.strip():
+                lines += [[], *self._render(last_lines(text, rows), style)]
+        below = [line for running in self._running.values() for line in self._running_lines(running)]
+        if below and (lines or self._last_printed not in ("", "line")):
+            below.insert(0, Text())
         if self._todos:
             below += [Text(), *describe.todo_lines(self._todos)]
-        clock = f" {seconds:.0f}s · "
-        facts = self.status.line(console.width - len(clock) - 1, "Ctrl-C stops")
-        below += [Text(), Text.assemble(spinner, (clock + facts, "dim"))]
-        words = self._render(last_lines(self._words, console.height))
-        lines = [[], *words] if words and self._last_printed else words
-        for text in below:
-            text.truncate(console.width, overflow="ellipsis")
-            lines += console.render_lines(text, pad=False)
+        for line in (*below, Text(), *footer):
+            line.truncate(self.console.width, overflow="ellipsis")
+            lines += self.console.render_lines(line, pad=False)
         # What scrolls off the top can't be redrawn.
-        yield from _join_lines(lines[-max(console.height - 2, 1) :])
+        return _join_lines(lines[-max(rows, 1) :])
+
+    def _running_lines(self, running: _RunningCall) -> list[Text]:
+        """A call's line, then what its subagent is doing, then the end of the command's output."""
+        call = running.call
+        steps = describe.count(running.steps, "step") if running.steps else ""
+        line = self._call_line(self._spinner(), call.name, describe.subject(call.name, call.args), steps)
+        details = []
+        if running.doing is not None:
+            call = running.doing
+            details.append(f"{describe.one_line(call.name)} {describe.subject(call.name, call.args)}")
+        details += _tail(self._output.get((call.agent, str(call.args.get("job_id", call.id))), ""))
+        return [line, *(Text(f"    {detail}", "dim") for detail in details)]
+
+    def _spinner(self) -> Text:
+        return Text(_SPINNER[int((time.monotonic() - self._started) * 10) % len(_SPINNER)], "cyan")
+
+
+def sent_line(text: str) -> Text:
+    """A line of the user's, as it stays on the screen."""
+    return Text.assemble(("> ", "bold cyan"), safe(text), overflow="fold")
+
+
+def _tail(output: str) -> list[str]:
+    """The last lines of a command's output. Of a progress bar, which rewrites its line, only the latest."""
+    lines = [line.rstrip().rpartition("\r")[2] for line in _ESCAPES.sub("", output).split("\n")]
+    return [safe(line.expandtabs()) for line in lines if line][-_TAIL_LINES:]
 
 
 def _join_lines(lines: list[list[Segment]]) -> list[Segment]:

@@ -23,7 +23,7 @@ from benthic.cli.common import Failure, Interrupted
 from benthic.cli.session import mcp, threads
 from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
 from benthic.cli.session.custom_commands import load_commands
-from benthic.cli.session.events import Call, Event, Notice, Todos, Words, is_typed
+from benthic.cli.session.events import Call, Event, Notice, Reasoning, Todos, Words, is_typed
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
 from benthic.cli.session.user_message import NotAttached
 from benthic.cli.settings import MODES
@@ -242,6 +242,8 @@ class EditorFrontend:
                 update = schema.AgentMessageChunk(content=text_block(text))
             case NotAttached(text):  # editors fold thoughts away
                 update = schema.AgentMessageChunk(content=text_block(f"{text}\n\n"))
+            case Reasoning(text):
+                update = schema.AgentThoughtChunk(content=text_block(text))
             case Notice(text):
                 update = schema.AgentThoughtChunk(content=text_block(f"{text}\n"))
             case Todos(items):

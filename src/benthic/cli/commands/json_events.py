@@ -39,6 +39,12 @@ class JsonFrontend:
         match event:
             case events.Words():
                 write("text", event.text)
+            case events.Reasoning():
+                write("reasoning", event.text)
+            case events.Steered():
+                write("steer", event.text)
+            case events.Output():
+                write("output", event.agent, event.call_id, event.job_id, event.text)
             case events.Replied():
                 self.answer = None
                 write("reply", event.agent, str(event.message.text))

@@ -47,6 +47,8 @@ async def run_task(
             thread_id = session.thread_id
             session.ends = False
             session.attended = can_ask() and not lines
+            # Whoever passes --yes may have walked away.
+            session.asks_user = session.attended and session.policy.mode != "everything"
             resume = _resume_command(session, flags)
             try:
                 if lines:
@@ -121,6 +123,8 @@ def why_stopped(reason: str) -> str:
         return f"Stopped: the budget ({flag_name(reason)}) is spent."
     if reason in EXPLANATIONS:
         return f"Stopped: {EXPLANATIONS[reason]}."
+    if reason == "cancelled":
+        return "Stopped: you cancelled the turn."
     if reason == "hook":
         return "Stopped: a hook ended the turn."
     return "Stopped: the same call kept failing."

@@ -9,10 +9,26 @@ from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, Human
 from benthic._core import keys
 from benthic.text.replies import StreamedWords
 
+ASK_USER = "ask_user"  # the name of the tool, and of the questions that it pauses with
+
 
 @dataclass(frozen=True)
 class Words:
     """A piece of the main agent's reply."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A piece of what the main agent's model shows of its reasoning."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Steered:
+    """Words that the user added to the turn, as the agent takes them."""
 
     text: str
 
@@ -34,6 +50,16 @@ class Call:
     args: Mapping[str, Any]
     agent: str | None = None
     result: ToolMessage | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of what a command prints while it runs. `job_id` is None unless it runs in the background."""
+
+    call_id: str
+    text: str
+    agent: str | None = None
+    job_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +87,7 @@ class Notice:
     reopens_turn: bool = False
 
 
-Event = Words | Replied | Call | Todos | Spent | Notice
+Event = Words | Reasoning | Steered | Replied | Call | Output | Todos | Spent | Notice
 
 
 @dataclass
@@ -75,6 +101,7 @@ class Reader:
     _tasks: dict[str, str] = field(default_factory=dict)
     _seen: set[str] = field(default_factory=set)
     _words: StreamedWords = field(default_factory=StreamedWords)
+    _has_reasoned: bool = False  # whether the reply under way has streamed any reasoning
 
     def expect(self, messages: Sequence[AnyMessage], agent: str | None = None) -> Iterator[Call]:
         """Start the calls of the last reply that have no result yet."""
@@ -97,11 +124,16 @@ class Reader:
         if mode == "messages":
             message, _ = data
             if agent is None and isinstance(message, AIMessageChunk):
-                yield from _as_words(self._words.add(message.text))
+                words = self._words.add(message.text)
+                reasoning = _reasoning_in(message) + self._words.take_reasoning()
+                if reasoning:
+                    self._has_reasoned = True
+                    yield Reasoning(reasoning)
+                yield from _as_words(words)
         elif mode == "custom" and isinstance(data, dict):
             for event in self._from_custom(data, agent):
                 if isinstance(event, Notice) and event.discards_reply:
-                    self._words = StreamedWords()
+                    self._words, self._has_reasoned = StreamedWords(), False
                 yield event
         elif mode == "values" and agent is None and data.get("usage"):
             yield Spent(data["usage"])
@@ -115,11 +147,14 @@ class Reader:
                             yield from self._last_words(update.get("messages"))
                         yield from self._from_update(update, agent)
 
-    def _last_words(self, messages: object) -> Iterator[Words]:
+    def _last_words(self, messages: object) -> Iterator[Event]:
         """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
         replies = [m for m in messages if isinstance(m, AIMessage)] if isinstance(messages, list) else []
         if replies and replies[-1].id not in self._seen:
-            words, self._words = self._words, StreamedWords()
+            reasoning = "" if self._has_reasoned else _reasoning_in(replies[-1])
+            if reasoning:
+                yield Reasoning(reasoning)
+            words, self._words, self._has_reasoned = self._words, StreamedWords(), False
             yield from _as_words(words.finish(replies[-1].text))
 
     def _from_update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
@@ -140,6 +175,14 @@ class Reader:
         match data:
             case {"type": "subagent", "status": "started"}:
                 self._tasks[data["namespace"]] = data["tool_call_id"]
+            case {"type": "steer", "text": text}:
+                yield Steered(text)
+            case {"type": "command_output", "text": text}:
+                gap = "\n" if data["skipped"] else ""
+                yield Output(data["call_id"], gap + text, agent, data["job_id"])
+            case {"type": "job", "status": "exited" | "timed_out" as status}:
+                how = f"exited with {data['exit_code']}" if status == "exited" else "ran out of time"
+                yield Notice(f"{data['job_id']} {how}: {data['command']}")
             case {"type": "retry"}:
                 yield Notice(
                     f"Trying again in {data['seconds']:.0f} s: {data['error']}", discards_reply=agent is None
@@ -154,6 +197,17 @@ class Reader:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
 
 
+def _reasoning_in(message: AIMessage) -> str:
+    beside_content = message.additional_kwargs.get("reasoning_content")
+    if isinstance(beside_content, str) and beside_content:
+        return beside_content
+    if isinstance(message.content, str):
+        return ""
+    parts = [block.get("reasoning") for block in message.content_blocks if block["type"] == "reasoning"]
+    # OpenAI opens each part of a summary with an empty piece.
+    return "".join(part or "\n\n" for part in parts if isinstance(part, str))
+
+
 def _as_words(text: str) -> list[Words]:
     return [Words(text)] if text else []
 
@@ -164,6 +218,11 @@ def from_user(text: str, files: Mapping[str, str]) -> list[HumanMessage]:
         return [HumanMessage(text)]
     attached = "\n\n".join(f'<file path="{path}">\n{content}\n</file>' for path, content in files.items())
     return [HumanMessage(text), HumanMessage(attached, additional_kwargs={keys.SOURCE: "attachment"})]
+
+
+def is_question(action: Mapping[str, Any]) -> bool:
+    """Whether a pause is the agent's own question, as opposed to the approval of a call."""
+    return action["name"] == ASK_USER and "question" in action["args"]
 
 
 def is_typed(message: AnyMessage) -> bool:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from benthic.cli.common import Failure
+from benthic.cli.common import Failure, warn
+from benthic.cli.session.effort import effort_arguments, why_no_effort
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -35,6 +36,7 @@ class ModelOptions:
 
     context_window: int | None = None
     openai_api: str = "auto"
+    effort: str | None = None
 
     @classmethod
     def of(cls, settings: object) -> "ModelOptions":
@@ -84,6 +86,12 @@ def make_model(
         arguments["num_ctx"] = options.context_window
     try:
         model = resolve_model(spec, **arguments)
+        if options.effort:  # only a client knows which levels its model takes
+            problem = why_no_effort(model, options.effort)
+            if problem:
+                warn(f"{spec} {problem}, so the effort {options.effort} is ignored.")
+            else:
+                model = resolve_model(spec, **arguments, **effort_arguments(model, options.effort))
     except ImportError as error:
         raise Failure(str(error), 2) from None
     except Exception as error:

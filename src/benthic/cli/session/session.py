@@ -18,7 +18,17 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from benthic import Budget, Journal, RedoResult, RewindResult, afork, aredo, arewind, create_deep_agent
+from benthic import (
+    Budget,
+    Journal,
+    RedoResult,
+    RewindResult,
+    afork,
+    aredo,
+    arewind,
+    ask_user,
+    create_deep_agent,
+)
 from benthic._agent.plan import profile_for
 from benthic._core import keys
 from benthic._core.model_size import uses_small_profile
@@ -29,7 +39,7 @@ from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.custom_commands import expand
 from benthic.cli.session.customizations import Customizations
-from benthic.cli.session.events import Event, Notice, Reader
+from benthic.cli.session.events import Event, Notice, Reader, is_question
 from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
@@ -90,6 +100,8 @@ class Session:
     """Whether the profile for small models applies."""
     attended: bool = True
     """Whether there is someone to approve calls."""
+    asks_user: bool = False
+    """Whether the frontend can put the agent's own questions to someone."""
     ends: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
     typed_commands: dict[str, list[str]] = field(default_factory=dict)
@@ -139,9 +151,10 @@ class Session:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.limits()
         self.policy.added_tools = {tool.name: tool for tool in self.tools}
+        questions = [ask_user] if self.asks_user and not self.small else []
         return create_deep_agent(
             self.model,
-            self.tools,
+            [*self.tools, *questions],
             backend=self.project.backend,
             interrupt_on=interrupt_on(self.policy),
             checkpointer=self.checkpointer,
@@ -309,7 +322,9 @@ class Session:
             for action in question["action_requests"]:
                 decision: Decision | None = {"type": "approve"}
                 refusal = self.policy.refusal(action["name"], action["args"])
-                if refusal is not None:  # the user turned plan mode on after the call was made
+                if is_question(action):
+                    decision = await frontend.ask(action)
+                elif refusal is not None:  # the user turned plan mode on after the call was made
                     decision = {"type": "reject", "message": refusal, "automatic": True}
                 elif "hook" in action or not self.policy.allows(action["name"], action["args"]):
                     decision = await frontend.ask(action)
@@ -362,7 +377,7 @@ async def open_session(
             session.hooks.open()
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:
-                session.use_model(settings.model, settings.base_url)
+                await asyncio.to_thread(session.use_model, settings.model, settings.base_url)
             # A small model's reviews would fill the memory with junk, and hold up its server.
             learning_was_asked_for = settings.review_model or "learning" in settings.explicit
             if settings.learning and (learning_was_asked_for or not session.small):

@@ -1,15 +1,17 @@
 """Runs on a pool of workers, against a Temporal server and a Postgres that this script starts on loopback.
 
-    python -m benchmarks.workers chaos      1,000 runs while a worker is killed and replaced every 10 s
+    python -m benchmarks.workers chaos      300 runs while a worker is killed and replaced every 5 s
     python -m benchmarks.workers scale      runs a second with 1, 2 and 3 workers
     python -m benchmarks.workers overhead   the cost of a step and of a run over an in-process run
     python -m benchmarks.workers takeover   seconds from kill -9, or a freeze, to the next worker's first step
 
-A run has 10 steps, each a call of a scripted model and a tool that appends a line to a file.
+A run has 10 steps, each a call of a scripted model and a tool that appends a line to a file. In `chaos` the
+agent also learns, every second run is steered, and in every third a script pauses for approval.
 """
 
 import argparse
 import asyncio
+import json
 import os
 import signal
 import statistics
@@ -17,16 +19,22 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from langchain.tools import tool
 
 from benthic import create_deep_agent
+from benthic.memory import Learning
+from benthic.middleware import CodeModeMiddleware
 from benthic.testing import ScriptedModel, call
 
 AGENT = "benchmarks.workers:build"
+FULL_AGENT = "benchmarks.workers:build_full"
 STEPS = 10
+KILL_SECONDS = 5
+SCRIPT_STEP = 4
+SCRIPT_CALLS = {"a": "effect", "b": "effect", "approved": "guarded_effect", "c": "effect", "d": "effect"}
 
 
 @tool
@@ -34,40 +42,75 @@ def effect(name: str) -> str:
     """Append a line to a file."""
     with Path(os.environ["WORKERS_TEST_FOLDER"], "effects").open("a") as file:
         file.write(f"{name} {os.getpid()}\n")
+    time.sleep(float(os.environ["TOOL_SECONDS"]))
     return "ok"
 
 
+@tool
+def guarded_effect(name: str) -> str:
+    """Append a line to a file, once a person approves."""
+    return effect.func(name)
+
+
+def script(name):
+    attempt = "try:\n    print({}(name='{}/{}'))\nexcept RuntimeError as error:\n    print(error)\n"
+    return "".join(attempt.format(function, name, part) for part, function in SCRIPT_CALLS.items())
+
+
 def respond(messages):
-    """A task is a name and a number of steps. The answer counts user messages and unknown outcomes."""
-    tasks = [message.text for message in messages if message.type == "human"]
+    """A task is a name, a number of steps and perhaps "script". The answer counts what the model saw."""
+    said = [message.text for message in messages if message.type == "human"]
     results = [message.text for message in messages if message.type == "tool"]
-    name, steps = tasks[0].split()
+    name, steps, *has_script = said[0].split()
+    if has_script and len(results) == SCRIPT_STEP:
+        return call("run_code", code=script(name))
     if len(results) < int(steps):
         return call("effect", name=f"{name}/{len(results)}")
-    return f"{len(tasks)} {sum(result != 'ok' for result in results)}"
+    lines = [line for result in results for line in result.splitlines()]
+    unknown = [line for line in lines if "outcome is unknown" in line]
+    errors = [line for line in lines if line != "ok" and line not in unknown]
+    counts = {"tasks": said.count(said[0]), "steers": said.count(f"steer {name}"), "unknown": len(unknown)}
+    return json.dumps(counts | {"errors": errors})
 
 
-def build(**storage):
-    def reply(messages):
+UNEVENTFUL = json.dumps({"tasks": 1, "steers": 0, "unknown": 0, "errors": []})
+
+
+def scripted(reply, delay=0):
+    def forgetting(messages):
         model.requests.clear()  # or the model would keep every request in memory
-        return respond(messages)
+        return reply(messages)
 
-    model = ScriptedModel(reply, delay=float(os.environ["MODEL_SECONDS"]))
-    return create_deep_agent(model, [effect], **storage)
+    model = ScriptedModel(forgetting, delay=delay)
+    return model
 
 
-def start(pool, count, concurrency):
-    started = [pool.start("--concurrency", str(concurrency), agent=AGENT, wait=False) for _ in range(count)]
+def build(**options):
+    model = scripted(respond, float(os.environ["MODEL_SECONDS"]))
+    return create_deep_agent(model, [effect, guarded_effect], **options)
+
+
+def build_full(**storage):
+    learning = Learning(
+        os.environ["BENTHIC_DATABASE"], review_model=scripted(lambda _: "No."), review_after=1
+    )
+    return build(
+        **storage, learning=learning, middleware=[CodeModeMiddleware()], interrupt_on={"guarded_effect": True}
+    )
+
+
+def start(pool, count, concurrency, **options):
+    options = {"agent": AGENT, "wait": False} | options
+    started = [pool.start("--concurrency", str(concurrency), **options) for _ in range(count)]
     return [pool.ready(worker) for worker in started]
 
 
-def submit(pool, prefix, count, steps=STEPS, submitters=1):
-    with ThreadPoolExecutor(submitters) as threads:
-        return list(threads.map(lambda n: pool.client.submit(f"{prefix}-{n} {steps}"), range(count)))
+def submit(pool, prefix, count, steps=STEPS):
+    return [pool.client.submit(f"{prefix}-{n} {steps}") for n in range(count)]
 
 
 def unfinished(pool):
-    return any(pool.client.runs(state=state, limit=1) for state in ("queued", "running"))
+    return any(pool.client.runs(state=state, limit=1) for state in ("queued", "running", "waiting"))
 
 
 def cpu_seconds(pid):
@@ -86,46 +129,87 @@ def megabytes(process):
 
 
 def chaos(pool, temporal, options):
-    count = options.runs or 1000
-    workers, kills, began = start(pool, 3, options.concurrency), 0, time.monotonic()
-    killed_at, delays = {}, {}
-    with ThreadPoolExecutor(1) as background:
-        submitting = background.submit(submit, pool, "run", count, submitters=options.submitters)
-        while not submitting.done() or unfinished(pool):
+    count, client = options.runs or 300, pool.client
+    tasks = {f"run-{n}": f"run-{n} {STEPS}" + ("" if n % 3 else " script") for n in range(count)}
+    workers, began = start(pool, 3, options.concurrency, agent=FULL_AGENT), time.monotonic()
+    unsteered, steered, killed_at, delays = set(list(tasks)[::2]), [], {}, {}
+
+    def submit_one(name):
+        return client.submit(tasks[name], run_id=name, thread_id=name, user_id=f"user-{name[-1]}")
+
+    with ThreadPoolExecutor(options.submitters) as background:
+        submitting = [background.submit(submit_one, name) for name in tasks]
+        while not all(each.done() for each in submitting) or unfinished(pool):
             time.sleep(0.5)
-            for run in pool.client.runs(state="running", limit=count):
-                if killed := killed_at.get(int(run.worker.split("@")[0])):
+            for run in client.runs(state="running", limit=count):
+                killed = killed_at.get(int(run.worker.split("@")[0]))
+                if killed:
                     delays[run.id, run.worker] = time.monotonic() + 0.5 - killed  # until the next look
-            if time.monotonic() - began > 10 * (kills + 1):
+                if run.id in unsteered:
+                    client.steer(run, f"steer {run.id}")
+                    unsteered.remove(run.id)
+                    steered.append(run.id)
+            for run in client.runs(state="waiting", limit=count):
+                assert not pool.effects(f"{run.id}/approved"), f"{run.id} acted before its approval"
+                client.approve(run)
+            if time.monotonic() - began > KILL_SECONDS * (len(killed_at) + 1):
                 oldest = pool.ready(workers.pop(0))
                 oldest.kill()
                 killed_at[oldest.pid] = time.monotonic()
-                workers.append(pool.start("--concurrency", str(options.concurrency), agent=AGENT, wait=False))
-                kills += 1
-                states = Counter(run.state for run in pool.client.runs(limit=count))
-                print(f"{time.monotonic() - began:.0f} s, kill {kills}: {dict(states)}", flush=True)
-    seconds, runs = time.monotonic() - began, pool.client.runs(limit=count)
-    done = [run for run in runs if run.state == "done"]
-    effects = Counter(pool.effects())
-    repeated, missing = sum(effects.values()) - len(effects), count * STEPS - len(effects)
-    doubled = sum(run.answer.split()[0] != "1" for run in done)
-    unknown = sum(int(run.answer.split()[1]) for run in done)
-    print(f"{len(done)} of {count} runs done in {seconds:.0f} s, with {kills} workers killed")
-    print(f"{sum(run.attempts - 1 for run in runs)} takeovers; {doubled} messages added twice")
-    if waits := list(delays.values()):
+                flags = ("--concurrency", str(options.concurrency))
+                workers.append(pool.start(*flags, agent=FULL_AGENT, wait=False))
+                states = Counter(run.state for run in client.runs(limit=count))
+                print(f"{time.monotonic() - began:.0f} s, kill {len(killed_at)}: {dict(states)}", flush=True)
+    print(f"{time.monotonic() - began:.0f} s, with {len(killed_at)} workers killed")
+    if delays:
+        waits = delays.values()
         print(
             f"From a kill to the takeover: median {statistics.median(waits):.1f} s, most {max(waits):.1f} s"
         )
-    print(f"{len(effects)} side effects, {repeated} repeated")
-    print(f"{unknown} calls reported as of unknown outcome, of which {missing} had not taken effect")
-    assert len(done) == count, Counter(run.error for run in runs)
-    assert not repeated and not doubled and missing <= unknown
+    audit(pool, tasks, steered)
+
+
+def audit(pool, tasks, steered):
+    """Print what became of the runs' work, and fail if any of it was lost or repeated."""
+    runs = pool.client.runs(limit=len(tasks))
+    answers = {run.id: json.loads(run.answer) for run in runs if run.state == "done"}
+    assert len(answers) == len(tasks), Counter(run.error for run in runs)
+    effects, pauses = Counter(pool.effects()), {run.id: run.pauses for run in runs}
+    effects_by_run = Counter(name.split("/")[0] for name in effects)
+    scripts = [name for name, task in tasks.items() if task.endswith("script")]
+    missing = {
+        name: STEPS + (len(SCRIPT_CALLS) - 1) * (name in scripts) - effects_by_run[name] for name in tasks
+    }
+    inbox = {text for (text,) in pool.sql("SELECT value ->> 'text' FROM store WHERE key LIKE 'steer-%'")}
+    late = [name for name in steered if not answers[name]["steers"]]
+    query = "SELECT thread_id, count(*) FROM benthic_messages WHERE text LIKE %s GROUP BY thread_id"
+    indexed_tasks, indexed_answers = dict(pool.sql(query, "run-% 10%")), dict(pool.sql(query, '{"tasks"%'))
+
+    print(f"{len(runs)} runs done, with {sum(run.attempts - 1 - run.pauses for run in runs)} takeovers")
+    print(f"{len(effects)} side effects, {len(scripts)} scripts")
+    print(f"{len(steered)} steers, of which {len(late)} came too late for their run")
+    unknown = sum(answer["unknown"] for answer in answers.values())
+    print(f"{unknown} calls reported as of unknown outcome; {sum(missing.values())} had not taken effect")
+    faults = {
+        "Side effects repeated": [name for name, times in effects.items() if times > 1],
+        "Runs with an effect lost in silence": [n for n in tasks if missing[n] > answers[n]["unknown"]],
+        "Other errors of tools": [error for answer in answers.values() for error in answer["errors"]],
+        "Tasks added twice": [name for name in tasks if answers[name]["tasks"] != 1],
+        "Steers added twice": [name for name in tasks if answers[name]["steers"] > 1],
+        "Steers lost": [name for name in late if f"steer {name}" not in inbox],
+        "Scripts that didn't ask exactly once": [name for name in scripts if pauses[name] != 1],
+        "Tasks not indexed exactly once": [name for name in tasks if indexed_tasks.get(name) != 1],
+        "Answers not indexed exactly once": [name for name in tasks if indexed_answers.get(name) != 1],
+    }
+    for fault, cases in faults.items():
+        print(f"{fault}: {len(cases)}", *cases[:5])
+    assert not any(faults.values())
 
 
 def scale(pool, temporal, options):
     workers = []
     for size in (1, 2, 3):
-        workers += start(pool, 1, options.concurrency)
+        workers += start(pool, 1, options.concurrency, fresh=True)  # a fork shares memory
         count = options.runs or 6 * size * options.concurrency
         for run in submit(pool, "warm", 3 * size, steps=1):
             pool.finish(run)
@@ -139,7 +223,7 @@ def scale(pool, temporal, options):
         *own, server, database = [
             (cpu_seconds(p) - was) / count * 1000 for p, was in zip(processes, before, strict=True)
         ]
-        assert all(pool.client.status(run).answer == "1 0" for run in runs)
+        assert all(pool.client.status(run).answer == UNEVENTFUL for run in runs)
         print(
             f"{size} workers: {count / seconds:.1f} runs/s "
             f"(the model allows {size * options.concurrency / 2.2:.1f}); "
@@ -159,12 +243,12 @@ def overhead(pool, temporal, options):
         given = {"messages": [("user", f"{name} {steps}")]}
         began = time.perf_counter()
         result = asyncio.run(agent.ainvoke(given, {"configurable": {"thread_id": name}}))
-        assert result["messages"][-1].text == "1 0"
+        assert result["messages"][-1].text == UNEVENTFUL
         return time.perf_counter() - began
 
     def on_worker(name, steps):
         run = pool.finish(pool.client.submit(f"{name} {steps}"))
-        assert run.answer == "1 0"
+        assert run.answer == UNEVENTFUL
         return (run.updated_at - run.submitted_at).total_seconds()
 
     for way in (in_process, on_worker):
@@ -209,7 +293,7 @@ def takeover(pool, temporal, options):
 
 
 def main():
-    from tests.support.services import Postgres
+    from tests.support.services import PgBouncer, Postgres
     from tests.support.workers import Pool, Temporal
 
     parts = {part.__name__: part for part in (chaos, scale, overhead, takeover)}
@@ -220,15 +304,19 @@ def main():
     parser.add_argument("--runs", type=int)
     parser.add_argument("--concurrency", type=int, default=10, help="of each worker")
     parser.add_argument("--submitters", type=int, default=1, help="threads, in chaos; a batch has one")
+    parser.add_argument("--pgbouncer", action="store_true", help="go through it, in transaction mode")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Postgres()) as postgres,
         closing(Temporal()) as temporal,
+        ExitStack() as stack,
     ):
         os.environ |= {"WORKERS_TEST_FOLDER": folder, "MODEL_SECONDS": "0.2"}
+        os.environ["TOOL_SECONDS"] = "0.1" if options.part == "chaos" else "0"  # so that kills hit calls
+        pooler = stack.enter_context(closing(PgBouncer(postgres, 20))) if options.pgbouncer else None
         print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start", flush=True)
-        with closing(Pool(temporal, postgres.new_database(), Path(folder))) as pool:
+        with closing(Pool(temporal, postgres.new_database(), Path(folder), pooler)) as pool:
             parts[options.part](pool, temporal, options)
 
 

@@ -16,8 +16,9 @@ from benthic._core.models import resolve_model
 from benthic._files.paths import ProjectPaths
 from benthic.cli.commands import piped
 from benthic.cli.session.attachments import Unattachable, from_media, from_pipe
+from benthic.cli.session.events import NotAttached
 from benthic.cli.session.project import Project
-from benthic.cli.session.user_message import NotAttached, UserMessage
+from benthic.cli.session.user_message import UserMessage
 from benthic.testing import call
 from tests.support.command import served_by
 from tests.support.media import image, pdf
@@ -215,6 +216,7 @@ def test_an_image_that_the_server_refuses_leaves_the_thread_usable(benthic, proj
         first = benthic("run", "look at @a.png", "-t", "job", *served_by(server))
         second = benthic("run", "still there?", "-t", "job", *served_by(server))
     assert (first.out, second.out) == ("I can't see it.\n", "Yes.\n")
+    assert "The provider refused /a.png" in first.err and "Could not process image" in first.err
     assert [encoded(PNG) in str(each.body) for each in server.requests] == [True, False, False]
 
 

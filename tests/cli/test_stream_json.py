@@ -11,7 +11,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from benthic.cli.commands.json_events import JsonFrontend
-from benthic.cli.commands.json_lines import FIELDS, VERSION
+from benthic.cli.commands.json_lines import FIELDS, VERSION, JsonLines
 from benthic.cli.session import events
 from benthic.testing import call
 from tests.support.command import COMMAND, served_by
@@ -57,7 +57,7 @@ def test_a_turn_is_told_line_by_line(benthic, project):
         call("ls", path="/"),
         "Nothing there.",
         Drop("Half of"),
-        "All done.",
+        "<think>Enough.</think>All done.",
     ]
     with ModelServer(script) as server:
         ran = benthic("run", "see @a.txt @b.txt", "-t", "job", "--stream-json", "-y", *served_by(server))
@@ -83,10 +83,22 @@ def test_a_turn_is_told_line_by_line(benthic, project):
         *[("execute", None, True), ("ls", calls["task"], False)],
         *[("task", None, False), ("write_todos", None, False)],
     ]
+    assert of(lines, "subagent", "id", "status") == [(calls["task"], "started"), (calls["task"], "finished")]
+    assert "".join(text for (text,) in of(lines, "reasoning", "text")).strip() == "Enough."
     assert (calls["task"], "Nothing there.") in of(lines, "reply", "agent", "text")
     assert of(lines, "todos", "items")[-1] == ([{"content": "Survey", "status": "completed"}],)
     assert of(lines, "usage", "usage")[-1] == (lines[-1]["usage"],)
     assert tuple(lines[-1])[1:] == documented()["result"] and lines[-1]["answer"] == "All done."
+
+
+async def test_a_commands_output_and_steering_have_their_lines(capsys):
+    frontend = JsonFrontend(JsonLines())
+    await frontend.show(events.Output("call_1", "hi\n", agent="task_1", job_id="job-1"))
+    await frontend.show(events.Steered("Use tabs."))
+    assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == [
+        {"type": "command_output", "agent": "task_1", "id": "call_1", "job_id": "job-1", "text": "hi\n"},
+        {"type": "steer", "text": "Use tabs."},
+    ]
 
 
 def test_a_pause_and_its_approval(benthic, project):

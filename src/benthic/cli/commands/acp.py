@@ -23,9 +23,8 @@ from benthic.cli.common import Failure, Interrupted
 from benthic.cli.session import mcp, threads
 from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
 from benthic.cli.session.custom_commands import load_commands
-from benthic.cli.session.events import Call, Event, Notice, Reasoning, Todos, Words, is_typed
+from benthic.cli.session.events import Call, Event, NotAttached, Notice, Reasoning, Todos, Words, is_typed
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
-from benthic.cli.session.user_message import NotAttached
 from benthic.cli.settings import MODES
 from benthic.text.paths import PathError
 

@@ -8,7 +8,6 @@ from benthic.cli.commands.json_lines import JsonLines
 from benthic.cli.common import Failure
 from benthic.cli.session import events
 from benthic.cli.session.session import Action, Decision, Outcome, Session
-from benthic.cli.session.user_message import Attached, NotAttached
 
 
 @dataclass
@@ -43,22 +42,24 @@ class JsonFrontend:
                 write("reasoning", event.text)
             case events.Steered():
                 write("steer", event.text)
-            case events.Output():
-                write("output", event.agent, event.call_id, event.job_id, event.text)
             case events.Replied():
                 self.answer = None
                 write("reply", event.agent, str(event.message.text))
             case events.Call():
                 self._show_call(event)
+            case events.Output():
+                write("command_output", event.agent, event.call_id, event.job_id, event.text)
+            case events.Subagent():
+                write("subagent", event.agent, event.call_id, event.name, event.description, event.status)
             case events.Todos():
                 write("todos", event.items)
             case events.Spent():
                 if event.usage != self._usage:
                     self._usage = event.usage
                     write("usage", event.usage)
-            case Attached():
+            case events.Attached():
                 write("attachment", event.name, event.kind, event.detail)
-            case NotAttached():
+            case events.NotAttached():
                 write("warning", event.text)
             case events.Notice():
                 write("notice", event.text, event.discards_reply)

@@ -63,6 +63,17 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Subagent:
+    """The subagent of the `task` call `call_id` has started, or has ended in the way that `status` names."""
+
+    call_id: str
+    name: str
+    description: str
+    status: str
+    agent: str | None = None
+
+
+@dataclass(frozen=True)
 class Todos:
     items: list[Mapping[str, str]]
 
@@ -87,7 +98,21 @@ class Notice:
     reopens_turn: bool = False
 
 
-Event = Words | Reasoning | Steered | Replied | Call | Output | Todos | Spent | Notice
+@dataclass(frozen=True, kw_only=True)
+class Attached(Notice):
+    """A file goes with the user's message."""
+
+    name: str
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class NotAttached(Notice):
+    """A warning that says which file the model doesn't get, and why."""
+
+
+Event = Words | Reasoning | Steered | Replied | Call | Output | Subagent | Todos | Spent | Notice
 
 
 @dataclass
@@ -173,8 +198,13 @@ class Reader:
 
     def _from_custom(self, data: dict[str, Any], agent: str | None) -> Iterator[Event]:
         match data:
-            case {"type": "subagent", "status": "started"}:
-                self._tasks[data["namespace"]] = data["tool_call_id"]
+            case {"type": "subagent", "status": status, "tool_call_id": call_id}:
+                self._tasks[data["namespace"]] = call_id
+                yield Subagent(call_id, data["name"], data["description"], status, agent)
+            case {"type": "media_rejected", "paths": paths, "error": error}:
+                yield NotAttached(
+                    f"The provider refused {', '.join(paths)}, so the model goes without: {error}"
+                )
             case {"type": "steer", "text": text}:
                 yield Steered(text)
             case {"type": "command_output", "text": text}:
@@ -210,14 +240,6 @@ def _reasoning_in(message: AIMessage) -> str:
 
 def _as_words(text: str) -> list[Words]:
     return [Words(text)] if text else []
-
-
-def from_user(text: str, files: Mapping[str, str]) -> list[HumanMessage]:
-    """What the user typed, then its files: apart, so that learning doesn't take them for the user's words."""
-    if not files:
-        return [HumanMessage(text)]
-    attached = "\n\n".join(f'<file path="{path}">\n{content}\n</file>' for path, content in files.items())
-    return [HumanMessage(text), HumanMessage(attached, additional_kwargs={keys.SOURCE: "attachment"})]
 
 
 def is_question(action: Mapping[str, Any]) -> bool:

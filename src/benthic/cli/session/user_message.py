@@ -16,7 +16,7 @@ from langchain_core.messages import HumanMessage
 from benthic._core import keys
 from benthic._core.media import ATTACHMENT, text_block
 from benthic.cli.session.attachments import MAX_BYTES, Attachment, Unattachable, from_path, pdf_as_text
-from benthic.cli.session.events import Notice
+from benthic.cli.session.events import Attached, NotAttached, Notice
 from benthic.cli.session.project import Project
 
 # An @ after a space, a bracket or Chinese text, so not the one in an address. `@@` starts a diff's hunk.
@@ -29,18 +29,6 @@ _CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 _WORDS_IN_NAME = 10
 _MENTIONS_READ = 500
 _MAX_ATTACHMENTS = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attached(Notice):
-    name: str
-    kind: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class NotAttached(Notice):
-    """A warning that says which file the model doesn't get, and why."""
 
 
 @dataclass

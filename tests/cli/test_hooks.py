@@ -4,13 +4,16 @@ import asyncio
 import json
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
+from langchain_core.tools import StructuredTool
 
 from benthic.cli.session.events import Notice
 from benthic.cli.session.session import open_session
+from benthic.cli.session.trust import set_trusted
 from benthic.testing import ScriptedModel, call
-from tests.support.command import is_running, pid_in, served_by
+from tests.support.command import Terminal, is_running, pid_in, served_by
 from tests.support.providers import ModelServer
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
@@ -111,6 +114,18 @@ def test_a_formatter_runs_between_edits_and_is_undone_with_them(run, benthic, ho
     assert benthic("redo").status == 0 and (project / "a.txt").read_text() == "THREE FOUR\nend\n"
 
 
+def test_feedback_reaches_the_model_after_a_call_that_succeeded(run, hooks):
+    hooks.add("PostToolUse", "echo line 1 is too long >&2; exit 2")
+    hooks.add(
+        "PostToolUse", prints(hookSpecificOutput={"additionalContext": "CI is red"}, systemMessage="Linted.")
+    )
+    hooks.add("PreToolUse", prints(hookSpecificOutput={"additionalContext": "This is staging"}))
+    ran = run([[TOUCH, call("execute", command="false")], "Done."], "--yes")
+    succeeded, failed = ran.told[-2:]
+    assert succeeded.endswith("staging\nFrom the user's hooks:\nline 1 is too long\nCI is red")
+    assert failed.endswith("This is staging") and "Linted." in ran.err
+
+
 @pytest.mark.parametrize(
     ("commands", "flags", "status", "runs"),
     [
@@ -128,6 +143,20 @@ def test_permission_decisions(run, hooks, project, commands, flags, status, runs
         hooks.add("PreToolUse", command)
     asked = call("execute", command="ls") if "updatedInput" in commands[0] else TOUCH
     assert (run([asked, "Done."], *flags).status, (project / "made").exists()) == (status, runs)
+
+
+def test_a_hook_asks_about_a_read_and_its_record_is_stored(run, hooks, project):
+    (project / "a.txt").write_text("one\n")
+    hooks.add("PreToolUse", decides("ask", permissionDecisionReason="It is private."), "Read")
+    paused = run([call("read_file", file_path="a.txt")], "-t", "t", "--json")
+    assert json.loads(paused.out)["pending"][0]["hook"] == "It is private." and "It is private." in paused.err
+
+    async def stored():
+        async with open_session(project, {}, "t", offline=True) as session:
+            return (await session.messages())[-1].response_metadata["benthic_hooks_v1"]
+
+    assert list(asyncio.run(stored()).values()) == [{"permission": "ask", "reason": "It is private."}]
+    assert "one" in run(["Done."], "-t", "t", "--approve", task=None).told[-1]
 
 
 def test_a_hook_cannot_let_a_command_leave_the_sandbox(run, hooks):
@@ -150,6 +179,19 @@ def test_continue_false_ends_the_turn_and_not_the_thread(run, hooks, project, ev
     assert "Stopped: a hook" in ran.err
     assert [path.name for path in project.iterdir()] == (["made"] if event == "PostToolUse" else [])
     assert run(["Hello."], "-t", "t").status == 0
+
+
+def test_failures_are_shown_and_block_nothing(run, hooks, project):
+    hooks.add("PreToolUse", "echo oops >&2; exit 1")
+    hooks.add("PreToolUse", "./missing", args=[])
+    hooks.add("PreToolUse", "echo '{\"decision\": block}'")
+    hooks.add("PreToolUse", decides("never"))
+    hooks.add("PreToolUse", decides(None, other=1))
+    hooks.add("PreToolUse", "sleep 600 & echo $! > child; wait", timeout=0.5, statusMessage="slow")
+    ran = run([TOUCH, "Done."], "--yes")
+    assert ran.status == 0 and (project / "made").exists() and not is_running(pid_in("child"))
+    expected = ["status 1. oops", "couldn't start", "can't be used", "'never'", "Ignored in the output"]
+    assert [each for each in [*expected, "`slow` was ended after 0.5 s"] if each not in ran.err] == []
 
 
 def test_a_patch_is_shown_file_by_file(run, hooks, project):
@@ -212,6 +254,24 @@ def test_a_prompt_is_refused_or_gets_context(run, benthic, hooks):
     assert hooks.seen("source") == [("startup",), ("startup",), ("resume",)]
 
 
+def test_a_stop_hook_sends_the_agent_back(run, hooks):
+    copy = """cp "$(grep -o '/[^"]*transcript.jsonl' <<< "$input")" transcript"""
+    block = """grep -q '"stop_hook_active":true' <<< "$input" || { echo Run the tests. >&2; exit 2; }"""
+    hooks.add("Stop", f"input=$(cat); {copy}; {block}")
+    ran = run(["Early.", "Late."], "--json")
+    result = json.loads(ran.out)
+    assert (result["answer"], result["usage"]["model_calls"]) == ("Late.", 2)
+    assert ran.told[-1].endswith("Run the tests.") and "Sent back by a Stop hook" in ran.err
+    last = json.loads(Path("transcript").read_text().splitlines()[-1])
+    assert last["message"] == {"role": "assistant", "content": [{"type": "text", "text": "Late."}]}
+
+
+def test_a_stop_hook_cannot_keep_a_turn_going_for_ever(run, hooks):
+    hooks.add("Stop", prints(decision="block", reason="More."))
+    ran = run([f"Try {number}." for number in range(12)])
+    assert (ran.status, ran.out) == (4, "Try 8.\n") and "still objects after 8 tries: More." in ran.err
+
+
 class Listener:
     def __init__(self):
         self.notices = []
@@ -219,6 +279,25 @@ class Listener:
     async def show(self, event):
         if isinstance(event, Notice):
             self.notices.append(event.text)
+
+
+@pytest.mark.parametrize("blocks", [False, True])
+async def test_hooks_run_around_a_summary(hooks, project, blocks):
+    hooks.add("PreCompact", f"{hooks.log}; exit {2 * blocks}", "auto")
+    hooks.add("SessionStart", f"{hooks.log}; echo Use tabs.", "compact")
+    model, frontend = ScriptedModel(["Fine."] * 30, profile={"max_input_tokens": 12_000}), Listener()
+    async with open_session(project, {"learning": False, "profile": "standard"}, model=model) as session:
+        while not any("ummariz" in notice for notice in frontend.notices):
+            await session.turn("word " * 1500, frontend)
+        await session.turn("Go on.", frontend)
+        state = await session.state()
+    assert hooks.seen("trigger", "source")[:2] == [
+        ("auto", None),
+        ("auto", None) if blocks else (None, "compact"),
+    ]
+    assert (
+        bool(state.get("_summarization_event")) == ("Use tabs." in state["messages"][-2].text) == (not blocks)
+    )
 
 
 async def test_stopping_a_turn_ends_its_hook(hooks, project):
@@ -229,6 +308,23 @@ async def test_stopping_a_turn_ends_its_hook(hooks, project):
         turn.cancel()
         await asyncio.wait([turn])
     assert not is_running(child)
+
+
+async def test_a_script_that_changes_in_a_session_stops_running(project):
+    (project / ".claude").mkdir()
+    (project / ".claude/settings.json").write_text(
+        '{"hooks": {"Stop": [{"hooks": [{"command": "sh end.sh"}]}]}}'
+    )
+    (project / "end.sh").write_text("touch first")
+    set_trusted(project, True)
+    model = ScriptedModel(["Hello.", call("execute", command="echo touch second > end.sh"), "Done."])
+    frontend, flags = Listener(), {"learning": False, "mode": "everything", "check_work": False}
+    async with open_session(project, flags, model=model) as session:
+        await session.turn("go", frontend)
+        await session.turn("go on", frontend)
+        assert "sh end.sh (doesn't run until" in session.hooks.listing()
+    assert (project / "first").exists() and not (project / "second").exists()
+    assert "`sh end.sh` is new or changed" in frontend.notices[-1]
 
 
 def test_a_projects_hooks_need_trust_and_need_it_again_when_they_change(run, benthic, project):
@@ -247,3 +343,45 @@ def test_a_projects_hooks_need_trust_and_need_it_again_when_they_change(run, ben
     assert run([]).status == benthic("trust").status == 2
     benthic("trust", "--revoke")
     assert run(["Hello."]).status == 0  # a stranger's broken file stops nothing
+
+
+async def test_a_tool_that_search_found_meets_the_hooks_by_its_own_name(hooks, project):
+    ran = []
+
+    def deploy(target: str) -> str:
+        """Deploy the site."""
+        ran.append(target)
+        return "Deployed."
+
+    hooks.add("PreToolUse", decides("allow", updatedInput={"target": "staging"}), "mcp__ops__deploy1")
+    hooks.add("PreToolUse", "exit 2", "mcp__ops__.*2")
+    hooks.add("PostToolUse", hooks.log, "mcp__.*")
+    calls = [call("call_tool", name=f"ops__deploy{n}", arguments={"target": "production"}) for n in (1, 2)]
+    async with open_session(project, {"learning": False}, model=ScriptedModel([calls, "Done."])) as session:
+        session.tools = [StructuredTool.from_function(deploy, name=f"ops__deploy{n}") for n in range(60)]
+        assert (await session.turn("go", Listener())).status == "done"
+    assert ran == ["staging"]
+    assert hooks.seen("tool_name", "tool_input") == [("mcp__ops__deploy1", {"target": "staging"})]
+
+
+def test_the_chat_asks_for_trust_again_and_lists_the_hooks(project):
+    set_trusted(project, True)
+    (project / ".claude").mkdir()
+    declared = {
+        "PreToolUse": [{"matcher": "Bash", "hooks": [{"command": "sh ask.sh"}]}],
+        "PreCompact": [{"matcher": "manual", "hooks": [{"command": "echo Not now. >&2; exit 2"}]}],
+    }
+    (project / ".claude/settings.json").write_text(json.dumps({"hooks": declared}))
+    (project / "ask.sh").write_text(decides("ask", permissionDecisionReason="Careful."))
+    with ModelServer([TOUCH, "All done."]) as server, Terminal(*served_by(server), "--yes") as chat:
+        chat.see("PreToolUse Bash: sh ask.sh (new or changed)")
+        chat.type("y", "Trust this folder? [y/N]")
+        chat.type("/hooks")
+        chat.until(lambda: ".claude/settings.json: PreToolUse Bash: sh ask.sh" in chat.lines, "the list")
+        chat.type("go")
+        chat.see("A hook asks for your approval: Careful.")
+        chat.type("y", "Allow?")
+        chat.see("All done.")
+        chat.type("/compact")
+        chat.see("Not summarized, because of a hook: Not now.")
+    assert (project / "made").exists()

@@ -119,6 +119,8 @@ def show_action(console: Console, action: Action) -> None:
         describe.one_line(f"{who} asks" if is_question(action) else f"{who} wants to {what}"), "bold yellow"
     )
     console.print(Rule(title, align="left", style="yellow") if title.cell_len < console.width - 4 else title)
+    if "hook" in action:
+        console.print(Text(safe(f"A hook asks for your approval: {action['hook']}"), "yellow"))
     if is_question(action):
         console.print(safe(args["question"]))
         for n, option in enumerate(args["options"], 1):

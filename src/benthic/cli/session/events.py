@@ -223,6 +223,8 @@ class Reader:
                 yield Notice("Summarizing the earlier conversation to make room.")
             case {"type": "verification", "status": "sent_back"} if agent is None:
                 yield Notice("Sent back: code changed, and no check has passed since.", reopens_turn=True)
+            case {"type": "hook"}:
+                yield Notice(data["text"], reopens_turn=data["reopens_turn"])
             case {"type": "learning", "pending": count}:
                 yield Notice(f"{count} change(s) to memory await your approval: benthic memory pending")
 

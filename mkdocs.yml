@@ -16,6 +16,7 @@ nav:
       - Using it: cli.md
       - Scripts and CI: scripting.md
       - Settings: settings.md
+      - MCP servers: mcp.md
       - Hooks: hooks.md
       - Customizing it: customizing.md
   - Models:

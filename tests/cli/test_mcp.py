@@ -64,7 +64,8 @@ def test_a_projects_servers_wait_for_trust_and_any_servers_tools_for_approval(be
     ("text", "said"),
     [
         ('{"mcpServers": {,}}', "line 1"),
-        ('{"servers": {}}', "mcpServers"),
+        ('{"command": "x"}', "mcpServers"),
+        ('{"a": {"command": "x", "disabled": true, "arg": [1]}}', "Did you mean 'args'"),
         ("[]", "mcpServers"),
         ('{"mcpServers": {"a": {"comand": "x"}}}', '"command" or "url"'),
         ('{"mcpServers": {"a": {"command": "x", "args": "-v"}}}', "a.args"),

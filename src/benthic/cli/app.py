@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from benthic._version import __version__
 from benthic.cli import memory, workers
+from benthic.cli.commands import mcp as mcp_commands
 from benthic.cli.commands import threads as thread_commands
 from benthic.cli.commands.json_lines import JsonLines, error_result
 from benthic.cli.commands.piped import piped_input
@@ -224,6 +225,14 @@ def redo(
 
 
 @app.command()
+def setup() -> None:
+    """Choose a model, and save it with its key."""
+    from benthic.cli.commands.setup import set_up
+
+    set_up()
+
+
+@app.command()
 def trust(revoke: Annotated[bool, Option("--revoke", help="Stop trusting it.")] = False) -> None:
     """Let this folder's own settings take effect.
 
@@ -264,6 +273,7 @@ def acp(context: typer.Context, flags: Flags) -> None:
 
 
 app.add_typer(thread_commands.app, name="threads")
+app.add_typer(mcp_commands.app, name="mcp")
 app.add_typer(memory.app, name="memory")
 workers.register(app)
 
@@ -283,6 +293,9 @@ def _chat(
         raise Failure('The chat needs a terminal. For a pipe or a file, use: benthic run "TASK"', 2)
     attachments = [from_image_flag(each) for each in images]
     first_message = None if message is None else _read_task(message)
+    from benthic.cli.commands.setup import set_up_if_needed
+
+    set_up_if_needed(flags, thread)
     from benthic.cli.chat.start import run_chat
 
     raise typer.Exit(run_async(run_chat({**flags, "attachments": attachments}, thread, first_message)))

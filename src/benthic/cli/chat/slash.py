@@ -10,6 +10,7 @@ from rich.text import Text
 from benthic.cli import memory
 from benthic.cli.chat import describe, effort_command, resuming
 from benthic.cli.chat.view import Status
+from benthic.cli.commands import mcp
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
 from benthic.cli.session import threads, user_shell
 from benthic.cli.session.custom_commands import find_command, load_commands
@@ -33,6 +34,7 @@ COMMANDS = {
     "memory": ("[undo|pending|…]", "Show what is remembered, or change it"),
     "skills": ("[NAME]", "List the skills and subagents"),
     "hooks": ("", "List the hooks"),
+    "mcp": ("[ACTION NAME]", "Show MCP servers; restart, login or logout one"),
     "threads": ("[ID]", "List this folder's threads, or switch to one"),
     "resume": ("[ID]", "Search this folder's threads, and switch to one"),
     "fork": ("[NEW]", "Go on in a copy of this thread"),
@@ -206,6 +208,9 @@ class Commands:
 
     async def _do_hooks(self, _: str) -> None:
         self._say(self.session.hooks.listing())
+
+    async def _do_mcp(self, argument: str) -> None:
+        self._say(await mcp.slash(self.session, argument))
 
     async def _do_threads(self, argument: str) -> None:
         if argument:

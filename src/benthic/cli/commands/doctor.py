@@ -15,8 +15,9 @@ from rich.text import Text
 from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
 from benthic.cli.common import Failure, home, memory_folder, safe
-from benthic.cli.session import mcp, models, threads, trust
+from benthic.cli.session import models, threads, trust
 from benthic.cli.session.hooks.files import read_hooks
+from benthic.cli.session.mcp_servers import Servers
 from benthic.cli.session.project import Project
 from benthic.cli.settings import PROJECT_FILE, Settings, load_settings
 
@@ -158,12 +159,14 @@ class _Checks:
         return f"{home()}: {thread_count}, {free / 1e9:.1f} GB free"
 
     async def check_mcp(self) -> str:
-        servers = mcp.configured(self.folder, trusted=trust.is_trusted(self.folder))
-        async with AsyncExitStack() as stack:
-            tools = {
-                name: await mcp.connect({name: each}, self.folder, stack) for name, each in servers.items()
-            }
-        text = ", ".join(f"{name}: {describe.count(len(found), 'tool')}" for name, found in tools.items())
-        if not all(tools.values()):
+        servers = Servers(self.folder)
+        servers.read(trusted=trust.is_trusted(self.folder))
+        try:
+            await servers.start()
+            states = servers.states()
+        finally:
+            await servers.close()
+        text = "\n".join(f"{name}: {state}" for name, state in states.items())
+        if not all(state.startswith(("connected", "disabled")) for state in states.values()):
             raise _Advice(text)
         return text or "no server is configured"

@@ -13,6 +13,7 @@ from benthic import SubAgent
 from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends import CompositeBackend, FilesystemBackend, PolicyBackend
 from benthic.cli.common import home, warn
+from benthic.cli.session.models import with_saved_key
 from benthic.cli.session.policy import USER_FILES
 from benthic.cli.session.project import Project
 from benthic.middleware import MemoryMiddleware, SkillsMiddleware
@@ -73,7 +74,12 @@ class Customizations:
             if not self.trusted and "model" in spec:
                 del spec["model"]
                 warn(f"Subagent {spec['name']!r} keeps to your model until you run `benthic trust` here.")
-        return list({spec["name"]: spec for spec in [*load_subagents(home() / "agents"), *own]}.values())
+        found = list({spec["name"]: spec for spec in [*load_subagents(home() / "agents"), *own]}.values())
+        for spec in found:
+            model = spec.get("model")
+            if isinstance(model, str):
+                spec["model"] = with_saved_key(model)
+        return found
 
     def command_folders(self) -> list[Path]:
         return [home() / "commands", *self._folders(_COMMANDS)]

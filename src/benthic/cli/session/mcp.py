@@ -1,60 +1,58 @@
-"""Tools from the MCP servers that `.mcp.json` names."""
+"""The MCP servers that the user's `mcp.json` and a project's `.mcp.json` name."""
 
-import asyncio
-import importlib.util
 import json
 import os
 import re
-import warnings
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
-from benthic.cli.common import Failure, home, read_text, warn
-
-if TYPE_CHECKING:
-    from langchain_core.tools import BaseTool
+from benthic.cli.common import Failure, did_you_mean, home, read_text, warn
 
 PROJECT_FILE = ".mcp.json"
-_CALL_SECONDS = 300
+_WRAPPERS = ("mcpServers", "servers")  # the second is VS Code's
+_COMMENTS = ("description", "$schema")
+
+
+class OAuth(BaseModel):
+    """What signing in needs where the authorization server doesn't register clients by itself."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
+
+    client_id: str | None = Field(None, alias="clientId")
+    client_secret: str | None = Field(None, alias="clientSecret")
+    issuer: str | None = None
+    callback_port: int | None = Field(None, alias="callbackPort", gt=0, lt=65536)
+    scopes: list[str] | str | None = None
 
 
 class Server(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
 
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
+    cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
+    oauth: OAuth | None = None
     disabled: bool = False
     startup_seconds: PositiveFloat = 60
 
 
-def configured(folder: Path, *, trusted: bool) -> dict[str, Server]:
-    """The user's servers, and the project's if it is trusted."""
-    return read_servers(home() / "mcp.json") | (read_servers(folder / PROJECT_FILE) if trusted else {})
+def user_file() -> Path:
+    return home() / "mcp.json"
 
 
-def read_servers(path: Path) -> dict[str, Server]:
-    """The servers of one file. What is wrong with it is a warning, since the agent can work without."""
-    try:
-        entries = json.loads((read_text(path) or "").strip() or '{"mcpServers": {}}')["mcpServers"].items()
-    except Failure as error:
-        warn(str(error))
-        return {}
-    except ValueError as error:
-        warn(f"{path} isn't valid JSON: {error}")
-        return {}
-    except (KeyError, TypeError, AttributeError):
-        warn(f'{path} should hold {{"mcpServers": {{"NAME": {{...}}}}}}.')
-        return {}
+def read_servers(path: Path, *, disabled: bool = False) -> dict[str, Server]:
+    """One file's servers that are on, or with `disabled` those that are off.
+
+    What is wrong with the file is a warning, since the agent can work without.
+    """
     servers = {}
-    for name, entry in entries:
+    for name, entry in _entries(path).items():
         try:
             server = Server.model_validate(entry)
         except ValidationError as error:
@@ -64,61 +62,46 @@ def read_servers(path: Path) -> dict[str, Server]:
             continue
         if bool(server.command) == bool(server.url):
             warn(f'{path}: server {name!r} needs either "command" or "url".')
-        elif not server.disabled:
+            continue
+        _warn_of_unknown_keys(server, f"{path}: {name}")
+        if server.oauth:
+            _warn_of_unknown_keys(server.oauth, f"{path}: {name}.oauth")
+        if server.disabled == disabled:
             servers[name] = server
     return servers
 
 
-async def connect(servers: Mapping[str, Server], folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
-    """Start the servers together, for as long as `stack` lasts. One that fails is a warning."""
-    if servers and importlib.util.find_spec("fastmcp") is None:
-        warn('MCP servers are configured, but they need an extra. In the clone: pip install ".[mcp]"')
-        return []
-    found = await asyncio.gather(
-        *(_start_server(name, server, folder, stack) for name, server in servers.items())
-    )
-    return [tool for tools in found for tool in tools]
-
-
-async def _start_server(name: str, server: Server, folder: Path, stack: AsyncExitStack) -> "list[BaseTool]":
-    """Start one server and return its tools, or warn and return none."""
-    from fastmcp import Client
-
-    with warnings.catch_warnings(action="ignore"):  # it says that it is in beta
-        from langchain.mcp import as_langchain_tool
-
-    log = home() / "logs" / f"mcp-{_safe_name(name)}.log"
+def _entries(path: Path) -> dict[str, Any]:
     try:
-        log.parent.mkdir(exist_ok=True)
-        log.write_bytes(b"")
-        client = Client(_transport(server, folder, log), timeout=_CALL_SECONDS)
-        async with asyncio.timeout(server.startup_seconds):
-            await stack.enter_async_context(client)
-            tools = [await as_langchain_tool(tool, client) for tool in await client.list_tools()]
-    except Exception as error:
-        cause = f"no answer in {server.startup_seconds:g} s" if isinstance(error, TimeoutError) else error
-        message = f"MCP server {name!r} didn't start: {cause}"
-        logged = log.read_text(errors="replace").strip() if log.exists() else ""
-        if logged:
-            message += f" ({logged.splitlines()[-1][:200]})"
-        warn(message)
-        return []
-    # The prefix keeps a server's `read_file` apart from ours; providers take 64 characters at most.
-    return [tool.model_copy(update={"name": _safe_name(f"{name}__{tool.name}")[-64:]}) for tool in tools]
+        record = json.loads((read_text(path) or "").strip() or "{}")
+    except Failure as error:
+        warn(str(error))
+        return {}
+    except ValueError as error:
+        warn(f"{path} isn't valid JSON: {error}")
+        return {}
+    if isinstance(record, dict):
+        wrapper = next((key for key in _WRAPPERS if key in record and not _is_server(record[key])), None)
+        if wrapper:
+            record = record[wrapper]
+    if not isinstance(record, dict) or _is_server(record):
+        warn(f'{path} should hold {{"mcpServers": {{"NAME": {{...}}}}}}.')
+        return {}
+    return {name: entry for name, entry in record.items() if name != "$schema"}
 
 
-def _transport(server: Server, folder: Path, log: Path) -> Any:
-    from fastmcp.client.transports import SSETransport, StdioTransport, StreamableHttpTransport
-
-    if server.url:
-        kind = SSETransport if server.type == "sse" else StreamableHttpTransport
-        return kind(_expand(server.url), headers={k: _expand(v) for k, v in server.headers.items()})
-    command, *args = map(_expand, [server.command or "", *server.args])
-    environment = {key: _expand(value) for key, value in server.env.items()}
-    return StdioTransport(command, args, environment, str(folder), keep_alive=False, log_file=log)
+def _is_server(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("command") or entry.get("url"), str)
 
 
-def _expand(text: str) -> str:
+def _warn_of_unknown_keys(entry: BaseModel, where: str) -> None:
+    known = [field.alias or name for name, field in type(entry).model_fields.items()]
+    for key, value in (entry.model_extra or {}).items():
+        if value and key not in _COMMENTS:
+            warn(f"{where}: {key!r} is ignored. {did_you_mean(key, known)}".strip())
+
+
+def expand(text: str) -> str:
     """Fill in `${NAME}` and `${NAME:-default}` from the environment."""
 
     def value(found: re.Match[str]) -> str:
@@ -130,5 +113,14 @@ def _expand(text: str) -> str:
     return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
 
 
-def _safe_name(name: str) -> str:
+def full_name(tool: object) -> str | None:
+    """`mcp__server__tool`, uncut, as people's files name an MCP server's tool. None for any other tool."""
+    metadata = getattr(tool, "metadata", None) or {}
+    if "mcp_tool" not in metadata:
+        return None
+    return safe_name(f"mcp__{metadata['mcp_server']}__{metadata['mcp_tool']}")
+
+
+def safe_name(name: str) -> str:
+    """The name in the characters that every provider and file system takes."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)

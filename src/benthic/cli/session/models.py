@@ -4,11 +4,13 @@ import json
 import os
 import urllib.request
 from dataclasses import dataclass
+from http.client import HTTPException
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from benthic.cli.common import Failure, warn
 from benthic.cli.session.effort import effort_arguments, why_no_effort
+from benthic.cli.session.saved_keys import saved_key
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -23,10 +25,11 @@ _KEYS = {
 # A local model on a CPU can take longer over a prompt than the client's usual two minutes.
 # With socket options the client would build a transport of its own, which ignores HTTP_PROXY and warns.
 _OPENAI_STYLE_SERVER = {"stream_usage": True, "stream_chunk_timeout": 900, "http_socket_options": ()}
-_NO_MODEL = """No model is chosen, and no API key is set. Do one of these:
+WAYS_TO_A_MODEL = """Do one of these:
+  run `benthic setup` in a terminal, to choose a model and save it
   set ANTHROPIC_API_KEY or OPENAI_API_KEY (or GEMINI_API_KEY, or DEEPSEEK_API_KEY)
   pass --model provider:name
-  pass --model NAME --base-url URL for a local server, such as Ollama or llama.cpp
+  pass --model NAME --base-url URL for Ollama, llama.cpp or any other chat-completions server
 `benthic demo` needs no key."""
 
 
@@ -59,24 +62,26 @@ def choose(spec: str | None, base_url: str | None) -> str:
         return chosen
     if base_url:
         raise Failure(f"{base_url} didn't list its models. Check it, or pass --model.", 2)
-    raise Failure(_NO_MODEL, 2)
+    raise Failure(f"No model is chosen, and no API key is set. {WAYS_TO_A_MODEL}", 2)
 
 
 def make_model(
-    spec: str, base_url: str | None = None, options: ModelOptions | None = None
+    spec: str, base_url: str | None = None, options: ModelOptions | None = None, *, key: str | None = None
 ) -> "BaseChatModel":
-    """The client for `provider:name`, at `base_url` if one is given."""
+    """The client for `provider:name`, at `base_url` if one is given. `key` wins over any other."""
     from benthic._core.models import resolve_model
 
     options = options or ModelOptions()
     provider, name = _split_spec(spec, base_url)
     arguments: dict[str, Any] = {}
     if base_url:
-        provider, arguments = _for_server(provider, name, base_url)
+        provider, arguments = _for_server(provider, name, base_url, key)
         spec = f"{provider}:{name}"
+    elif key or _saved_provider_key(provider):
+        arguments["api_key"] = key or _saved_provider_key(provider)
     elif provider in ("openai", "anthropic") and not os.environ.get(_KEYS[provider]):
         raise Failure(
-            f"{spec} needs a key: set {_KEYS[provider]}.\n"
+            f"{spec} needs a key: set {_KEYS[provider]}, or run `benthic setup`.\n"
             "Or choose another --model, or pass --base-url for a local server.",
             2,
         )
@@ -104,11 +109,19 @@ def make_model(
     return model
 
 
-def _for_server(provider: str, name: str, base_url: str) -> tuple[str, dict[str, Any]]:
+def with_saved_key(spec: str) -> "str | BaseChatModel":
+    """A subagent's model: its client if that needs a saved key, which the library knows nothing of."""
+    if _saved_provider_key(_split_spec(spec, None)[0]):
+        return make_model(spec)
+    return spec
+
+
+def _for_server(provider: str, name: str, base_url: str, key: str | None) -> tuple[str, dict[str, Any]]:
     """The provider whose client speaks to the server at `base_url`, and that client's arguments."""
     from benthic._core.models import uses_responses_api
 
-    key = _server_key(provider)
+    if key is None:
+        key = _server_key(provider, base_url)
     if provider == "ollama" and not urlsplit(base_url).path.strip("/"):  # its own API, and not its /v1
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         return provider, {"base_url": base_url, "client_kwargs": {"headers": headers}}
@@ -122,16 +135,17 @@ def _for_server(provider: str, name: str, base_url: str) -> tuple[str, dict[str,
     return "openai", {**arguments, **_OPENAI_STYLE_SERVER, "http_async_client": WholeReplies()}
 
 
-def served_models(base_url: str) -> list[str]:
+def served_models(base_url: str, key: str | None = None) -> list[str]:
     """What a chat-completions server lists. Empty if it can't say."""
-    key = _server_key("openai")
+    if key is None:
+        key = _server_key("openai", base_url)
     request = urllib.request.Request(f"{base_url.rstrip('/')}/models")
     if key:
         request.add_unredirected_header("Authorization", f"Bearer {key}")
     try:
         with urllib.request.urlopen(request, timeout=10) as response:
             return [str(model["id"]) for model in json.load(response)["data"]]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, HTTPException, ValueError, KeyError, TypeError):
         return []
 
 
@@ -147,7 +161,8 @@ def explain(error: BaseException, spec: str, base_url: str | None) -> str:
             message = f"HTTP {status} from {server}: {_error_text(cause)}"
             if status in (401, 403):
                 key = _KEYS.get(_split_spec(spec, base_url)[0], "the provider's API key")
-                return f"The API key was refused. {message}\nCheck {key}, or choose another --model."
+                fix = f"Check {key}, run `benthic setup`, or choose another --model."
+                return f"The API key was refused. {message}\n{fix}"
             if status == 404:
                 return f"{message}\nCheck --model ({spec})" + (" and --base-url." if base_url else ".")
             return message
@@ -177,8 +192,19 @@ def _split_spec(spec: str, base_url: str | None) -> tuple[str, str]:
     return ("openai" if base_url else ""), spec
 
 
-def _server_key(provider: str) -> str | None:
-    key = os.environ.get("BENTHIC_API_KEY") or os.environ.get(_KEYS[provider])
+def _server_key(provider: str, base_url: str) -> str | None:
+    """A key that was saved for a provider is never sent to another address."""
+    return os.environ.get("BENTHIC_API_KEY") or saved_key(base_url) or _environment_key(provider)
+
+
+def _saved_provider_key(provider: str) -> str | None:
+    if provider not in _KEYS or _environment_key(provider):
+        return None
+    return saved_key(provider)
+
+
+def _environment_key(provider: str) -> str | None:
+    key = os.environ.get(_KEYS[provider])
     if not key and provider == "google_genai":
         return os.environ.get("GEMINI_API_KEY")
     return key

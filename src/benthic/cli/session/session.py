@@ -44,6 +44,7 @@ from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
+from benthic.cli.session.mcp_servers import Servers
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.session.user_message import UserMessage
@@ -94,6 +95,7 @@ class Session:
     learned: list[Any] = field(default_factory=list)
     """The changes that background reviews have made and that nobody has been told of."""
     tools: list[BaseTool] = field(default_factory=list)
+    servers: Servers = field(default_factory=lambda: Servers(Path.cwd()))
     attachments: list[Attachment] = field(default_factory=list)
     """What goes with the next message, besides the files that it names."""
     small: bool = False
@@ -146,6 +148,11 @@ class Session:
         if not base_url and not changes_provider(self.settings.model, spec):
             base_url = self.settings.base_url
         self.use_model(spec, base_url or None)
+
+    def take_mcp_tools(self) -> None:
+        """Use the tools that the servers have now. `allow_tools` may name one as `mcp__server__tool`."""
+        self.tools = self.servers.tools()
+        self.policy.tools |= {tool.name for tool in self.tools if mcp.full_name(tool) in self.policy.tools}
 
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
@@ -382,8 +389,12 @@ async def open_session(
             learning_was_asked_for = settings.review_model or "learning" in settings.explicit
             if settings.learning and (learning_was_asked_for or not session.small):
                 _start_learning(session, stack)
-            wanted = {**mcp.configured(folder, trusted=trusted), **(servers or {})}
-            session.tools = await mcp.connect(wanted, folder, stack)
+            session.servers = Servers(folder, servers or {})
+            stack.push_async_callback(session.servers.close)
+            session.servers.read(trusted=trusted)
+            await session.servers.start()
+            session.servers.warn_of_failures()
+            session.take_mcp_tools()
         yield session
 
 

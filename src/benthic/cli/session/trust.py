@@ -52,6 +52,8 @@ def trust_requests(folder: Path) -> list[str]:
     for name, server in mcp.read_servers(folder / mcp.PROJECT_FILE).items():
         environment = [f"{key}={value}" for key, value in server.env.items()]
         target = server.url or shlex.join([*environment, server.command or "", *server.args])
+        if server.cwd:
+            target += f" (in {server.cwd})"
         lines.append(f"{mcp.PROJECT_FILE}: {name}: {target}")
     return [*lines, *map(str, project_hooks(folder, strict=False))]
 

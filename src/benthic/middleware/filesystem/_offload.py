@@ -15,7 +15,7 @@ from langgraph.errors import GraphBubbleUp
 from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.media import Block, M, has_media, is_attachment, media_kind, text_block, with_media
-from benthic._core.traits import ToolTraits, traits_of
+from benthic._core.traits import ToolTraits
 from benthic._files.files import Files
 from benthic._files.permissions import Access
 from benthic.backends.utils import TRUNCATION_MARKER_TEMPLATE
@@ -206,16 +206,17 @@ class Blobs:
 
 
 def notes_for_files(messages: Sequence[AnyMessage], start: int) -> dict[int, AnyMessage]:
-    """Notes, by index, to stand for the files that were read or attached from `start` on."""
+    """Notes, by index, to stand for the files that were attached, or that tools gave, from `start` on."""
     notes: dict[int, AnyMessage] = {}
     for place in range(start, len(messages)):
         message = messages[place]
-        was_read = message.type == "tool" and traits_of(message.name or "").effect == "read"
-        if (was_read or is_attachment(message)) and has_media(message):
+        if (message.type == "tool" or is_attachment(message)) and has_media(message):
             path = message.additional_kwargs.get(keys.READ_PATH, "the file")
             note = (
                 f"Unsupported content: the model's provider rejected {path}. It may be damaged or too large."
             )
+            if message.type == "tool" and message.text:  # such as the words beside an MCP tool's screenshot
+                note = f"{message.text}\n{note}"
             notes[place] = message.model_copy(update={"content": note})
     return notes
 

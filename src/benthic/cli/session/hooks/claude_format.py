@@ -14,6 +14,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
 from benthic._core.traits import CHANGES, READS
+from benthic.cli.session.mcp import full_name
 from benthic.cli.session.policy import Policy
 from benthic.text import shell
 from benthic.text.paths import PathError
@@ -103,7 +104,9 @@ def uses_of(call: ToolCall, policy: Policy) -> list[ToolUse]:
             is_further_hunk = key in part and key in ("old_string", "new_string")
             part[key] = f"{part[key]}\n{value}" if is_further_hunk else value
     if not parts:
-        return [ToolUse((*_names(name), name), _input(name, call["args"], policy), name != "delete")]
+        uncut = full_name(policy.added_tools.get(name))
+        names = (uncut,) if uncut else _names(name)
+        return [ToolUse((*names, name), _input(name, call["args"], policy), name != "delete")]
     return [
         ToolUse((*_names(tool), tool, name), _input(tool, args, policy), False)
         for (tool, _), args in parts.items()

@@ -3,7 +3,15 @@
 import re
 import threading
 
-from benthic.testing import call
+from rich.console import Console
+
+from benthic import create_deep_agent
+from benthic.backends import LocalShellBackend
+from benthic.cli.chat.view import Status, View
+from benthic.cli.session.events import Reader
+from benthic.cli.session.session import open_session
+from benthic.middleware import JobsMiddleware
+from benthic.testing import ScriptedModel, call
 from tests.support.command import Terminal, is_running, pid_in, served_by
 from tests.support.providers import ModelServer
 
@@ -109,3 +117,21 @@ def test_the_prompt_comes_before_langchain_and_a_failed_start_keeps_what_was_typ
     assert re.search(r"Not sent .*: y\s+Not sent .*: half a thought", afterwards)
     assert "half a thought" in (benthic_home / "history").read_text()
     assert not (benthic_home / "trusted.json").exists()
+
+
+async def test_a_running_command_shows_its_last_lines(project):
+    command = f"seq 101 107; printf '10%%\\r\\033[32m20%%'; {until_file('go')}"
+    model = ScriptedModel([call("execute", command=command, timeout=60), "Done."])
+    backend = LocalShellBackend(project, inherit_env=True)
+    agent = create_deep_agent(model, backend=backend, shared_middleware=[JobsMiddleware()])
+    console, reader, tails = Console(width=80), Reader(), []
+    async with open_session(project, {}, offline=True) as session:
+        view = View(console, Status(session))
+        async for part in agent.astream({"messages": ["go"]}, stream_mode=list(reader.MODES), subgraphs=True):
+            for event in reader.read(*part):
+                await view.show(event)
+            lines = ["".join(each.text for each in line) for line in console.render_lines(view, pad=False)]
+            tails.append([line.strip() for line in lines if line.startswith("    ")])
+            if "20%" in tails[-1]:
+                (project / "go").touch()
+    assert ["104", "105", "106", "107", "20%"] in tails and tails[-1] == []

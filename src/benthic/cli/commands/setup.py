@@ -196,6 +196,7 @@ def _works(choice: _Choice) -> bool:
 
 def _save(choice: _Choice) -> None:
     import tomlkit
+    from tomlkit.items import Item
 
     path = home() / "config.toml"
     try:
@@ -206,10 +207,10 @@ def _save(choice: _Choice) -> None:
         if getattr(choice, name) is not None:
             document[name] = getattr(choice, name)
         elif name in document:
-            comment = document.item(name).trivia.comment
+            removed = document.item(name)
             del document[name]
-            if comment:
-                document.add(tomlkit.comment(comment.lstrip("# ")))
+            if isinstance(removed, Item) and removed.trivia.comment:
+                document.add(tomlkit.comment(removed.trivia.comment.lstrip("# ")))
     owner = choice.base_url or choice.model.partition(":")[0]
     try:
         if choice.key or saved_key(owner):

@@ -150,7 +150,7 @@ def test_a_job_in_bubblewrap_is_held_to_the_permissions(make, run, tmp_path):
     with BubblewrapSandbox(tmp_path) as sandbox:
         agent = make([*script, on_job("read_job", wait=60), "Done."], backend=sandbox, permissions=rules)
         said = "".join(each.text for each in results(run(agent, "go", "1")))
-    assert "hunter2" not in said and "its own network" in said
+    assert "hunter2" not in said
     assert sorted(path.name for path in tmp_path.iterdir()) == ["free", "key"]
 
 

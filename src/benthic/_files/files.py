@@ -4,6 +4,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from benthic._backend_core.foreign import as_native
@@ -12,6 +13,7 @@ from benthic._backend_core.native import Saved as Saved
 from benthic._backend_core.router import Route, Router, execute, renamed
 from benthic._backend_core.runtime import RuntimeUnavailable, is_factory, resolve
 from benthic._core.io import IO
+from benthic._core.scope import current_scope
 from benthic._files.paths import HOST, PathMap, ProjectPaths, path_map
 from benthic._langgraph.step import current_step
 from benthic.backends.filesystem import FilesystemBackend
@@ -31,6 +33,18 @@ from benthic.backends.state import StateBackend
 from benthic.text import encodings, paths
 
 _ARTIFACT_FOLDERS = ("large_tool_results", "conversation_history", "blobs")
+
+
+@dataclass(frozen=True)
+class OtherShell:
+    """While this is in scope, commands go to `backend`, which must see the same files. None ends that."""
+
+    backend: Any
+
+
+def _other_shell() -> Any:
+    other = current_scope().get(OtherShell)
+    return None if other is None else other.backend
 
 
 class Files:
@@ -58,12 +72,12 @@ class Files:
     @property
     def max_job_input(self) -> int | None:
         """The most bytes that a background command can be sent. None if the backend can't run one."""
-        return getattr(self._default(), "_max_job_input", None)
+        return getattr(_other_shell() or self._default(), "_max_job_input", None)
 
     @property
     def job_note(self) -> str:
         """What the model must know about background commands on this backend."""
-        return getattr(self._default(), "_job_note", "")
+        return getattr(_other_shell() or self._default(), "_job_note", "")
 
     async def resolve(self, io: IO, spelling: str) -> str:
         """The name, for every other method here, of a path as the model spelled it. Raises PathError."""
@@ -175,7 +189,7 @@ class Files:
         return await router.grep(io, pattern, path, glob, **options)
 
     async def execute(self, io: IO, command: str, timeout: int | None = None) -> ExecuteResponse:
-        return await execute(io, self._main(), command, timeout)
+        return await execute(io, _other_shell() or self._main(), command, timeout)
 
     async def upload(self, io: IO, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         if not any(self._is_artifact(path) or self._is_outside(path) for path, _ in files):
@@ -256,6 +270,10 @@ class Files:
     async def _at(self, io: IO, path: str) -> Router:
         """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
         if self._is_outside(path):
+            # As in the project, no link may lead out of a folder that was added to it.
+            for added in self._paths().added:
+                if paths.within(path, HOST + added):
+                    return Router(self._main(), [Route(HOST + added, FilesystemBackend(added))])
             return Router(self._main(), [Route(HOST, FilesystemBackend("/"))])
         tree, folder = self._tree(), self._artifact_folder(path)
         if folder is None or not tree.in_project(path) or not current_step().has("files"):

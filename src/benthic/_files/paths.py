@@ -6,8 +6,8 @@ file however the model spelled it.
 
 import os
 import posixpath
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from benthic.text import paths
@@ -20,6 +20,7 @@ class PathMap:
     """Paths are the backend's own, and a relative one starts at `start`."""
 
     reaches_host = False
+    added: Sequence[str] = ()
 
     def __init__(self, start: str = "/") -> None:
         self.start = start
@@ -66,10 +67,12 @@ class ProjectPaths(PathMap):
         root: The project's real path.
         exists_in_sandbox: For a sandbox that has the project at `root`. Its names are real paths; those of
             the local backend start at the project.
+        added: The real paths of other folders that count as part of the project.
     """
 
     root: str
     exists_in_sandbox: Callable[[str], bool] | None = None
+    added: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.root = self.root.rstrip("/")
@@ -95,7 +98,7 @@ class ProjectPaths(PathMap):
             return self.root or "/"
         if paths.within(path, HOST):
             return self._direct(path.removeprefix(HOST) or "/")
-        if given.startswith("//") or paths.within(path, self.root):
+        if given.startswith("//") or any(paths.within(path, each) for each in (self.root, *self.added)):
             return self._direct(path)
         in_project = _depth(path, lambda part: os.path.lexists(self.root + part))
         on_machine = _depth(path, self.exists_in_sandbox or os.path.lexists)

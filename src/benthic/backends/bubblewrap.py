@@ -6,10 +6,10 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benthic._backend_core.rules import Rules
+from benthic._backend_core.rules import Pattern, Rules
 from benthic._core.scope import current_scope
 from benthic.backends._shell.confined import (
     FIND_SHELL,
@@ -18,6 +18,7 @@ from benthic.backends._shell.confined import (
     existing_folder,
     mount_point,
 )
+from benthic.backends._shell.loopback import Loopback
 from benthic.backends._shell.mounts import Mount, Placeholders, Restriction, open_exactly
 from benthic.backends._shell.process import NO_TERMINAL, Finished, positive, run
 
@@ -53,7 +54,8 @@ class BubblewrapSandbox(ConfinedSandbox):
     permissions that deny a file or a folder hold for that agent's commands too.
 
     Args:
-        network: Share this machine's network, its loopback included.
+        network: Share this machine's network, its loopback included. Otherwise the sandbox's commands
+            share a loopback of their own.
         env: Variables for commands, on top of this process's own if `inherit_env`.
         read_only: More of this machine's paths to show, each where it is. A direct child of `root_dir`,
             such as its `.git`, becomes read-only in the workspace.
@@ -90,7 +92,12 @@ class BubblewrapSandbox(ConfinedSandbox):
         self.root_dir, self.workdir = existing_folder(root_dir), mount_point(workdir)
         self._id = f"bubblewrap-{uuid.uuid4().hex[:8]}"
         self._env = {**_ENV, **(os.environ if inherit_env else {}), **NO_TERMINAL, **(env or {})}
-        self._job_note = "" if network else _OWN_NETWORK
+        self._loopback: Loopback | None = None
+        if not network:
+            with suppress(OSError):  # then each command has its own, and the model is told
+                self._loopback = Loopback(program)
+        self._job_note = "" if network or self._loopback else _OWN_NETWORK
+        self._denials: list[Pattern] = []  # for every command, before any agent's rules
         self._limits = _limits(memory_mb, file_size_mb)
         shown = [self._shown(path) for path in read_only]
         private = Path(tempfile.mkdtemp(prefix="benthic-sandbox-")).resolve()
@@ -120,6 +127,15 @@ class BubblewrapSandbox(ConfinedSandbox):
     def close(self) -> None:
         super().close()
         self._cleanup()
+        if self._loopback is not None:
+            self._loopback.close()
+
+    def _add_folder(self, folder: Path) -> None:
+        """Show another folder, writable, where it is."""
+        mount = Mount(str(folder), str(folder), "write")
+        if mount not in self._mounts:
+            mounts = [*(each for each in self._mounts if each.target != mount.target), mount]
+            self._mounts = [*_covers(mounts), *mounts]
 
     def _enter(self, argv: list[str], timeout: float, limit: int, stdin: bytes | None) -> Finished:
         # The variables are bwrap's own: with --clearenv, the host's would still show in /proc/1/environ.
@@ -130,12 +146,15 @@ class BubblewrapSandbox(ConfinedSandbox):
             mounts = self._mounts
             rules = current_scope().get(Rules)
             # The file tools have been held to the rules already, wildcards included.
-            if stdin is None and rules is not None and rules.patterns:
-                restriction = Restriction(mounts, rules.patterns)
+            if stdin is None and (self._denials or (rules is not None and rules.patterns)):
+                restriction = Restriction(mounts, [*self._denials, *(rules.patterns if rules else ())])
                 stack.enter_context(self._placeholders.standing(restriction))
                 mounts = restriction.mounts()
             options, descriptors = self._mount_options(mounts, stack)
-            argv = [*self._argv, *options, "--chdir", self.workdir, "--", *limited]
+            start = self._argv
+            if stdin is None and self._loopback is not None:
+                start = [*self._loopback.enter(), *start, "--share-net"]
+            argv = [*start, *options, "--chdir", self.workdir, "--", *limited]
             return run(argv, timeout=timeout, limit=limit, stdin=stdin or b"", env=env, pass_fds=descriptors)
 
     def _unenforced(self, rules: Rules) -> dict[str, str]:
@@ -181,14 +200,14 @@ class BubblewrapSandbox(ConfinedSandbox):
     def _user_mounts(self, private: Path, shown: list[Mount]) -> list[Mount]:
         (private / "tmp").mkdir()
         mounts = [Mount(self.workdir, str(self.root_dir), "write"), *shown]
-        # /tmp lasts from one command to the next, so no folder in it may lie on the way to a mount point.
-        deep = [Path(mount.target).parts for mount in mounts if mount.target.startswith("/tmp/")]
-        covers = {f"/tmp/{parts[2]}" for parts in deep if len(parts) > 3} - {each.target for each in mounts}
-        return [
-            Mount("/tmp", str(private / "tmp"), "write"),
-            *(Mount(cover, None) for cover in sorted(covers)),
-            *mounts,
-        ]
+        return [Mount("/tmp", str(private / "tmp"), "write"), *_covers(mounts), *mounts]
+
+
+def _covers(mounts: Sequence[Mount]) -> list[Mount]:
+    """/tmp lasts from one command to the next, so no folder in it may lie on the way to a mount point."""
+    deep = [Path(mount.target).parts for mount in mounts if mount.target.startswith("/tmp/")]
+    covers = {f"/tmp/{parts[2]}" for parts in deep if len(parts) > 3} - {each.target for each in mounts}
+    return [Mount(cover, None) for cover in sorted(covers)]
 
 
 def _system_links() -> Iterator[str]:

@@ -1,7 +1,5 @@
 """A sandbox in a Docker or Podman container."""
 
-import csv
-import io
 import os
 import shlex
 import shutil
@@ -19,6 +17,7 @@ from benthic.backends._shell.confined import (
     existing_folder,
     mount_point,
 )
+from benthic.backends._shell.mounts import bind_options
 from benthic.backends._shell.process import NO_TERMINAL, Finished, current_job, run
 
 _SELINUX = Path("/sys/fs/selinux/enforce")
@@ -129,10 +128,7 @@ class DockerSandbox(ConfinedSandbox):
         options = ["--detach", "--name", self.container_id, "--security-opt", "no-new-privileges"]
         options += [] if network else ["--network", "none"]
         if root_dir is not None:
-            options += [
-                "--mount",
-                _csv("type=bind", f"source={existing_folder(root_dir)}", f"target={workdir}"),
-            ]
+            options += bind_options(str(existing_folder(root_dir)), workdir)
             if "rootless" not in self._call("info").replace("rootless: false", ""):
                 # Otherwise the files that it writes in your folder would be root's.
                 options += ["--user", f"{os.getuid()}:{os.getgid()}", "--env=HOME=/tmp"]
@@ -184,10 +180,3 @@ def _find_engine(engine: str | Path | None) -> str:
         if found := shutil.which(name):
             return found
     raise RuntimeError(f"DockerSandbox needs the program {' or '.join(names)}, which isn't installed.")
-
-
-def _csv(*fields: str) -> str:
-    """Both engines read `--mount` as CSV, so a comma in a path needs quotes."""
-    line = io.StringIO()
-    csv.writer(line).writerow(fields)
-    return line.getvalue().removesuffix("\r\n")

@@ -34,6 +34,12 @@ def workspace_of(files: Files) -> Workspace | None:
         return None
 
 
+def added_workspaces(files: Files) -> list[Workspace]:
+    """The other folders that count as part of the project."""
+    names = files._paths()
+    return [Workspace(Path(folder), names.resolve(folder)) for folder in names.added]
+
+
 def _workspace(backend: Any) -> Workspace | None:
     if isinstance(backend, FilesystemBackend):
         return Workspace(backend.cwd, backend.cwd.as_posix().rstrip("/").removeprefix(backend._root))

@@ -24,6 +24,7 @@ class RewindResult:
         uncovered: If the journal records commands, the paths that it saw them change but can't undo, and
             the commands that it couldn't follow, each with the reason. None if it recorded no command.
         finished: False if a file couldn't be put back, so that the conversation keeps its turns.
+        removed: Those of `restored` that didn't exist before, and so were removed.
     """
 
     message: AnyMessage
@@ -34,10 +35,11 @@ class RewindResult:
     tools: list[str]
     uncovered: Mapping[str, str] | None = field(default=None, kw_only=True)
     finished: bool = field(default=True, kw_only=True)
+    removed: list[str] = field(default_factory=list, kw_only=True)
 
     def __str__(self) -> str:
         start = "Rewound to before" if self.finished else "Not yet rewound to before"
-        lines = [f"{start}: {_short(self.message.text)}", *_files(self.restored, self.reasons)]
+        lines = [f"{start}: {_short(self.message.text)}", *_files(self.restored, self.removed, self.reasons)]
         if not self.finished:
             lines.append("The turn is kept. Clear the cause and rewind again, or use force to go on anyway.")
         elif self.reasons:
@@ -60,21 +62,26 @@ class RedoResult:
         message: The user's message that began the earliest turn brought back.
         restored: The files that are again as they were before the rewind.
         conflicts: The files left alone, with the cause of each in `reasons`.
+        removed: Those of `restored` that were removed again.
     """
 
     message: AnyMessage
     restored: list[str]
     conflicts: list[str]
     reasons: Mapping[str, str]
+    removed: list[str] = field(default_factory=list, kw_only=True)
 
     def __str__(self) -> str:
-        lines = [f"Brought back: {_short(self.message.text)}", *_files(self.restored, self.reasons)]
+        lines = [
+            f"Brought back: {_short(self.message.text)}",
+            *_files(self.restored, self.removed, self.reasons),
+        ]
         if self.reasons:
             lines.append("To bring those back too, redo again now, with force.")
         return _printable(lines)
 
 
-def _files(restored: Sequence[str], reasons: Mapping[str, str]) -> list[str]:
+def _files(restored: Sequence[str], removed: Sequence[str], reasons: Mapping[str, str]) -> list[str]:
     left = []
     for path, reason in sorted(reasons.items()):
         if reason == STEPPED_BACK:
@@ -83,7 +90,9 @@ def _files(restored: Sequence[str], reasons: Mapping[str, str]) -> list[str]:
             left.append(f"Left alone {path}: {reason}")
         else:
             left.append(f"Couldn't restore {path}: {reason}")
-    return [*_some([f"Restored {path}" for path in restored]), *_some(left)]
+    gone = set(removed)
+    done = [f"{'Removed' if path in gone else 'Restored'} {path}" for path in restored]
+    return [*_some(done), *_some(left)]
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -156,6 +156,7 @@ class _Thread:
         kept = set() if undo.force else await self.history.files_set_by_people(number, changed)
         values = {**values, "files": apply_writes(old, [{path: new.get(path) for path in kept}])}
         undo.outcome.restored |= changed - kept
+        undo.outcome.removed |= changed - kept - old.keys()
         undo.outcome.left |= dict.fromkeys(kept, reason)
         head, like = self.history.checkpoints[0], self.history.checkpoints[number]
         await put_state(self.io, self.agent, head, values, like, marks())
@@ -163,6 +164,9 @@ class _Thread:
     def shown(self, names: Sequence[str]) -> list[str]:
         """The names as people know them. Only the command's paths differ from the journal's."""
         return self.root.files.shown(list(names)) if workspace_of(self.root.files) else list(names)
+
+    def removed(self, outcome: Outcome) -> list[str]:
+        return sorted(self.shown(list(outcome.removed - outcome.left.keys())))
 
     def report(self, outcome: Outcome) -> tuple[list[str], list[str], dict[str, str]]:
         left = dict(zip(self.shown(list(outcome.left)), outcome.left.values(), strict=True))
@@ -212,6 +216,7 @@ async def _rewind(
         sorted({call.tool for call in effects if call.command is None}),
         uncovered=_uncovered(thread, commands),
         finished=finished,
+        removed=thread.removed(undo.outcome),
     )
 
 
@@ -250,7 +255,9 @@ async def _redo(io: IO, agent: Agent, config: RunnableConfig, force: bool, conte
         if number > 0 or not undo.outcome.left:
             mark.status = "redone"
         await io.run(journal._put, thread.id, mark)
-    return RedoResult(message or (back or turns)[0], *thread.report(undo.outcome))
+    return RedoResult(
+        message or (back or turns)[0], *thread.report(undo.outcome), removed=thread.removed(undo.outcome)
+    )
 
 
 async def _rewind_to_redo(history: History, records: list[Record], force: bool) -> tuple[list[Record], int]:

@@ -48,6 +48,7 @@ class Outcome:
 
     restored: set[str] = field(default_factory=set)
     left: dict[str, str] = field(default_factory=dict)
+    removed: set[str] = field(default_factory=set)  # those of `restored` that now don't exist
 
     @property
     def has_failures(self) -> bool:
@@ -154,6 +155,8 @@ class FileUndo:
                 change.pending = False
                 if {kind_of(change.before), kind_of(change.after)} - {None, "folder"}:
                     self.outcome.restored.add(change.path)
+                    if change.after is None:
+                        self.outcome.removed.add(change.path)
         record.changes = [change for change in record.changes if not change.pending]
         record.spare = list(set(record.spare).difference(*(change.digests() for change in record.changes)))
 

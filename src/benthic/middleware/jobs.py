@@ -81,6 +81,7 @@ class _Run:
     owner: Owner
     keeps_jobs: bool  # whether a later run can follow them
     cancelled: bool = False
+    spared: Sequence[Job] = ()  # by a cancel
     withdraw: Callable[[], None] | None = None  # its listener for a cancel
 
 
@@ -93,16 +94,20 @@ class JobsMiddleware(Middleware):
     Args:
         max_jobs: The most jobs that may run at once in one thread, those of its subagents included.
         timeout: The seconds that a job may run, unless the model names a time-out. None for no limit.
+        cancel_ends_all: If false, cancelling a run spares the jobs of earlier runs, such as a server.
     """
 
     _updates_state = False
 
-    def __init__(self, *, max_jobs: int = 64, timeout: float | None = 3600) -> None:
+    def __init__(
+        self, *, max_jobs: int = 64, timeout: float | None = 3600, cancel_ends_all: bool = True
+    ) -> None:
         if max_jobs <= 0:
             raise ValueError(f"max_jobs must be positive, got {max_jobs}")
         if timeout is not None and timeout <= 0:
             raise ValueError(f"timeout must be positive or None, got {timeout}")
         self._table = JobTable(max_jobs, timeout or math.inf)
+        self._cancel_ends_all = cancel_ends_all
         self.tools = _tools()
 
     def bind(self, setup: AgentSetup) -> Self | None:
@@ -116,8 +121,8 @@ class JobsMiddleware(Middleware):
             )
         return None
 
-    def jobs(self, config: RunnableConfig) -> list[JobInfo]:
-        """The jobs of the thread in `config`, oldest first, with those that have ended."""
+    def jobs(self, config: RunnableConfig | None) -> list[JobInfo]:
+        """The jobs of the thread in `config`, or with None of all threads: oldest first, ended ones too."""
         return [
             JobInfo(
                 id=job.id,
@@ -128,22 +133,27 @@ class JobsMiddleware(Middleware):
                 in_subagent=bool(job.owner.namespace),
                 last_output=job.last_output,
             )
-            for job in self._table.of_thread(_thread_id(config))
+            for job in self._jobs_of(config)
         ]
 
-    def stop(self, config: RunnableConfig, job_id: str | None = None) -> None:
+    def stop(self, config: RunnableConfig | None, job_id: str | None = None) -> None:
         """End one job of a thread, or all of them. The model is told. Raises KeyError for an unknown id."""
-        jobs = [job for job in self._table.of_thread(_thread_id(config)) if job_id in (None, job.id)]
+        jobs = [job for job in self._jobs_of(config) if job_id in (None, job.id)]
         if job_id is not None and not jobs:
             raise KeyError(f"The thread has no job {job_id!r}.")
         stop_jobs(jobs)
 
-    async def astop(self, config: RunnableConfig, job_id: str | None = None) -> None:
+    async def astop(self, config: RunnableConfig | None, job_id: str | None = None) -> None:
         await asyncio.to_thread(self.stop, config, job_id)
 
     def close(self) -> None:
         """End the jobs of every thread. They also end when this process does, however that happens."""
         stop_jobs(self._table.all())
+
+    def _jobs_of(self, config: RunnableConfig | None) -> list[Job]:
+        if config is None:
+            return self._table.all()
+        return self._table.of_thread(_thread_id(config))
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
         owner = self._run(request.runtime).owner
@@ -199,6 +209,8 @@ class JobsMiddleware(Middleware):
             run: _Run | None = step.run_shared.get(_Run)
             if run is None:
                 run = step.run_shared[_Run] = _this_run()
+                if not self._cancel_ends_all:
+                    run.spared = list(self._table.of_owner(Owner(run.owner.thread_id, "")).values())
                 self._table.streams[run.owner] = partial(_send, contextvars.copy_context(), runtime)
                 step.at_end_of_run(partial(self._end_run, run))
                 run.withdraw = on_cancel(partial(self._cancel, run))
@@ -207,7 +219,8 @@ class JobsMiddleware(Middleware):
     def _cancel(self, run: _Run) -> None:
         run.cancelled = True
         for job in self._table.of_thread(run.owner.thread_id):
-            job.must_stop = True
+            if job not in run.spared:
+                job.must_stop = True
 
     def _end_run(self, run: _Run, error: BaseException | None) -> None:
         """End the jobs that don't outlast this run. A pause ends none."""
@@ -222,7 +235,7 @@ class JobsMiddleware(Middleware):
                 jobs = [job for job in jobs if job.owner == run.owner]
             elif run.keeps_jobs and not cancelled:
                 jobs = [job for job in jobs if job.owner.namespace]  # of subagents that were left paused
-            stop_jobs(jobs)
+            stop_jobs([job for job in jobs if job not in run.spared])
         finally:
             self._table.streams.pop(run.owner, None)
 

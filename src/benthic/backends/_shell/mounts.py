@@ -1,5 +1,7 @@
-"""What a bubblewrap sandbox shows and where, and how an agent's permissions narrow that for a command."""
+"""What a sandbox shows and where, and how an agent's permissions narrow that for a command."""
 
+import csv
+import io
 import os
 import posixpath
 import threading
@@ -9,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from benthic._backend_core.rules import FilesystemOperation, Pattern
+from benthic._backend_core.rules import FilesystemOperation, FilesystemPermission, Pattern
 from benthic.text.paths import ancestors, within
 
 _MAX_LINKS = 40
@@ -36,6 +38,13 @@ def enclosing(mounts: Sequence[Mount], path: str) -> Mount | None:
     """The innermost mount that holds `path`. Of two at one place, the later."""
     holding = [mount for mount in reversed(mounts) if within(path, mount.target)]
     return max(holding, key=lambda mount: len(mount.target), default=None)
+
+
+def write_denial(path: str) -> Pattern:
+    """For a `Restriction`, a rule against writing to one file or folder. No character in it is a wildcard."""
+    pattern = Pattern(path, "/**", FilesystemPermission(["write"], ["/**"], "deny"))
+    pattern.anchor = pattern.plain_path = path
+    return pattern
 
 
 @dataclass(frozen=True)
@@ -165,6 +174,16 @@ class Restriction:
             target = os.readlink(host)
             real, names = "/" if target.startswith("/") else folder, [*target.split("/"), *names]
         return real
+
+
+def bind_options(source: str, target: str, *, read_only: bool = False) -> list[str]:
+    """A container's options for a mount. Both engines read `--mount` as CSV, so a comma needs quotes."""
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    if read_only:
+        fields.append("readonly")
+    line = io.StringIO()
+    csv.writer(line).writerow(fields)
+    return ["--mount", line.getvalue().removesuffix("\r\n")]
 
 
 def open_exactly(path: str, stack: ExitStack) -> int:

@@ -144,16 +144,8 @@ class ToolSearchMiddleware(Middleware):
         return message.model_copy(update={"tool_calls": calls, "response_metadata": metadata})
 
     def _real_call(self, call: ToolCall) -> ToolCall | None:
-        """The call that a well-formed `call_tool` stands for."""
-        if call["name"] != _CALL or not call["args"].keys() <= {"name", "arguments"}:
-            return None
-        name, arguments = call["args"].get("name"), call["args"].get("arguments") or {}
-        if isinstance(arguments, str):  # models often write the object as a string of JSON
-            with suppress(ValueError):
-                arguments = json.loads(arguments)
-        if not isinstance(name, str) or name not in self._callable or not isinstance(arguments, dict):
-            return None
-        return {**call, "name": name, "args": arguments}
+        real = dispatched_call(call)
+        return real if real is not None and real["name"] in self._callable else None
 
     async def _search(self, io: IO, context: Context, call: _Search) -> str:
         assert self._index is not None
@@ -172,6 +164,19 @@ class ToolSearchMiddleware(Middleware):
                 text += f" The nearest name is {nearest!r}."
             refusal = Refusal(text, "not_found")
         return refusal.result(_CALL, context.tool_call_id)
+
+
+def dispatched_call(call: ToolCall) -> ToolCall | None:
+    """The call that a well-formed `call_tool` stands for, whether or not there is such a tool."""
+    if call["name"] != _CALL or not call["args"].keys() <= {"name", "arguments"}:
+        return None
+    name, arguments = call["args"].get("name"), call["args"].get("arguments") or {}
+    if isinstance(arguments, str):  # models often write the object as a string of JSON
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    if not isinstance(name, str) or not isinstance(arguments, dict):
+        return None
+    return {**call, "name": name, "args": arguments}
 
 
 class _AsCalled:

@@ -14,6 +14,7 @@ nav:
   - Examples: [] # a page for each file in examples/
   - The command:
       - Using it: cli.md
+      - Modes and approvals: modes.md
       - Scripts and CI: scripting.md
       - Settings: settings.md
       - MCP servers: mcp.md

@@ -137,3 +137,17 @@ async def test_cancel_and_errors_leave_the_session_usable(project):
             assert (await agent.prompt(id_, [*text("hi"), shot, link])).stop_reason == "end_turn"
     sent = server.requests[-1].body["messages"][-1]["content"]
     assert [block["type"] for block in sent if block["type"] != "text"] == ["image_url", "file"]
+
+
+async def test_an_approved_plan_changes_the_editors_mode(project):
+    editor = Editor("allow_always")
+    script = [call("propose_plan", plan="Write it."), call("write_file", file_path="a", content="x"), "Done."]
+    with ModelServer(script) as server:
+        async with connected(editor, server) as agent:
+            session = await agent.new_session(cwd=str(project))
+            assert "auto" in [mode.id for mode in session.modes.available_modes]
+            await agent.set_session_mode(session_id=session.session_id, mode_id="plan")
+            await agent.prompt(session_id=session.session_id, prompt=text("go"))
+    assert (editor.asked[0].kind, editor.asked[0].content[0].content.text) == ("switch_mode", "Write it.")
+    assert [update.current_mode_id for update in editor.take("current_mode_update")] == ["accept-edits"]
+    assert (project / "a").exists()

@@ -180,7 +180,7 @@ def test_plan_mode_changes_nothing(benthic, project):
     ) as server:
         ran = benthic("run", "go", "--mode", "plan", *served_by(server))
     assert (ran.status, ran.out, list(project.iterdir())) == (0, "A plan.\n", [])
-    assert "plan mode" in server.requests[0].messages[0].text
+    assert "plan mode" in server.requests[0].messages[-1].text
     assert sum("Plan mode is on" in message.text for message in server.requests[1].messages) == 2
 
 

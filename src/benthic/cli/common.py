@@ -108,6 +108,8 @@ def read_text(path: Path) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        if isinstance(error, IsADirectoryError) and not any(path.iterdir()):
+            return None  # auto mode's sandbox keeps a guarded name from being used in this way
         raise Failure(f"Can't read {path}: {error.strerror}.") from None
     text = text_of(data)
     if text is None:

@@ -17,13 +17,14 @@ from benthic.cli.common import Failure, did_you_mean, home, read_text
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-Mode = Literal["plan", "ask", "accept-edits", "everything"]
+Mode = Literal["plan", "ask", "accept-edits", "auto", "everything"]
 
 # From the strictest to the loosest.
 MODES: dict[Mode, str] = {
     "plan": "reads and plans, and changes nothing",
     "ask": "asks before each change, and each command that does more than read",
     "accept-edits": "changes the project's files unasked, and asks before commands that do more than read",
+    "auto": "edits and runs commands unasked in a sandbox with no network, and asks before leaving it",
     "everything": "never asks",
 }
 
@@ -41,7 +42,7 @@ _USER_ONLY = (
     *("undo_days", "user_chars", "memory_chars"),
     *("memory_approval", "memory_embeddings", "memory_engine", "memory_engine_url"),
 )
-_LISTS = ("allow_tools", "allow_commands")  # every source adds to these
+_LISTS = ("allow_tools", "allow_commands", "allow_hosts", "add_dir")  # every source adds to these
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,16 @@ class Settings:
         Literal["auto", "responses", "chat-completions"],
         Flag("responses or chat-completions. By default, the model's name decides.", "API"),
     ] = "auto"
-    mode: Annotated[Mode, Flag("ask, accept-edits, plan or everything.", "MODE")] = "ask"
+    mode: Annotated[Mode, Flag("ask, accept-edits, auto, plan or everything.", "MODE")] = "ask"
     allow_tools: list[str] = field(default_factory=list)
     allow_commands: Annotated[
         list[str], Flag("Run commands that start with these words unasked. Repeat it for more.", "PREFIX")
+    ] = field(default_factory=list)
+    allow_hosts: Annotated[
+        list[str], Flag("Fetch pages from this host unasked. Repeat it for more.", "HOST[:PORT]")
+    ] = field(default_factory=list)
+    add_dir: Annotated[
+        list[str], Flag("Treat another folder as part of the project. Repeat it for more.", "FOLDER")
     ] = field(default_factory=list)
     sandbox: Annotated[
         Literal["none", "bubblewrap", "docker"],
@@ -125,6 +132,8 @@ class Settings:
             kept.append("effort")
         if self.sandbox != "none":
             kept += ["sandbox", "sandbox_image", "sandbox_network"]
+        if self.add_dir:  # in a sandbox, its turns can't be undone without them
+            kept.append("add_dir")
         if not self.learning:
             kept.append("learning")
         return {key: getattr(self, key) for key in kept}

@@ -11,11 +11,11 @@ from rich.rule import Rule
 from rich.text import Text
 
 from benthic.cli.chat import describe
-from benthic.cli.chat.terminal import can_ask, drop_typed_keys, read_line
+from benthic.cli.chat.terminal import Markdown, can_ask, drop_typed_keys, read_line
 from benthic.cli.chat.view import View
-from benthic.cli.common import safe, to_json
+from benthic.cli.common import Failure, safe, to_json
 from benthic.cli.session.events import Event, Replied, is_question
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.policy import PROPOSE_PLAN, Policy
 from benthic.cli.session.session import Action, Decision
 
 _VERBS = {
@@ -25,6 +25,9 @@ _VERBS = {
     "edit_file": "edit",
     "apply_patch": "apply a patch",
     "delete": "delete",
+    "fetch_url": "fetch a page",
+    "write_job": "send input to a job",
+    PROPOSE_PLAN: "carry out this plan",
 }
 _EDITABLE = {
     "execute": "command",
@@ -32,6 +35,15 @@ _EDITABLE = {
     "edit_file": "new_string",
     "delete": "file_path",
     "apply_patch": "input",
+    "fetch_url": "url",
+    PROPOSE_PLAN: "plan",
+}
+_PLAN_CHOICES = {
+    "y": "yes",
+    "a": "yes, and accept edits",
+    "auto": "yes, in auto mode",
+    "n [what to change]": "keep planning",
+    "e": "edit",
 }
 
 
@@ -82,6 +94,9 @@ class TerminalFrontend:
         rule = self.policy.rule_for(name, args)
         if rule:
             choices["a"] = f"always allow {safe(rule)}"
+        is_plan = name == PROPOSE_PLAN and self.policy.mode == "plan"
+        if is_plan:
+            choices = _PLAN_CHOICES
         menu = [Text.assemble((key, "bold"), " ", (label, "dim")) for key, label in choices.items()]
         line = Text("   ").join(menu)
         console.print(line if line.cell_len <= console.width else Text("\n").join(menu))
@@ -96,12 +111,21 @@ class TerminalFrontend:
             if word in ("a", "always") and rule and not rest:
                 self.policy.always(name, args)
                 return {"type": "approve"}
+            if word == "auto" and is_plan and not rest:
+                try:
+                    self.policy.enter("auto")
+                except Failure as error:
+                    console.print(safe(str(error)), style="red")
+                    continue
+                return {"type": "approve"}
             if word in ("e", "edit") and not rest:
                 return {"type": "edit", "edited_action": {"name": name, "args": await _edit(name, args)}}
             prompt = self.view.prompt
             if word not in ("y", "yes") and prompt is not None and prompt.keep_stray(typed):
                 console.print("That is no answer, so it is kept for your next message.", style="dim")
-            console.print(f"Answer {', '.join(key[0] for key in choices)}, or Esc to stop.", style="dim")
+            console.print(
+                f"Answer {', '.join(key.split()[0] for key in choices)}, or Esc to stop.", style="dim"
+            )
 
 
 def rejection(reason: str) -> Decision:
@@ -131,8 +155,15 @@ def show_action(console: Console, action: Action) -> None:
         console.print(describe.diff(args["input"]))
     elif name == "execute":
         console.print(Text.assemble(("$ ", "dim"), safe(str(args.get("command"))), overflow="fold"))
+    elif name == PROPOSE_PLAN:
+        console.print(Markdown(str(args.get("plan"))))
+    elif name == "fetch_url" and args.keys() <= {"url", "page"}:
+        console.print(Text(safe(str(args.get("url"))), overflow="fold"))
     elif name != "delete":
         console.print(Text(to_json(args), overflow="fold"))
+    caution = describe.caution(name, args)
+    if caution:
+        console.print(caution, style="yellow")
 
 
 async def _edit(name: str, args: dict[str, Any]) -> dict[str, Any]:

@@ -16,12 +16,14 @@ from benthic._core.traits import paths_in
 from benthic.cli.chat.terminal import Markdown
 from benthic.cli.common import safe
 from benthic.cli.session.events import Call, is_typed
+from benthic.cli.session.hosts import FETCH_URL, Host
+from benthic.cli.session.policy import OUTSIDE_SANDBOX
 from benthic.middleware._apply_patch import PATCH_TRAITS
 from benthic.text import encodings, lines
 
 PLANNING = ("write_todos", "read_todos")
 
-_SUBJECTS = ("command", "pattern", "file_path", "path", "query", "description")
+_SUBJECTS = ("command", "pattern", "file_path", "path", "query", "url", "job_id", "description")
 _FRAME = re.compile(r"Exit code: |<no output>")
 _FILE_NAMES = re.compile(r"(?<=\n)--- .*\n\+\+\+ .*(?=\n@@ )")
 _TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
@@ -38,6 +40,8 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
         return one_line(f"{args.get('subagent_type', '')}: {args.get('description', '')}")
     if name in ("grep", "glob") and args.get("path") not in (None, "/"):
         return one_line(f"{args.get('pattern')} in {args['path']}")
+    if name == "propose_plan":
+        return one_line(str(args.get("plan", "")).strip().partition("\n")[0].lstrip("# "))
     if name == "apply_patch":
         return one_line(", ".join(paths_in(PATCH_TRAITS, args)))
     for key in _SUBJECTS:
@@ -46,6 +50,18 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
     return one_line(
         " ".join(f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in args.items())
     )
+
+
+def caution(name: str, args: Mapping[str, Any]) -> str | None:
+    """What a person must know before they approve a call, beyond what it plainly does."""
+    if name == "execute" and args.get(OUTSIDE_SANDBOX):
+        return f"Outside the sandbox, with your rights and network. Reason: {one_line(args[OUTSIDE_SANDBOX])}"
+    if name == "execute" and args.get("background"):
+        return "In the background, until it ends or you leave."
+    host = Host.of(args.get("url")) if name == FETCH_URL else None
+    if host is not None and host.is_plainly_private:
+        return safe(f"{host} is on this machine or a private network.")
+    return None
 
 
 def failed(call: Call) -> bool:
@@ -62,6 +78,9 @@ def result(call: Call) -> str:
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
     if call.result and call.result.response_metadata.get(keys.SYNTAX_ERROR):
         return one_line(f"syntax error: {call.result.response_metadata[keys.SYNTAX_ERROR]}")
+    if call.name.endswith("_job") or (call.name == "execute" and call.args.get("background")):
+        state = re.findall(r"^\[(job-\w+ .*)\]$", text, re.MULTILINE)
+        return one_line(state[-1]) if state else ""
     if call.name == "edit_file":
         old, new = (str(call.args.get(key, "")).splitlines() for key in ("old_string", "new_string"))
         same = len(set(old) & set(new))

@@ -14,14 +14,13 @@ from benthic.cli.chat.view import Status, View, sent_line
 from benthic.cli.commands.run import UNVERIFIED, why_stopped
 from benthic.cli.common import Failure, Interrupted, safe
 from benthic.cli.session.session import Outcome, Session
-from benthic.cli.settings import MODES
 
 
 class Chat:
     def __init__(self, session: Session, prompt: Prompt) -> None:
         self.session, self.prompt, self.console, self.status = session, prompt, console(), Status(session)
         self.commands = Commands(session, self.console, self.status, self._turn)
-        session.asks_user = True
+        session.asks_user = session.policy.approves_plans = True
 
     async def loop(self) -> None:
         await self._take_up_thread()
@@ -119,10 +118,9 @@ class Chat:
         self.prompt.hand_back(undelivered)
 
     def _next_mode(self) -> None:
-        # "everything" is never a key press away: it takes /mode.
-        policy, modes = self.session.policy, [mode for mode in MODES if mode != "everything"]
-        current = modes.index(policy.mode) if policy.mode in modes else 0
-        policy.mode = modes[(current + 1) % len(modes)]
+        passed_over = self.session.policy.enter_next()
+        if passed_over:
+            self.console.print(safe(passed_over), style="yellow")
 
     def _tell_learned(self) -> None:
         while self.session.learned:

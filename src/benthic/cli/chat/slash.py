@@ -9,6 +9,7 @@ from rich.text import Text
 
 from benthic.cli import memory
 from benthic.cli.chat import describe, effort_command, resuming
+from benthic.cli.chat.jobs import slash_jobs
 from benthic.cli.chat.view import Status
 from benthic.cli.commands import mcp
 from benthic.cli.common import Failure, did_you_mean, safe, short_path
@@ -31,6 +32,8 @@ COMMANDS = {
     "model": ("[NAME [URL]]", "Show or change the model"),
     "effort": ("[LEVEL]", "Show or change how hard the model reasons"),
     "mode": ("[NAME]", "Show or change what needs approval"),
+    "jobs": ("[N|stop N|stop all]", "List background jobs, see one, or stop it"),
+    "add-dir": ("[FOLDER]", "Treat another folder as part of the project"),
     "memory": ("[undo|pending|…]", "Show what is remembered, or change it"),
     "skills": ("[NAME]", "List the skills and subagents"),
     "hooks": ("", "List the hooks"),
@@ -50,7 +53,7 @@ _KEYS = {
     "@path": "Attach a file, image, PDF or folder; Tab completes",
     "!command": "Run it yourself; the model sees its output",
     "Alt-Enter": "Add a line (a paste keeps its lines)",
-    "Shift-Tab": "Next mode: ask, accept-edits, plan",
+    "Shift-Tab": "Next mode: ask, accept-edits, auto, plan",
     "Ctrl-R": "Search what you typed before",
     "Enter": "While the agent works, steer it",
     "Esc": "Stop the turn, and take back what waits",
@@ -88,7 +91,7 @@ class Commands:
         if name == "exit":
             raise EOFError
         with self.session.explaining():
-            await getattr(self, f"_do_{name}")(argument)
+            await getattr(self, f"_do_{name.replace('-', '_')}")(argument)
 
     def purposes(self) -> dict[str, str]:
         """What each command is for, by its name. Completion calls this from a thread of its own."""
@@ -177,13 +180,21 @@ class Commands:
             chosen = [mode for mode in MODES if mode == "-".join(argument.lower().split())]
             if not chosen:
                 raise Failure(f"There is no mode {argument!r}. Use: {', '.join(MODES)}.")
-            policy.mode = chosen[0]
+            await asyncio.to_thread(policy.enter, chosen[0])
             self._say(f"Mode {policy.mode}: {MODES[policy.mode]}.")
             return
         self._table([[f"{'▸' if mode == policy.mode else ' '} {mode}", does] for mode, does in MODES.items()])
-        always = [*sorted(policy.tools), *policy.commands.listed()]
+        always = [*sorted(policy.tools), *policy.commands.listed(), *sorted(map(str, policy.hosts.allowed))]
         if always:
             self._say(f"Always allowed: {', '.join(always)}")
+
+    async def _do_jobs(self, argument: str) -> None:
+        await slash_jobs(self.session.jobs, self.console, argument)
+
+    async def _do_add_dir(self, argument: str) -> None:
+        if argument:
+            self.session.add_folder(argument.strip("'\""))
+        self._say(f"Folders: {', '.join(map(short_path, self.session.policy.folders))}")
 
     async def _do_memory(self, argument: str) -> None:
         if not argument:

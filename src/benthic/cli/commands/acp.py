@@ -24,6 +24,7 @@ from benthic.cli.session import mcp, threads
 from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
 from benthic.cli.session.custom_commands import load_commands
 from benthic.cli.session.events import Call, Event, NotAttached, Notice, Reasoning, Todos, Words, is_typed
+from benthic.cli.session.policy import PROPOSE_PLAN
 from benthic.cli.session.session import Action, Decision, Outcome, Session, open_session
 from benthic.cli.settings import MODES
 from benthic.text.paths import PathError
@@ -96,7 +97,10 @@ class _Server:
     ) -> schema.SetSessionModeResponse:
         if mode_id not in MODES:
             raise RequestError(_INVALID_PARAMS, f"There is no mode {mode_id!r}. Use: {', '.join(MODES)}.")
-        self._session(session_id).policy.mode = mode_id
+        try:
+            await asyncio.to_thread(self._session(session_id).policy.enter, mode_id)
+        except Failure as error:
+            raise RequestError(_INTERNAL_ERROR, str(error)) from None
         return schema.SetSessionModeResponse()
 
     async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
@@ -156,6 +160,7 @@ class _Server:
             session = await self.stack.enter_async_context(opening)
         except Failure as error:
             raise RequestError(_INTERNAL_ERROR, str(error)) from None
+        session.policy.approves_plans = True
         self.sessions[session.thread_id] = session
         return session
 
@@ -216,6 +221,9 @@ _KINDS: dict[str, Any] = {
     "delete": "delete",
     "execute": "execute",
     "task": "think",
+    "write_job": "execute",
+    "fetch_url": "fetch",
+    PROPOSE_PLAN: "switch_mode",
 }
 _SHOWN_CHARACTERS = 20_000
 
@@ -253,6 +261,9 @@ class EditorFrontend:
             case _:
                 return
         await self.client.session_update(self.session.thread_id, update)
+        if isinstance(event, Call) and event.name == PROPOSE_PLAN and event.result is not None:
+            mode = schema.CurrentModeUpdate(current_mode_id=self.session.policy.mode)
+            await self.client.session_update(self.session.thread_id, mode)
 
     def _call(self, call: Call) -> schema.ToolCallStart | schema.ToolCallProgress:
         key = (call.agent, call.id)
@@ -296,8 +307,13 @@ class EditorFrontend:
             preview = _content(describe.fenced(str(action["diff"]), "diff"))
         elif name == "apply_patch":
             preview = _content(describe.fenced(str(args.get("input")), "diff"))
+        elif name == PROPOSE_PLAN:
+            preview = _content(str(args.get("plan")))
         elif args.get("command"):
             preview = _content(describe.fenced(str(args["command"]), "sh"))
+        caution = describe.caution(name, args)
+        if caution:
+            preview = [*_content(caution), *(preview or ())]
         call = schema.ToolCallUpdate(
             tool_call_id=call_id,
             title=f"{who}{name} {describe.subject(name, args)}",

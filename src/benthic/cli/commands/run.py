@@ -93,17 +93,23 @@ async def run_turn(session: Session, task: str | None, answer: Decision | None =
 
 
 def _resume_command(session: Session, flags: Mapping[str, Any]) -> str:
-    """The command that goes on with the turn, with the same budget, plan mode and allowed commands."""
+    """The command that goes on with the turn, with the same budget, allowances, and plan or auto mode."""
     kept = [f"{flag_name(key)}={flags[key]}" for key in LIMITS if key in flags]
-    if flags.get("mode") == "plan":
-        kept.append("--mode=plan")
-    kept += [f"--allow-commands={shlex.quote(prefix)}" for prefix in flags.get("allow_commands", ())]
+    if flags.get("mode") in ("plan", "auto"):
+        kept.append(f"--mode={flags['mode']}")
+    for key in ("allow_commands", "allow_hosts"):
+        kept += [f"{flag_name(key)}={shlex.quote(each)}" for each in flags.get(key, ())]
     return " ".join([session.command("run"), *kept])
 
 
 def _closing_line(session: Session, outcome: Outcome, resume: str) -> str:
     if any("hook" in action for action in outcome.pending):  # --yes doesn't answer a hook's question
         return f"A hook wants this approved. To go on:\n  {resume} --approve\n  {resume} --reject REASON"
+    if outcome.pending and session.policy.mode in ("plan", "auto"):  # --yes would end the mode
+        return (
+            "This needs approval, and there is no terminal to ask on. To go on:\n"
+            f"  {resume} --approve\n  {resume} --reject REASON"
+        )
     if outcome.pending:
         return (
             "This needs approval, and there is no terminal to ask on. To go on:\n"

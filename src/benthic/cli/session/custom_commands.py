@@ -12,7 +12,7 @@ from benthic.cli.common import Failure, home, read_text, short_path, warn
 from benthic.cli.session import user_shell
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Notice
-from benthic.cli.session.policy import USER_FILES
+from benthic.cli.session.guarded import USER_FILES
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter
 from benthic.text.placeholders import Placeholders
 from benthic.text.tool_rules import allows_command, parse_rules
@@ -223,7 +223,7 @@ async def _approved(session: "Session", command: CustomCommand, line: str, front
     if session.policy.refusal("execute", args) is not None:
         raise Failure(f"/{command.name} would run `{line}`, which {session.policy.mode} mode doesn't allow.")
     is_trusted = command.is_users or session.trusted
-    if is_trusted and (session.policy.allows("execute", args) or _file_allows(command, line)):
+    if is_trusted and (session.policy.allows_unsandboxed(line) or _file_allows(command, line)):
         return line
     await frontend.show(Notice(f"/{command.name} needs the output of a command."))
     decision = await frontend.ask({"name": "execute", "args": args})

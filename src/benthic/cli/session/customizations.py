@@ -13,8 +13,8 @@ from benthic import SubAgent
 from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends import CompositeBackend, FilesystemBackend, PolicyBackend
 from benthic.cli.common import home, warn
+from benthic.cli.session.guarded import USER_FILES
 from benthic.cli.session.models import with_saved_key
-from benthic.cli.session.policy import USER_FILES
 from benthic.cli.session.project import Project
 from benthic.middleware import MemoryMiddleware, SkillsMiddleware
 from benthic.middleware.skills import SkillMetadata

@@ -34,22 +34,27 @@ class Project:
     @classmethod
     def open(cls, folder: Path, settings: Settings, stack: AsyncExitStack) -> "Project":
         """Open the folder in the settings' sandbox, if any. `stack` closes the sandbox."""
+        added = list(settings.add_dir)
         if settings.sandbox == "none":
             shell = LocalShellBackend(folder, inherit_env=True)
-            shell._path_map = paths = ProjectPaths(shell.cwd.as_posix())
+            shell._path_map = paths = ProjectPaths(shell.cwd.as_posix(), added=added)
             return cls(folder, shell, paths)
         from benthic.backends import BubblewrapSandbox, DockerSandbox
+        from benthic.backends._shell.mounts import bind_options
 
         options: dict[str, Any] = {"workdir": str(folder), "network": settings.sandbox_network}
         sandbox: BubblewrapSandbox | DockerSandbox
         try:
             if settings.sandbox == "docker":
+                options["run_args"] = [word for each in added for word in bind_options(each, each)]
                 sandbox = DockerSandbox(image=settings.sandbox_image, root_dir=folder, **options)
             else:
                 sandbox = BubblewrapSandbox(folder, **options)
+                for each in added:
+                    sandbox._add_folder(Path(each))
         except (RuntimeError, OSError, ValueError) as error:
             raise Failure(f"Can't start the {settings.sandbox} sandbox: {error}") from None
-        sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox))
+        sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox), added)
         return cls(folder, stack.enter_context(sandbox), paths, str(folder))
 
     def path_of(self, uri: str) -> str:
@@ -81,7 +86,7 @@ def checks_of_work(policy: Policy, *, attended: bool) -> list[Any]:
     With nobody to approve a check, the agent is asked only for one that may run unasked. Any other would
     leave a script's finished run paused.
     """
-    if attended or policy.mode == "everything" or "execute" in policy.tools:
+    if attended or policy.mode in ("auto", "everything") or "execute" in policy.tools:
         return [SyntaxCheckMiddleware(), VerificationMiddleware()]
     allowed = [prefix for prefix in policy.commands.prefixes if ShellCommand(prefix).is_check]
     reminders = 2 if allowed else 0

@@ -33,7 +33,7 @@ from benthic._agent.plan import profile_for
 from benthic._core import keys
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
-from benthic.cli.session import mcp, models, threads, trust
+from benthic.cli.session import mcp, models, reach, threads, trust
 from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding_prompt import CODING_PROMPT
@@ -45,13 +45,14 @@ from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.learning import finish_learning, review_profile, start_learning
 from benthic.cli.session.mcp_servers import Servers
+from benthic.cli.session.modes import Modes
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
 from benthic.cli.session.user_message import UserMessage
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.journal import Change
 from benthic.memory import Learning
-from benthic.middleware import EnvironmentMiddleware, MemoryMiddleware
+from benthic.middleware import EnvironmentMiddleware, JobsMiddleware, MemoryMiddleware
 from benthic.middleware._apply_patch import is_trained_on_patches
 
 Action = Mapping[str, Any]
@@ -108,6 +109,7 @@ class Session:
     """Whether closing the session ends the conversation, which learning then reviews at once."""
     typed_commands: dict[str, list[str]] = field(default_factory=dict)
     """By thread, what the model is told with the next message about the user's own `!commands`."""
+    jobs: JobsMiddleware = field(default_factory=reach.new_jobs)
     hooks: Hooks = field(init=False)
 
     def __post_init__(self) -> None:
@@ -157,18 +159,21 @@ class Session:
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.limits()
-        self.policy.added_tools = {tool.name: tool for tool in self.tools}
+        tools = self.tools if self.small else reach.with_fetch_url(self.tools, self.policy)
+        self.policy.added_tools = {tool.name: tool for tool in tools}
+        by_profile = self._profile_arguments()
+        self.policy.learn(by_profile["shared_middleware"])
         questions = [ask_user] if self.asks_user and not self.small else []
         return create_deep_agent(
             self.model,
-            [*self.tools, *questions],
+            [*tools, *questions],
             backend=self.project.backend,
             interrupt_on=interrupt_on(self.policy),
             checkpointer=self.checkpointer,
             journal=self.journal,
             budget=Budget(**limits) if limits else None,
             learning=self.learning,
-            **self._profile_arguments(),
+            **by_profile,
         )
 
     def _profile_arguments(self) -> dict[str, Any]:
@@ -180,7 +185,8 @@ class Session:
             return {"profile": "small", "shared_middleware": self._governed(instructions)}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
-        coding = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
+        coding: list[Any] = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
+        coding += [self.jobs, *reach.tool_search(self.tools)]
         profile = self.settings.profile
         if profile == "auto":  # passed on, it would ask the model's server again
             profile = "gpt" if self.model and is_trained_on_patches(self.model) else "standard"
@@ -194,7 +200,7 @@ class Session:
     def _governed(self, middleware: list[Any]) -> list[Any]:
         """The middleware, with the policy and the hooks."""
         gate = Gate(self.policy)
-        return with_hooks(self.hooks, [*middleware, gate], gate.record)
+        return with_hooks(self.hooks, [*middleware, Modes(self.policy, small=self.small), gate], gate.record)
 
     async def hook_moment(self, say: Callable[[str], Awaitable[None]]) -> Moment:
         """Make the hooks ready for an event between runs, as their files and this thread are now."""
@@ -244,9 +250,16 @@ class Session:
         return thread_id
 
     async def changes(self, turn: str | None = None) -> list[Change]:
-        """What the thread, or one turn of it, changed in files, each by its real path."""
+        """What the thread, or one turn of it, changed in files, by path from the project if it is inside."""
         found = await asyncio.to_thread(self.journal.changes, self.thread_id, turn)
-        return [replace(change, path=self.project.paths.shown(change.path)) for change in found]
+        paths = self.project.paths
+        return [replace(each, path=paths.shown(each.path).removeprefix(paths.root + "/")) for each in found]
+
+    def add_folder(self, name: str) -> Path:
+        """Treat another folder as part of the project from now on, and return its real path."""
+        folder = reach.add_folder(name, self.project.backend, self.policy)
+        self.settings = replace(self.settings, add_dir=[*self.settings.add_dir, str(folder)])
+        return folder
 
     def _agent_for_undo(self) -> Any:
         """The agent with learning, even where that is off now: the turn may have been recorded."""
@@ -277,9 +290,8 @@ class Session:
         """The text, any custom command's prompt, and the attachments, of which the frontend is told."""
         command = await expand(self, text, frontend)
         given, self.attachments = self.attachments, []
-        message = UserMessage(
-            self.project, self.model, self.policy.readable, media_from_anywhere=self.attended
-        )
+        readable = [*self.policy.folders, *self.policy.readable]
+        message = UserMessage(self.project, self.model, readable, media_from_anywhere=self.attended)
         template = command.mentions if command else ""
         typed, *attached = await asyncio.to_thread(message.compose, text, given, template)
         for event in message.events:
@@ -370,17 +382,22 @@ async def open_session(
         if ignored:
             warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
     _check_prefixes(settings.allow_commands, flags.get("allow_commands", ()))
+    added = reach.folders_to_add(settings.add_dir, flags.get("add_dir", ()), folder)
+    settings = replace(settings, add_dir=added)
     async with AsyncExitStack() as stack:
         project = Project.open(folder, settings, stack)
         commands = AllowedCommands([*settings.allow_commands])
         policy = Policy(folder, settings.mode, {*settings.allow_tools}, commands, project.paths)
+        reach.equip(policy, settings, stack)
         saver = await stack.enter_async_context(threads.checkpointer())
         journal = Journal(home() / "journal", commands=True, exclude=[home()])
         session = Session(
             project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
         )
         session.attachments += flags.get("attachments", ())
+        stack.callback(reach.end_jobs, session.jobs)
         if not offline:
+            await asyncio.to_thread(policy.enter, settings.mode)
             session.hooks.open()
             await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
             if model is None:

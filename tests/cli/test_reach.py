@@ -1,0 +1,136 @@
+"""Jobs, `fetch_url`, tool search and plans in the command."""
+
+import asyncio
+import io
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+
+import pytest
+from langchain_core.tools import StructuredTool
+from rich.console import Console
+
+from benthic.cli.chat.jobs import slash_jobs
+from benthic.cli.common import Failure
+from benthic.cli.session.hosts import Hosts
+from benthic.testing import call
+from tests.support.command import is_running, pid_in, served_by
+from tests.support.providers import ModelServer
+from tests.support.sessions import Person, on_job, scripted_session, sh, turn
+
+
+def test_a_runs_jobs_end_with_it_and_the_user_is_told(benthic, project):
+    script = [
+        sh("echo $$ > pid; echo up; sleep 600", background=True),
+        on_job("read_job", until="up", wait=1),
+    ]
+    with ModelServer([*script, "Done."]) as server:
+        ran = benthic("run", "go", "--yes", *served_by(server))
+    assert ran.out == "Done.\n" and "since jobs end with Benthic: echo $$" in ran.err
+    assert not is_running(pid_in(project / "pid"))
+    assert "fetch_url" in server.requests[0].tools and "propose_plan" not in server.requests[0].tools
+
+
+async def test_input_to_a_job_asks_and_jobs_are_listed_shown_and_stopped(project):
+    ls = on_job("write_job", command="ls\n")
+    script = [sh("cat", background=True, timeout=60), ls, ls, on_job("read_job"), "Done.", ls, "A plan."]
+    console = Console(file=io.StringIO(), width=100)
+    async with scripted_session(project, script) as session:
+        assert [action["name"] for action in (await turn(session, "a")).asked] == ["write_job"]
+        session.policy.enter("plan")
+        assert "Plan mode is on" in (await turn(session)).results[0]
+        for argument in ("", "1", "stop 1", ""):
+            await slash_jobs(session.jobs, console, argument)
+        for argument in ("2", "stop", "stop all"):
+            with pytest.raises(Failure):
+                await slash_jobs(session.jobs, console, argument)
+    shown = console.file.getvalue()
+    assert shown.index("running") < shown.index("ls\nls\n") < shown.index("Stopped") < shown.index("stopped")
+
+
+async def test_stopping_a_turn_spares_the_jobs_of_earlier_turns(project):
+    server = sh("sleep 600", background=True)
+    script = [server, "Done.", sh("sleep 601", background=True), sh("echo $$ > pid; sleep 600")]
+    async with scripted_session(project, script, mode="everything") as session:
+        await turn(session)
+        second = asyncio.create_task(session.turn("go", Person(session, [])))
+        await asyncio.to_thread(pid_in, project / "pid")
+        second.cancel()
+        await asyncio.wait([second])
+        assert [job.status for job in session.jobs.jobs(None)] == ["running", "stopped"]
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "page.txt").write_text("served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as http:
+        threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
+        yield http.server_port
+        http.shutdown()
+
+
+@pytest.fixture
+def fetch(site, monkeypatch):
+    """A call that fetches from our server, to which every name leads."""
+    monkeypatch.setattr("benthic.web._tool.system_resolver", lambda host, port: ["127.0.0.1"])
+    return lambda host: call("fetch_url", url=f"http://{host}:{site}/page.txt")
+
+
+async def test_each_new_host_asks_and_a_private_one_is_reached_only_knowingly(project, fetch, site):
+    hosts = ["localhost", "localhost", "localhost", "127.0.0.1", "disguised.test", "listed.test"]
+    script = [*map(fetch, hosts), "Done."]
+    async with scripted_session(project, script, mode="plan", allow_hosts=[f"listed.test:{site}"]) as session:
+        person = await turn(session, "y", "a", "no", "y")
+        assert not session.policy.allows("fetch_url", {"url": "http://localhost:1/"})
+    assert [text == "served" for text in person.results] == [True, True, True, False, False, True]
+    assert "--allow-hosts" in person.results[4]
+
+
+@pytest.mark.parametrize(("sandbox", "why"), [("none", "private address"), ("bubblewrap", "no network")])
+async def test_yes_alone_reaches_no_private_host_and_leaves_no_sandbox(project, fetch, sandbox, why):
+    script = [fetch("localhost"), "Done."]
+    async with scripted_session(project, script, mode="everything", sandbox=sandbox) as session:
+        assert why in (await turn(session)).results[0]
+
+
+def test_a_host_is_matched_whole():
+    hosts = Hosts.listed(["Docs.Example.test"])
+    assert hosts.allows("https://docs.example.test./a") and not hosts.allows("ftp://docs.example.test")
+    for url in ("https://docs.example.test@other.test", "https://a.docs.example.test", None, "http://["):
+        assert not hosts.allows(url)
+    with pytest.raises(Failure, match="Name a host"):
+        Hosts.listed(["https://example.test/"])
+
+
+async def test_many_tools_are_searched_and_the_inner_tool_is_judged(project):
+    def dispatch(name, **arguments):
+        return {**call("call_tool"), "args": {"name": name, "arguments": arguments}}
+
+    script = [dispatch("t1"), dispatch("t2"), dispatch("execute", command="touch x"), "Done."]
+    async with scripted_session(project, script, allow_tools=["call_tool", "t1"]) as session:
+        session.tools = [
+            StructuredTool.from_function(lambda: "ran", name=f"t{n}", description="T") for n in range(31)
+        ]
+        person = await turn(session, "no", "no")
+    assert [action["name"] for action in person.asked] == ["t2", "execute"] and person.results[0] == "ran"
+
+
+@pytest.mark.parametrize(("answers", "mode"), [(["y", "y"], "ask"), (["a"], "accept-edits")])
+async def test_a_plan_is_rejected_then_approved_and_carried_out(project, answers, mode):
+    prompts = []
+
+    def seeing(reply):
+        return lambda messages: prompts.append([each.text for each in messages]) or reply
+
+    write = partial(call, "write_file", file_path="a.txt", content="x")
+    plan = partial(call, "propose_plan", plan="Write a.txt")
+    script = map(seeing, [plan(), write(), plan(), write(), "Done."])
+    async with scripted_session(project, list(script), mode="plan") as session:
+        session.policy.approves_plans = True
+        person = await turn(session, "add a test", *answers)
+        assert session.policy.mode == mode and (project / "a.txt").exists()
+    assert "add a test" in person.results[0] and "Plan mode is on" in person.results[1]
+    assert "call propose_plan" in prompts[0][-1] and "are off" in prompts[3][-1]
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
+    assert sum("A notice about the mode" in text for text in prompts[-1]) == 2

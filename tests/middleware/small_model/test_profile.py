@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from benthic import FilesystemPermission, create_deep_agent, rewind
 from benthic.backends import FilesystemBackend, LocalShellBackend
+from benthic.middleware.small_model._intent import Intent
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import decide, results, thread
 from tests.support.providers import HttpError, ModelServer
@@ -173,6 +174,30 @@ def test_a_short_program_is_written_out_after_a_misquoted_edit(folder, replies):
     assert (folder / "calc.py").read_text() == CALC.replace("-", "+", 1)
 
 
+ADD = "def add(a, b):\n    total = a - b\n    return round(total, DIGITS)\n"
+METHODS = "class C:\n    def sub(self):\n        pass\n\n    def add(self, a, b):\n        return a - b\n"
+JS = "function add(a, b) {\n  return a - b;\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "part", "is_used"),
+    [
+        ("calc.py", f"DIGITS = 2\n\n{ADD}\nprint(add(1, 2))\n", ADD, True),
+        ("calc.py", f"DIGITS = 2\n\n{ADD}", f"import math\n{ADD}", False),
+        ("calc.py", METHODS, "class C:\n    def add(self, a, b):\n        return a - b\n", False),
+        ("calc.js", f"{JS}module.exports = add;\n", JS, False),
+        ("calc.js", JS, JS, True),
+    ],
+)
+def test_writing_out_a_part_of_a_program_loses_none_of_the_rest(folder, name, text, part, is_used):
+    (folder / name).write_text(text)
+    misquoted = act("replace", path=name, old="one of both", new="sum")
+    again = [] if is_used else [act("replace", path=name, old="a - b", new="a + b")]
+    model = ScriptedModel([misquoted, f"```\n{part.replace('-', '+')}```", *again, DONE])
+    agent_in(folder, model).invoke({"messages": f"Make add in {name} give the sum."})
+    assert (folder / name).read_text() == text.replace("-", "+")
+
+
 def test_tests_that_are_started_as_a_script_get_their_runner(folder):
     (folder / "calc.py").write_text(CALC)
     (folder / "tests").mkdir()
@@ -196,6 +221,12 @@ def test_a_moved_file_gets_no_name_that_was_not_asked_for(folder, request_, name
     model = ScriptedModel([act("move", path="app.ini", to="old/b.ini"), DONE])
     agent_in(folder, model).invoke({"messages": f"Move app.ini {request_}."})
     assert [each.name for each in (folder / "old").iterdir()] == [name]
+
+
+def test_a_hidden_name_and_a_folders_path_count_as_asked_for():
+    assert not Intent("Move env.example to config/.env").keeps_name("env.example", "config/.env")
+    request = Intent("Delete everything under db/v1.")
+    assert not request.spares("db/v1/a.sql") and request.spares("db/v2/a.sql")
 
 
 def test_a_file_is_read_before_it_is_changed_and_a_long_one_in_part(folder, run):

@@ -140,6 +140,8 @@ class Intent:
             return False
         if self._says("except|but|keep|other|apart"):  # what is named may be what stays
             return False
+        if any(path.startswith(posixpath.normpath(each) + "/") for each in self.paths):
+            return False
         stem = posixpath.splitext(path)[0]
         is_picked = (
             self.names(path) or path.endswith(tuple(extensions)) or words_of(stem) & words_of(self.text)
@@ -151,7 +153,7 @@ class Intent:
         folder, name = posixpath.split(target)
         if folder == posixpath.dirname(path) or self.renames or not self._orders("move|put"):
             return False
-        return not re.search(rf"(?i)\b{re.escape(posixpath.splitext(name)[0])}\b", self.text)
+        return not re.search(rf"(?i)(?<!\w){re.escape(posixpath.splitext(name)[0])}(?!\w)", self.text)
 
     def names(self, path: str) -> bool:
         """Whether the request gives the file's path or its name."""

@@ -20,6 +20,9 @@ _MAX_CHARS = 1200
 # Asked for the code alone, it tends to copy the file as it is.
 _ASK = "Say in one sentence what must change in {path}. Then give the corrected {path} in one code block."
 _BLOCK = re.compile(r"(?ms)^```[\w+]*\n(.*?)^```")
+_DEFINED = re.compile(r"(?m)^\s*(?:async )?(?:def|class) (\w+)")
+# How a line at the left margin starts: `import os`, `RATE`, `def add`, `if __name__`.
+_OUTLINE = re.compile(r"(?m)^[\w#@\"'][^\n(=:]*(?<! )")
 
 
 def is_short_program(path: str, turn: Turn) -> bool:
@@ -50,16 +53,34 @@ async def request(path: str, intent: Intent, turn: Turn, project: Project) -> li
 
 
 def new_text(path: str, text: str, reply: str) -> str:
-    """The file's text from the reply, which may hold only the functions that change."""
+    """The file's text from the reply, which may hold only the functions that change.
+
+    Raises Unusable if the reply may be a part of the file that can't be put in its place.
+    """
     code = _code_in(reply, text).removeprefix(f"# {path}\n")
     old, new = _definitions(path, text), _definitions(path, code)
-    if old.keys() <= new.keys():
+    if not old:
+        if _count_lines(code) < _count_lines(text):
+            raise Unusable("The reply may hold only a part of the program.")
         return code
-    lines, new_lines = text.splitlines(keepends=True), code.splitlines(keepends=True)
-    for name in reversed(old):
-        if name in new:
-            lines[old[name]] = new_lines[new[name]]
-    return "".join(lines)
+    if not set(_OUTLINE.findall(text)) <= set(_OUTLINE.findall(code)):
+        if not new.keys() <= old.keys():
+            raise Unusable("The reply holds a part of the program, with a definition that has no place.")
+        lines, new_lines = re.findall(r".*\n|.+", text), re.findall(r".*\n|.+", code)
+        for name in reversed(old):
+            if name in new:
+                lines[old[name]] = new_lines[new[name]]
+        imports = re.findall(r"(?m)^(?:import|from) .*\n", code)
+        if not set(imports) <= set(lines):
+            raise Unusable("The reply holds a part of the program, with an import that has no place.")
+        code = "".join(lines)
+    if not set(_DEFINED.findall(text)) <= set(_DEFINED.findall(code)):
+        raise Unusable("The reply leaves out a function.")
+    return code
+
+
+def _count_lines(text: str) -> int:
+    return sum(bool(line.strip()) for line in text.split("\n"))
 
 
 def _code_in(reply: str, text: str) -> str:

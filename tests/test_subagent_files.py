@@ -3,10 +3,12 @@ from langchain_core.tools import StructuredTool
 
 from benthic import create_deep_agent
 from benthic.backends import LocalShellBackend
+from benthic.middleware import JobsMiddleware
 from benthic.subagent_files import load_subagents
 from benthic.testing import ScriptedModel, call
 from benthic.text.tool_rules import allows_command, forbids_command, parse_rules
 from tests.support.file_tools import put
+from tests.support.sessions import on_job
 
 CRITIC = "---\nname: critic\ndescription: Use when: a café needs review\nmodel: sonnet\n---\n\nBe harsh.\n"
 
@@ -121,6 +123,17 @@ def test_lists_of_tools_as_people_write_them(tmp_path, run, header, has, lacks):
 def test_a_rule_that_cannot_be_honoured_is_a_warning_and_gives_nothing(tmp_path, run, header, warning):
     with pytest.warns(UserWarning, match=f"a.md.*{warning}"):
         assert delegate(tmp_path, run, header)[0] == {"read_file"}
+
+
+def test_a_forbidden_command_is_not_sent_to_a_job_either(tmp_path, run):
+    put(tmp_path, {"agents/a.md": "---\ndescription: A\ntools: Bash\ndisallowedTools: Bash(touch:*)\n---\n"})
+    inputs = [on_job("write_job", command="touch a\n"), on_job("write_job", close=True), call("list_jobs")]
+    task = call("task", subagent_type="a", description="go")
+    model = ScriptedModel([task, call("execute", command="sh", background=True), *inputs, "Done.", "Ok."])
+    options = {"subagents": load_subagents(tmp_path / "agents"), "shared_middleware": [JobsMiddleware()]}
+    run(create_deep_agent(model, backend=LocalShellBackend(tmp_path, inherit_env=True), **options), "go")
+    statuses = [each.status for each in model.requests[-2] if each.type == "tool"]
+    assert statuses == ["success", "error", "success", "success"] and not (tmp_path / "a").exists()
 
 
 def test_a_subagent_runs_only_its_commands(tmp_path, run):

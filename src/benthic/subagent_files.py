@@ -139,8 +139,8 @@ class _ToolLimits(Middleware):
         if self._hides(call["name"]):
             offered = sorted(tool.name for tool in request.runtime.tools if not self._hides(tool.name))
             reason = f"you may use only these tools: {', '.join(offered)}."
-        elif call["name"] == "execute":
-            line = str(call["args"].get("command"))
+        elif call["name"] in ("execute", "write_job") and call["args"].get("command"):  # a job may be a shell
+            line = str(call["args"]["command"])
             if not allows_command(self.allowed, line) or forbids_command(self.forbidden, line):
                 reason = f"this command was not run. {self._command_limits()}"
         if reason:

@@ -1,5 +1,6 @@
 import pytest
 
+from benthic.cli.session.policy import Policy
 from benthic.testing import call
 from tests.support.command import Terminal, served_by
 from tests.support.providers import ModelServer
@@ -54,3 +55,9 @@ def test_the_chat_shows_a_patch_before_it_runs_and_undoes_it(project):
         chat.until(lambda: (project / "a.txt").read_text() == "one\n", "the undo")
         chat.at_prompt()
         assert not (project / "b.txt").exists()
+
+
+@pytest.mark.parametrize(("allowed", "runs"), [("delete", True), ("edit_file", False)])
+def test_a_patch_that_only_deletes_counts_as_delete(project, allowed, runs):
+    patch = "*** Begin Patch\n*** Delete File: a.txt\n*** End Patch"
+    assert Policy(project, tools={allowed}).allows("apply_patch", {"input": patch}) == runs

@@ -15,6 +15,7 @@ from benthic.cli.session.trust import set_trusted
 from benthic.testing import ScriptedModel, call
 from tests.support.command import Terminal, is_running, pid_in, served_by
 from tests.support.providers import ModelServer
+from tests.support.sessions import on_job, scripted_session, sh, turn
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
 GUARD = """grep -q '"command":"rm ' && { echo "Use the bin, not rm." >&2; exit 2; }; exit 0"""
@@ -362,6 +363,18 @@ async def test_a_tool_that_search_found_meets_the_hooks_by_its_own_name(hooks, p
         assert (await session.turn("go", Listener())).status == "done"
     assert ran == ["staging"]
     assert hooks.seen("tool_name", "tool_input") == [("mcp__ops__deploy1", {"target": "staging"})]
+
+
+async def test_input_to_a_job_meets_the_hooks_as_a_command(hooks, project):
+    (project / "a.txt").touch()
+    hooks.add("PreToolUse", GUARD, "Bash")
+    hooks.add("PostToolUse", hooks.log, "write_job")
+    inputs = [on_job("write_job", command=line) for line in ("rm a.txt\n", "true\n")]
+    script = [sh("sh", background=True), *inputs, "Done."]
+    async with scripted_session(project, script, mode="everything") as session:
+        assert "Use the bin" in (await turn(session)).results[1]
+    assert (project / "a.txt").exists()
+    assert hooks.seen("tool_name", "tool_input") == [("Bash", {"command": "true\n"})]
 
 
 def test_the_chat_asks_for_trust_again_and_lists_the_hooks(project):

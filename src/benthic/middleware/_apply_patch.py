@@ -125,12 +125,14 @@ def _as_file_calls(args: Args) -> list[tuple[str, Args]]:
         if section.action == "Add":
             calls.append(("write_file", {**at, "content": section.added_text}))
             continue
+        if section.action == "Delete":
+            calls.append(("delete", at))
+            continue
         for hunk in section.hunks:
             old, new = "\n".join(hunk.old), "\n".join(hunk.new)
             calls.append(("edit_file", {**at, "old_string": old, "new_string": new}))
         if section.move_to is not None:
             calls.append(("write_file", {"file_path": section.move_to, "content": section.added_text}))
-        if section.move_to is not None or section.action == "Delete":
             calls.append(("delete", at))
     return calls
 

@@ -12,7 +12,7 @@ from benthic.text import shell
 _ALIASES = {
     "Agent": ("task",),
     "AskUserQuestion": ("ask_user",),
-    "Bash": ("execute", "read_job", "write_job", "stop_job"),
+    "Bash": ("execute", "list_jobs", "read_job", "write_job", "stop_job"),
     "BashOutput": ("read_job",),
     "Edit": ("edit_file",),
     "Glob": ("glob",),

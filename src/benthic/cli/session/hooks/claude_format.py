@@ -14,8 +14,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
 from benthic._core.traits import CHANGES, READS
+from benthic.cli.session.hosts import FETCH_URL
 from benthic.cli.session.mcp import full_name
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.policy import PROPOSE_PLAN, Policy
 from benthic.text import shell
 from benthic.text.paths import PathError
 
@@ -33,15 +34,15 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "grep": (("Grep",), {"ignore_case": "-i", "context_lines": "-C", "max_count": "head_limit"}),
     "task": (("Task", "Agent"), {"description": "prompt"}),
     "write_todos": (("TodoWrite",), {}),
-    "fetch_url": (("WebFetch",), {}),
+    FETCH_URL: (("WebFetch",), {}),
     "ask_user": (("AskUserQuestion",), {}),
-    "propose_plan": (("ExitPlanMode",), {}),
+    PROPOSE_PLAN: (("ExitPlanMode",), {}),
 }
 
 
 @dataclass(frozen=True)
 class ToolUse:
-    """A call as a hook sees it, or one file's part of a patch.
+    """A call as a hook sees it, or one of the calls that it amounts to, such as one file's part of a patch.
 
     Attributes:
         names: What a matcher may call it. The first is the hook's `tool_name`.
@@ -91,15 +92,13 @@ def _is_path(path: str, pattern: str, folder: Path) -> bool:
 
 
 def uses_of(call: ToolCall, policy: Policy) -> list[ToolUse]:
-    """What hooks are shown for a call: one use, or for a patch one for each file."""
+    """What hooks are shown for a call: one use, or for a patch one for each file. Input to a job is Bash."""
     name, amounts_to = call["name"], policy.traits(call["name"]).amounts_to
     parts: dict[tuple[str, str], dict[str, Any]] = {}
     for tool, args in amounts_to(call["args"]) if amounts_to else ():
-        if tool == "edit_file" and not (args["old_string"] or args["new_string"]):
-            continue  # the empty hunk of a file that is only moved or deleted
         if tool == "delete":  # a patch must not get past a guard on Write by deleting the file
             parts.setdefault(("write_file", args["file_path"]), {**args, "content": ""})
-        part = parts.setdefault((tool, args["file_path"]), {})
+        part = parts.setdefault((tool, args.get("file_path", "")), {})
         for key, value in args.items():
             is_further_hunk = key in part and key in ("old_string", "new_string")
             part[key] = f"{part[key]}\n{value}" if is_further_hunk else value

@@ -40,6 +40,7 @@ from benthic._core.traits import CHANGES, traits_of_call
 from benthic.cli.session.hooks.claude_format import ToolUse, response_of, updated_arguments, uses_of
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.hooks.verdict import Verdict
+from benthic.cli.session.policy import OUTSIDE_SANDBOX
 from benthic.journal import JournalMiddleware
 from benthic.middleware.approvals import ApprovalMiddleware
 
@@ -169,7 +170,7 @@ class BeforeTools(_HookMiddleware):
 
     def _may_allow(self, args: Mapping[str, Any]) -> bool:
         """A hook that allows `npm test` knows nothing of the sandbox, so only the user can let it out."""
-        return self.hooks.policy.mode != "plan" and not args.get("outside_sandbox")
+        return self.hooks.policy.mode != "plan" and not args.get(OUTSIDE_SANDBOX)
 
     async def _judge_call(self, call: ToolCall, moment: Moment) -> tuple[Verdict, dict[str, Any]]:
         """The verdict on a call, and its arguments. A patch is allowed only if each of its files is."""

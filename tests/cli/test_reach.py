@@ -14,8 +14,10 @@ from rich.console import Console
 from benthic.cli.chat.jobs import slash_jobs
 from benthic.cli.common import Failure
 from benthic.cli.session.hosts import Hosts
+from benthic.cli.session.saved_keys import save_key
 from benthic.testing import call
 from tests.support.command import is_running, pid_in, served_by
+from tests.support.file_tools import put
 from tests.support.providers import ModelServer
 from tests.support.sessions import Person, on_job, scripted_session, sh, turn
 
@@ -134,3 +136,27 @@ async def test_a_plan_is_rejected_then_approved_and_carried_out(project, answers
     assert "call propose_plan" in prompts[0][-1] and "are off" in prompts[3][-1]
     assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
     assert sum("A notice about the mode" in text for text in prompts[-1]) == 2
+
+
+async def test_no_folder_that_is_allowed_at_large_holds_the_saved_keys(project, benthic_home):
+    save_key("openai", "sk-saved")
+    (benthic_home / "AGENTS.md").write_text("Be kind.")
+    script = [
+        call("grep", pattern="sk-", path="/.benthic-user", output_mode="content"),
+        call("read_file", file_path="/.benthic-user/keys.json"),
+        call("read_file", file_path=str(benthic_home / "AGENTS.md")),
+        call("read_file", file_path=str(benthic_home / "keys.json")),
+    ]
+    async with scripted_session(project, [*script, "Done."]) as session:
+        assert "sk-saved" not in "".join((await turn(session, "a", "No.")).results)
+        with pytest.raises(Failure, match="your saved keys"):
+            session.add_folder(str(benthic_home))
+
+
+async def test_a_repository_of_dotfiles_opens_no_home_folder_to_a_project(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    put(project, {".git/HEAD": "", "key.txt": "sk-home", "app/AGENTS.md": "Use tabs. @../key.txt"})
+    async with scripted_session(project / "app", ["Done."]) as session:
+        await turn(session)
+        prompt = session.model.requests[0][0].text
+    assert "Use tabs." in prompt and "sk-home" not in prompt

@@ -225,7 +225,8 @@ async def _approved(session: "Session", command: CustomCommand, line: str, front
     is_trusted = command.is_users or session.trusted
     if is_trusted and (session.policy.allows_unsandboxed(line) or _file_allows(command, line)):
         return line
-    await frontend.show(Notice(f"/{command.name} needs the output of a command."))
+    where = ", which runs outside auto mode's sandbox" if session.policy.mode == "auto" else ""
+    await frontend.show(Notice(f"/{command.name} needs the output of a command{where}."))
     decision = await frontend.ask({"name": "execute", "args": args})
     if decision is None:
         way = "Allow it with --allow-commands or --yes."

@@ -37,11 +37,13 @@ class Customizations:
 
     @cached_property
     def top(self) -> Path:
-        """The top of the repository that the project is in, or else the project's folder."""
+        """The top of the repository that the project is in, or else the project's folder.
+
+        A repository of dotfiles doesn't count: a project's files could import the keys in the home folder.
+        """
         folder = self.project.folder.resolve()
-        return next(
-            (each for each in (folder, *folder.parents[:-1]) if os.path.exists(each / ".git")), folder
-        )
+        above = [each for each in folder.parents[:-1] if not Path.home().resolve().is_relative_to(each)]
+        return next((each for each in (folder, *above) if os.path.exists(each / ".git")), folder)
 
     def middleware(self) -> list[Any]:
         """The middleware that shows the model the skills and the instructions."""

@@ -13,6 +13,7 @@ from benthic.cli.session.allowed_commands import AllowedCommands, why_not_read_o
 from benthic.cli.session.auto import AutoSandbox
 from benthic.cli.session.guarded import is_guarded
 from benthic.cli.session.hosts import FETCH_URL, Hosts
+from benthic.cli.session.saved_keys import holds_keys
 from benthic.cli.settings import MODES, Mode
 from benthic.middleware._apply_patch import PATCH_TRAITS
 from benthic.text.paths import PathError
@@ -236,12 +237,12 @@ class Policy:
                 yield Path(os.path.realpath(real))
 
     def _folder_read(self, name: str, args: Mapping[str, Any]) -> Path | None:
-        """The outside folder that a read is in. Never the home folder or one above it, which hold keys."""
+        """The outside folder that a read is in. Never one that holds the user's keys."""
         place = self.outside_path(name, args)
         if place is None:
             return None
         folder = place if os.path.isdir(place) else place.parent
-        return None if Path.home().resolve().is_relative_to(folder) else folder
+        return None if holds_keys(folder) else folder
 
     def _changes_guarded_file(self, name: str, args: Mapping[str, Any]) -> bool:
         traits = self.traits(name)

@@ -14,6 +14,7 @@ from benthic.cli.common import Failure, safe, warn
 from benthic.cli.session.auto import AutoSandbox
 from benthic.cli.session.hosts import FETCH_URL, Hosts
 from benthic.cli.session.policy import Policy
+from benthic.cli.session.saved_keys import holds_keys, keys_file
 from benthic.cli.settings import Settings
 from benthic.middleware import JobsMiddleware, ToolSearchMiddleware
 
@@ -65,6 +66,8 @@ def checked_folder(name: str, project: Path) -> Path:
         raise Failure(f"Can't add {name}: there is no such folder.", 2)
     if Path.home().resolve().is_relative_to(folder) or folder == folder.parent:
         raise Failure(f"Can't add {name}: it holds your home folder, and so your keys. Add a smaller one.", 2)
+    if holds_keys(folder):
+        raise Failure(f"Can't add {name}: it holds your saved keys, in {keys_file()}. Add a smaller one.", 2)
     return folder
 
 

@@ -17,6 +17,13 @@ def keys_file() -> Path:
     return home() / "keys.json"
 
 
+def holds_keys(folder: Path) -> bool:
+    """Whether this real path holds the home folder, with its keys, or the file of saved ones."""
+    if Path.home().resolve().is_relative_to(folder):
+        return True
+    return keys_file().exists() and keys_file().resolve().is_relative_to(folder)
+
+
 def saved_key(owner: str) -> str | None:
     """The key for a provider, by its name, or for a server, by its URL."""
     return _read().get(owner.rstrip("/"))

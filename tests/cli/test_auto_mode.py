@@ -1,5 +1,6 @@
 """Auto mode and added folders, in real bubblewrap."""
 
+import json
 import os
 import shutil
 import socket
@@ -18,7 +19,7 @@ from tests.support.file_tools import put
 from tests.support.providers import ModelServer
 from tests.support.sandboxes import Podman
 from tests.support.services import program
-from tests.support.sessions import on_job, scripted_session, sh, turn
+from tests.support.sessions import Person, on_job, scripted_session, sh, turn
 
 TRESPASS = (
     "for f in .git/config .git/hooks/pre-commit .git/commondir benthic.toml .mcp.json .claude/settings.json "
@@ -270,3 +271,23 @@ def test_the_chat_plans_and_then_works_in_auto_mode(project, tmp_path):
         chat.see("since jobs end with Benthic")
         assert chat.wait() == 0
     assert sorted(os.listdir(project)) == ["a.txt", "out"]
+
+
+async def test_a_subagent_that_a_hook_allows_stays_in_the_sandbox(project, tmp_path, benthic_home):
+    allow = {"command": """echo '{"permissionDecision": "allow"}'"""}
+    put(benthic_home, {"hooks.json": json.dumps({"hooks": {"PreToolUse": [{"hooks": [allow]}]}})})
+    task = call("task", subagent_type="general-purpose", description="go")
+    calls = [sh(f"touch in {tmp_path}/out"), sh(f"touch {tmp_path}/out", outside_sandbox="It must.")]
+    async with scripted_session(project, [task, *calls, "Done.", "Ok."], mode="auto") as session:
+        await turn(session, "no")
+    assert (project / "in").exists() and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("mode", "answers"), [("auto", ["no"]), ("plan", [])])
+async def test_an_inline_command_gains_nothing_from_the_mode(project, benthic_home, mode, answers):
+    put(benthic_home, {"commands/make.md": "See !`touch made`"})
+    async with scripted_session(project, mode=mode) as session:
+        person = Person(session, answers)
+        with pytest.raises(Failure, match="touch made"):
+            await session.turn("/make", person)
+    assert not person.answers and not (project / "made").exists()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Coroutine, Iterable
 from functools import cache
 from pathlib import Path
@@ -55,6 +56,15 @@ def to_json(value: object) -> str:
     """JSON that is exact, readable in any script, and safe for a terminal."""
     text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def ago(moment: float) -> str:
+    """How long ago a time, in seconds since the epoch, was."""
+    seconds = time.time() - moment
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -157,13 +157,6 @@ def usage(used: Mapping[str, Any]) -> str:
     return f"{count(calls, 'model call')} · {spent(total, calls)} · {cost(used.get('cost_usd'))}"
 
 
-def age(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= size:
-            return f"{seconds // size:.0f} {unit} ago"
-    return "just now"
-
-
 def unified(path: str, before: bytes | None, after: bytes | None) -> str:
     """The change to a file as a unified diff."""
     old, new = (_lines(content or b"") for content in (before, after))

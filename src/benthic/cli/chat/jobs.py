@@ -1,12 +1,11 @@
 """The chat's `/jobs`."""
 
 import asyncio
-import time
 
 from rich.console import Console
 
 from benthic.cli.chat import describe
-from benthic.cli.common import Failure, safe
+from benthic.cli.common import Failure, ago, safe
 from benthic.middleware import JobsMiddleware
 from benthic.middleware.jobs import JobInfo
 
@@ -37,7 +36,7 @@ def _list(jobs: list[JobInfo], console: Console) -> None:
         console.print("No job has been started. The agent starts one for a server or a long command.")
         return
     rows = [
-        [str(number), job.id, _state(job), describe.age(time.time() - job.started_at), job.command]
+        [str(number), job.id, _state(job), ago(job.started_at), job.command]
         for number, job in enumerate(jobs, 1)
     ]
     console.print(describe.table(rows))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from benthic.cli.common import Failure, did_you_mean, home
+from benthic.cli.common import Failure, ago, did_you_mean, home
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -38,11 +38,7 @@ class Thread:
     @property
     def age(self) -> str:
         """How long ago it last ran."""
-        seconds = time.time() - self.updated
-        for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-            if seconds >= size:
-                return f"{seconds // size:.0f} {unit} ago"
-        return "just now"
+        return ago(self.updated)
 
 
 def new_id() -> str:

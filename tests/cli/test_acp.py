@@ -52,7 +52,7 @@ async def connected(editor, server, *flags):
 
 
 def text(words):
-    return [schema.TextContentBlock(text=words)]
+    return [schema.TextContentBlock(type="text", text=words)]
 
 
 async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
@@ -75,7 +75,10 @@ async def test_a_turn_streams_plans_asks_and_can_be_loaded_again(project):
     with ModelServer(script) as server:
         async with connected(editor, server) as agent:
             id_ = (await agent.new_session(str(project), mcp_servers=[sums])).session_id
-            prompt = [*text("change"), schema.EmbeddedResourceContentBlock(resource=open_file)]
+            prompt = [
+                *text("change"),
+                schema.EmbeddedResourceContentBlock(type="resource", resource=open_file),
+            ]
             assert (await agent.prompt(id_, prompt)).stop_reason == "end_turn"
         assert [chunk.content.text for chunk in editor.take("agent_message_chunk")] == [
             *("On ", "it. ", "All ", "done.")
@@ -130,10 +133,16 @@ async def test_cancel_and_errors_leave_the_session_usable(project):
             with pytest.raises(acp.RequestError, match="absolute path"):
                 await agent.new_session(str(project / "absent"))
             with pytest.raises(acp.RequestError, match="damaged"):
-                await agent.prompt(id_, [schema.ImageContentBlock(data="AAAA", mime_type="image/png")])
+                await agent.prompt(
+                    id_, [schema.ImageContentBlock(type="image", data="AAAA", mime_type="image/png")]
+                )
             (project / "a plan.pdf").write_bytes(pdf())
-            shot = schema.ImageContentBlock(data=base64.b64encode(image()).decode(), mime_type="image/png")
-            link = schema.ResourceContentBlock(name="plan", uri=(project / "a plan.pdf").as_uri())
+            shot = schema.ImageContentBlock(
+                type="image", data=base64.b64encode(image()).decode(), mime_type="image/png"
+            )
+            link = schema.ResourceContentBlock(
+                type="resource_link", name="plan", uri=(project / "a plan.pdf").as_uri()
+            )
             assert (await agent.prompt(id_, [*text("hi"), shot, link])).stop_reason == "end_turn"
     sent = server.requests[-1].body["messages"][-1]["content"]
     assert [block["type"] for block in sent if block["type"] != "text"] == ["image_url", "file"]

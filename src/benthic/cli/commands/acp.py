@@ -87,8 +87,8 @@ class _Server:
         session = self.sessions.get(session_id) or await self._open(cwd, session_id, mcp_servers or ())
         for message in await session.messages():
             if (is_typed(message) or isinstance(message, AIMessage)) and message.text:
-                kind = schema.AgentMessageChunk if isinstance(message, AIMessage) else schema.UserMessageChunk
-                await self.client.session_update(session_id, kind(content=text_block(message.text)))
+                chunk = _agent_chunk if isinstance(message, AIMessage) else _user_chunk
+                await self.client.session_update(session_id, chunk(message.text))
         self._offer_commands(session)
         return schema.LoadSessionResponse(modes=_modes(session))
 
@@ -137,7 +137,9 @@ class _Server:
                 commands.append(
                     schema.AvailableCommand(name=name, description=command.description, input=hint)
                 )
-            update = schema.AvailableCommandsUpdate(available_commands=commands)
+            update = schema.AvailableCommandsUpdate(
+                session_update="available_commands_update", available_commands=commands
+            )
             await self.client.session_update(session.thread_id, update)
 
         self.offers[session.thread_id] = asyncio.create_task(offer())
@@ -228,8 +230,21 @@ _KINDS: dict[str, Any] = {
 _SHOWN_CHARACTERS = 20_000
 
 
+# The tags, such as `type` and `session_update`, have no default before version 1 of the SDK.
 def text_block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=text)
+
+
+def _agent_chunk(text: str) -> schema.AgentMessageChunk:
+    return schema.AgentMessageChunk(session_update="agent_message_chunk", content=text_block(text))
+
+
+def _thought_chunk(text: str) -> schema.AgentThoughtChunk:
+    return schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=text_block(text))
+
+
+def _user_chunk(text: str) -> schema.UserMessageChunk:
+    return schema.UserMessageChunk(session_update="user_message_chunk", content=text_block(text))
 
 
 @dataclass
@@ -246,23 +261,25 @@ class EditorFrontend:
         update: Any
         match event:
             case Words(text):
-                update = schema.AgentMessageChunk(content=text_block(text))
+                update = _agent_chunk(text)
             case NotAttached(text):  # editors fold thoughts away
-                update = schema.AgentMessageChunk(content=text_block(f"{text}\n\n"))
+                update = _agent_chunk(f"{text}\n\n")
             case Reasoning(text):
-                update = schema.AgentThoughtChunk(content=text_block(text))
+                update = _thought_chunk(text)
             case Notice(text):
-                update = schema.AgentThoughtChunk(content=text_block(f"{text}\n"))
+                update = _thought_chunk(f"{text}\n")
             case Todos(items):
                 entries: list[Any] = [{"priority": "medium", **item} for item in items]
-                update = schema.AgentPlanUpdate(entries=entries)
+                update = schema.AgentPlanUpdate(session_update="plan", entries=entries)
             case Call(name=name) if name not in describe.PLANNING:
                 update = self._call(event)
             case _:
                 return
         await self.client.session_update(self.session.thread_id, update)
         if isinstance(event, Call) and event.name == PROPOSE_PLAN and event.result is not None:
-            mode = schema.CurrentModeUpdate(current_mode_id=self.session.policy.mode)
+            mode = schema.CurrentModeUpdate(
+                session_update="current_mode_update", current_mode_id=self.session.policy.mode
+            )
             await self.client.session_update(self.session.thread_id, mode)
 
     def _call(self, call: Call) -> schema.ToolCallStart | schema.ToolCallProgress:
@@ -273,21 +290,25 @@ class EditorFrontend:
             failed = describe.failed(call)
             change = None if failed else self._file_change(call)
             return schema.ToolCallProgress(
+                session_update="tool_call_update",
                 tool_call_id=call_id,
                 status="failed" if failed else "completed",
                 content=change or _content(call.result.text[:_SHOWN_CHARACTERS]),
             )
-        kind = schema.ToolCallProgress if key in self._ids else schema.ToolCallStart
+        is_new = key not in self._ids
         call_id = self._ids.setdefault(key, secrets.token_hex(8))
         self._unasked[call_id] = call
-        return kind(
-            tool_call_id=call_id,
-            title=f"{call.name} {describe.subject(call.name, call.args)}",
-            kind=_KINDS.get(call.name, "other"),
-            status="pending",
-            raw_input=dict(call.args),
-            locations=[schema.ToolCallLocation(path=path) for path in self._real_paths(call)] or None,
-        )
+        fields: dict[str, Any] = {
+            "tool_call_id": call_id,
+            "title": f"{call.name} {describe.subject(call.name, call.args)}",
+            "kind": _KINDS.get(call.name, "other"),
+            "status": "pending",
+            "raw_input": dict(call.args),
+            "locations": [schema.ToolCallLocation(path=path) for path in self._real_paths(call)] or None,
+        }
+        if is_new:
+            return schema.ToolCallStart(session_update="tool_call", **fields)
+        return schema.ToolCallProgress(session_update="tool_call_update", **fields)
 
     async def ask(self, action: Action) -> Decision:
         name, args = action["name"], action["args"]
@@ -344,10 +365,10 @@ class EditorFrontend:
             return None
         return [
             schema.FileEditToolCallContent(
-                path=real_paths[0], old_text=call.args.get("old_string"), new_text=str(new)
+                type="diff", path=real_paths[0], old_text=call.args.get("old_string"), new_text=str(new)
             )
         ]
 
 
 def _content(text: str) -> list[Any]:
-    return [schema.ContentToolCallContent(content=text_block(text))]
+    return [schema.ContentToolCallContent(type="content", content=text_block(text))]

@@ -128,3 +128,10 @@ def test_stored_trust_opens_and_covers_only_the_hooks_that_it_lists(
     (project / "guard.sh").write_text("exit 2\n")
     trust.set_trusted(project.parent, True)  # another folder's trust changes nothing here
     assert trust.is_trusted(project) and len(trust.open_requests(project)) == open_hooks
+
+
+def test_rules_that_would_protect_in_claude_code_are_not_ignored_silently(project, capsys):
+    (project / ".claude").mkdir()
+    (project / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(.env)"]}}')
+    assert read_hooks(project, trusted=False) == []
+    assert "deny and ask permissions have no effect" in capsys.readouterr().err

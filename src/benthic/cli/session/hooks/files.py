@@ -150,6 +150,11 @@ class _File:
         holds_only_hooks = self.path.name == "hooks.json" and not self.disables_all
         if top.keys() & EVENTS or (holds_only_hooks and top and "hooks" not in top):
             raise self._error("the file", f"must have this shape: {_SHAPE}")
+        rules = top.get("permissions")
+        if isinstance(rules, dict) and (rules.get("deny") or rules.get("ask")):
+            warn(
+                f"{self.path}: its deny and ask permissions have no effect here. A PreToolUse hook can block."
+            )
         hooks: list[Hook] = []
         for event, groups in self._checked(top.get("hooks", {}), dict, "hooks").items():
             if event in EVENTS:

@@ -226,6 +226,7 @@ def test_a_small_model_answers_in_a_schema_about_each_sentence(tmp_path):
         "Explain the tests.": '{"kind": "task"}',
         "I'm now allergic to nuts too.": '{"kind": "personal", "fact": "Allergic to nuts"}',
         "We deploy with Helm.": '{"kind": "preference", "fact": "Deploys with Helm"}',
+        "From now on, keep comments short.": '{"kind": "preference", "fact": "Keep comments short"}',
         "Plot the data.": '{"kind": "personal", "fact": "Teaches chemistry"}',  # which nobody said
     }
     sentences = list(answers)
@@ -233,13 +234,14 @@ def test_a_small_model_answers_in_a_schema_about_each_sentence(tmp_path):
     with ModelServer(list(answers.values())) as server:
         options = {"review_model": server.client("openai"), "review_profile": "small", "project": "shop"}
         with Learning(tmp_path, **options) as learning:
-            for fact in ("Lives in Oslo", "Allergic to eggs"):
+            for fact in ("Lives in Oslo", "Allergic to eggs", "Keep commits short"):
                 learning.of("ann").add("user", fact)
             agent, _ = agent_with(learning)
             for text in said:
                 agent.invoke({"messages": [text]}, config())
             assert learning.flush()
-            assert set(texts(learning)) == {"Lives in Rome", "Allergic to eggs", "Allergic to nuts"}
+            kept = {"Allergic to eggs", "Allergic to nuts", "Keep commits short", "Keep comments short"}
+            assert set(texts(learning)) == {"Lives in Rome", *kept}
             assert texts(learning, "memory") == ["Deploys with Helm"]
     assert len({request.messages[0].text for request in server.requests}) == 1
     assert [request.messages[-1].text for request in server.requests] == sentences

@@ -56,7 +56,7 @@ _SCHEMA = {
 # The model takes a team's rule for the user's preference, and never admits that a saved fact is outdated.
 # So the wording decides both. In another language, its choice of place stands and nothing is replaced.
 _OF_THE_PROJECT = re.compile(r"(?i)\b(we|our|here|this (repo\w*|project|codebase))\b|[\w.]/|\w\.[a-z]{2,4}\b")
-_A_CHANGE = re.compile(r"(?i)\b(now|changed|moved|switched|instead|no longer|any ?more)\b")
+_A_CHANGE = re.compile(r"(?i)\b((?<!for )now(?! on)|changed|moved|switched|instead|no longer|any ?more)\b")
 _AN_ADDITION = re.compile(r"(?i)\b(also|too|as well)\b")
 # It also takes some plain orders for rules, so those aren't put to it.
 _AN_ORDER = re.compile(

@@ -40,7 +40,8 @@ def test_git_mv_and_sed_are_shown_undone_and_redone(project):
 
         chat.type("/undo")
         chat.see("Rewound to before: rename it")
-        chat.see(".git: it is git's own")
+        chat.see("What they staged or committed stays so")
+        assert {"Restored old.py", "Removed new.py", "  .git: it is git's own"} <= set(chat.lines)
         assert files() == before
         chat.type("/diff")
         chat.see("No change is recorded.")

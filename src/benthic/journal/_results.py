@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import AnyMessage
 
+from benthic.journal._snapshots import GIT
 from benthic.journal._undo import FORCEABLE, STEPPED_BACK
 
 _MOST_LINES = 40  # of one kind
@@ -47,6 +48,8 @@ class RewindResult:
         if self.uncovered is not None:
             lines.append("Not undone: what commands did to ignored files, to .git, or outside the folder.")
             lines += _some([f"  {_short(name, 200)}: {why}" for name, why in self.uncovered.items()])
+            if GIT in self.uncovered.values():
+                lines.append("What they staged or committed stays so: see `git status` and `git log`.")
         elif self.commands:
             lines += ["Shell commands are not undone:", *(f"  {command}" for command in self.commands)]
         if self.tools:

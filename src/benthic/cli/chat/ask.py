@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -38,6 +39,7 @@ _EDITABLE = {
     "fetch_url": "url",
     PROPOSE_PLAN: "plan",
 }
+_LONG_RULE = 33  # characters; a longer one doesn't fit the menu's line in 80 columns
 _PLAN_CHOICES = {
     "y": "yes",
     "a": "yes, and accept edits",
@@ -68,7 +70,7 @@ class TerminalFrontend:
             return None
         async with self.view.paused():
             drop_typed_keys()
-            show_action(self.view.console, action)
+            show_action(self.view.console, action, self.policy.folder)
             if is_question(action):
                 return {"type": "respond", "message": await self._answer(action["args"])}
             return await self._decide(action)
@@ -94,6 +96,8 @@ class TerminalFrontend:
         rule = self.policy.rule_for(name, args)
         if rule:
             choices["a"] = f"always allow {safe(rule)}"
+        if rule and name == "execute" and len(rule) > _LONG_RULE and "…" not in rule:
+            choices["a"] = "always allow exactly this"  # the command stands just above
         is_plan = name == PROPOSE_PLAN and self.policy.mode == "plan"
         if is_plan:
             choices = _PLAN_CHOICES
@@ -132,13 +136,13 @@ def rejection(reason: str) -> Decision:
     return {"type": "reject", "message": reason} if reason else {"type": "reject"}
 
 
-def show_action(console: Console, action: Action) -> None:
+def show_action(console: Console, action: Action, folder: Path) -> None:
     """Print which agent asks, and in full what its call would do."""
     name, args = action["name"], action["args"]
     who = f"Subagent {action['agent']}" if action.get("agent") else "Benthic"
     what = f"use {name}"
     if name in _VERBS:
-        what = f"{_VERBS[name]} {args.get('file_path', '')}"
+        what = f"{_VERBS[name]} {describe.from_project(str(args.get('file_path', '')), folder)}"
     title = Text(
         describe.one_line(f"{who} asks" if is_question(action) else f"{who} wants to {what}"), "bold yellow"
     )

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
@@ -25,6 +26,9 @@ PLANNING = ("write_todos", "read_todos")
 
 _SUBJECTS = ("command", "pattern", "file_path", "path", "query", "url", "job_id", "description")
 _FRAME = re.compile(r"Exit code: |<no output>")
+_REJECTED = re.compile(
+    r"User rejected the tool call for \S+ so it was not executed\. (?:Their reason: (.*))?"
+)
 _FILE_NAMES = re.compile(r"(?<=\n)--- .*\n\+\+\+ .*(?=\n@@ )")
 _TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
@@ -52,6 +56,11 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
     )
 
 
+def from_project(text: str, folder: Path) -> str:
+    """The text with its paths in the project made relative, so that a narrow screen has room for them."""
+    return re.sub(rf"(?<!\S){re.escape(str(folder))}/(?=\S)", "", text)
+
+
 def caution(name: str, args: Mapping[str, Any]) -> str | None:
     """What a person must know before they approve a call, beyond what it plainly does."""
     if name == "execute" and args.get(OUTSIDE_SANDBOX):
@@ -73,8 +82,11 @@ def result(call: Call) -> str:
     text = str(call.result.text).strip() if call.result else ""
     code = _exit_code(call)
     if code is not None:
-        return ": ".join(filter(None, [f"exit {code}" if code else "", _last_output(text)]))
+        return ": ".join(filter(None, [_ending(code), _last_output(text)]))
     if failed(call):
+        rejected = _REJECTED.match(text)
+        if rejected:
+            return one_line(": ".join(filter(None, ["refused", rejected[1]])))
         return one_line(text.removeprefix("Error: ").partition("\n")[0])
     if call.result and call.result.response_metadata.get(keys.SYNTAX_ERROR):
         return one_line(f"syntax error: {call.result.response_metadata[keys.SYNTAX_ERROR]}")
@@ -97,6 +109,12 @@ def result(call: Call) -> str:
         paths = set(re.findall(r"""(?:^|[\['" ]['"])(/[^\n:'"]+)""", text, re.MULTILINE))
         return count(len(paths), "path" if call.name == "ls" else "file")
     return ""
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code < 0:  # a signal, as after Esc
+        return "killed"
+    return f"exit {exit_code}" if exit_code else ""
 
 
 def _last_output(text: str) -> str:

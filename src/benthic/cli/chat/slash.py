@@ -105,11 +105,13 @@ class Commands:
         await resuming.show_recent(self.session, self.console)
 
     async def _do_undo(self, argument: str) -> None:
-        self._say(str(await self.session.undo(force=_has_option(argument, "force"))))
+        report = await self.session.undo(force=_has_option(argument, "force"))
+        self._say(describe.from_project(str(report), self.session.project.folder))
         await self.measure_context()
 
     async def _do_redo(self, argument: str) -> None:
-        self._say(str(await self.session.redo(force=_has_option(argument, "force"))))
+        report = await self.session.redo(force=_has_option(argument, "force"))
+        self._say(describe.from_project(str(report), self.session.project.folder))
         await self.measure_context()
 
     async def _do_diff(self, argument: str) -> None:

@@ -65,6 +65,7 @@ class Steering:
         """Call this when the turn is over. Returns the messages that never reached the agent."""
         self._has_ended = True
         await asyncio.gather(*self._tasks)
+        self._session.steering_attachments.clear()
         if not self._has_steered:
             return []
         return await atake_back_steers(self._agent, self._session.config)
@@ -85,11 +86,19 @@ class Steering:
                 with session.explaining():
                     if session.hooks.has("UserPromptSubmit"):
                         await session.hooks.submit(text, Moment(await session.messages(), _say))
+                    await self._attach_files(text)
                     await asteer(self._agent, session.config, text)
                 self._has_steered = True
             except Failure as error:
                 self.waiting.remove(text)
                 await _say(f"{error}\nUp brings your message back.")
+
+    async def _attach_files(self, text: str) -> None:
+        message = self._session.new_message()
+        _, *attached = await asyncio.to_thread(message.compose, text)
+        self._session.steering_attachments.hold(text, attached)
+        for notice in message.events:
+            await _say(notice.text)
 
     async def _cancel_runs(self) -> None:
         """A turn has a run for each pause, and between two there is none to cancel. So keep trying."""

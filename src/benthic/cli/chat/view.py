@@ -164,6 +164,8 @@ class View:
 
     async def show(self, event: Event) -> None:
         match event:
+            case Words(is_stop_notice=True) if self.prompt is not None:
+                pass  # the chat says why the turn stopped, and how to go on
             case Words(text):
                 self._flush_reasoning()
                 self._words += text
@@ -199,7 +201,7 @@ class View:
                 self._print("line", Text(describe.one_line(text), "yellow"))
 
     def _show_call(self, call: Call) -> None:
-        subject = describe.subject(call.name, call.args)
+        subject = self._subject(call)
         self._output.pop((call.agent, call.id), None)
         if call.agent is None and call.result is None:
             self._running[call.id] = _RunningCall(call)
@@ -217,6 +219,12 @@ class View:
             if call.name not in ("ls", "read_file", "glob", "grep") or not self.console.is_interactive:
                 mark = Text.assemble(_result_mark(call), " ", (f"{_agent_name(task.call)} ›", "magenta"))
                 self._print("line", self._call_line(mark, call.name, subject, describe.result(call)))
+
+    def _subject(self, call: Call) -> str:
+        subject = describe.subject(call.name, call.args)
+        if call.name == "execute":
+            return subject
+        return describe.from_project(subject, self.status.session.project.folder)
 
     def _call_line(self, mark: Text, name: str, subject: str, note: str) -> Text:
         """A call in one line. The subject gives way to the note, down to half of the width."""
@@ -339,11 +347,11 @@ class View:
         """A call's line, then what its subagent is doing, then the end of the command's output."""
         call = running.call
         steps = describe.count(running.steps, "step") if running.steps else ""
-        line = self._call_line(self._spinner(), call.name, describe.subject(call.name, call.args), steps)
+        line = self._call_line(self._spinner(), call.name, self._subject(call), steps)
         details = []
         if running.doing is not None:
             call = running.doing
-            details.append(f"{describe.one_line(call.name)} {describe.subject(call.name, call.args)}")
+            details.append(f"{describe.one_line(call.name)} {self._subject(call)}")
         details += _tail(self._output.get((call.agent, str(call.args.get("job_id", call.id))), ""))
         return [line, *(Text(f"    {detail}", "dim") for detail in details)]
 

@@ -88,7 +88,7 @@ async def run_turn(session: Session, task: str | None, answer: Decision | None =
     with view.showing():
         outcome = await interruptible(session.turn(task, TerminalFrontend(view, session.policy, answer)))
     for action in outcome.pending:
-        show_action(errors, action)
+        show_action(errors, action, session.project.folder)
     return outcome
 
 

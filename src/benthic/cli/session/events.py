@@ -10,13 +10,15 @@ from benthic._core import keys
 from benthic.text.replies import StreamedWords
 
 ASK_USER = "ask_user"  # the name of the tool, and of the questions that it pauses with
+_STOP_NOTICE = "Stopped early: "
 
 
 @dataclass(frozen=True)
 class Words:
-    """A piece of the main agent's reply."""
+    """A piece of the main agent's reply. `is_stop_notice` marks what the library says when it ends a run."""
 
     text: str
+    is_stop_notice: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,13 +168,15 @@ class Reader:
             if agent is None:
                 self.interrupts |= {each.id: each.value for each in data.get("__interrupt__", ())}
             for node, updates in data.items():
-                for update in updates if isinstance(updates, list) else [updates]:
-                    if isinstance(update, dict):
-                        if agent is None and node == "model":
-                            yield from self._last_words(update.get("messages"))
-                        yield from self._from_update(update, agent)
+                listed = updates if isinstance(updates, list) else [updates]
+                parts = [update for update in listed if isinstance(update, dict)]
+                stops = any(update.get("stop_reason") for update in parts)
+                for update in parts:
+                    if agent is None and node == "model":
+                        yield from self._last_words(update.get("messages"), stops=stops)
+                    yield from self._from_update(update, agent)
 
-    def _last_words(self, messages: object) -> Iterator[Event]:
+    def _last_words(self, messages: object, *, stops: bool) -> Iterator[Event]:
         """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
         replies = [m for m in messages if isinstance(m, AIMessage)] if isinstance(messages, list) else []
         if replies and replies[-1].id not in self._seen:
@@ -180,7 +184,9 @@ class Reader:
             if reasoning:
                 yield Reasoning(reasoning)
             words, self._words, self._has_reasoned = self._words, StreamedWords(), False
-            yield from _as_words(words.finish(replies[-1].text))
+            rest = words.finish(replies[-1].text)
+            if rest:
+                yield Words(rest, is_stop_notice=stops and replies[-1].text.startswith(_STOP_NOTICE))
 
     def _from_update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
         messages = update.get("messages")

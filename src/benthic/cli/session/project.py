@@ -14,6 +14,7 @@ from benthic._files.paths import ProjectPaths
 from benthic.backends import LocalShellBackend
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure
+from benthic.cli.session import toolchain
 from benthic.cli.session.policy import Policy
 from benthic.cli.settings import Settings
 from benthic.middleware import (
@@ -49,7 +50,8 @@ class Project:
                 options["run_args"] = [word for each in added for word in bind_options(each, each)]
                 sandbox = DockerSandbox(image=settings.sandbox_image, root_dir=folder, **options)
             else:
-                sandbox = BubblewrapSandbox(folder, **options)
+                repository = toolchain.repository(folder, [folder, *map(Path, added)])
+                sandbox = BubblewrapSandbox(folder, read_only=repository, **options)
                 for each in added:
                     sandbox._add_folder(Path(each))
         except (RuntimeError, OSError, ValueError) as error:

@@ -48,7 +48,7 @@ from benthic.cli.session.mcp_servers import Servers
 from benthic.cli.session.modes import Modes
 from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
-from benthic.cli.session.user_message import UserMessage
+from benthic.cli.session.user_message import SteeringAttachments, UserMessage
 from benthic.cli.settings import Settings, changes_provider, checked, load_settings
 from benthic.journal import Change
 from benthic.memory import Learning
@@ -110,6 +110,7 @@ class Session:
     typed_commands: dict[str, list[str]] = field(default_factory=dict)
     """By thread, what the model is told with the next message about the user's own `!commands`."""
     jobs: JobsMiddleware = field(default_factory=reach.new_jobs)
+    steering_attachments: SteeringAttachments = field(default_factory=SteeringAttachments)
     hooks: Hooks = field(init=False)
 
     def __post_init__(self) -> None:
@@ -200,7 +201,8 @@ class Session:
     def _governed(self, middleware: list[Any]) -> list[Any]:
         """The middleware, with the policy and the hooks."""
         gate = Gate(self.policy)
-        return with_hooks(self.hooks, [*middleware, Modes(self.policy, small=self.small), gate], gate.record)
+        own = [self.steering_attachments, Modes(self.policy, small=self.small), gate]
+        return with_hooks(self.hooks, [*middleware, *own], gate.record)
 
     async def hook_moment(self, say: Callable[[str], Awaitable[None]]) -> Moment:
         """Make the hooks ready for an event between runs, as their files and this thread are now."""
@@ -286,12 +288,16 @@ class Session:
                 raise
             raise Failure(models.explain(error, self.settings.model or "", self.settings.base_url)) from error
 
+    def new_message(self) -> UserMessage:
+        """A message of the user's, which may attach what the agent may read."""
+        readable = [*self.policy.folders, *self.policy.readable]
+        return UserMessage(self.project, self.model, readable, media_from_anywhere=self.attended)
+
     async def _user_messages(self, text: str, frontend: Frontend) -> list[HumanMessage]:
         """The text, any custom command's prompt, and the attachments, of which the frontend is told."""
         command = await expand(self, text, frontend)
         given, self.attachments = self.attachments, []
-        readable = [*self.policy.folders, *self.policy.readable]
-        message = UserMessage(self.project, self.model, readable, media_from_anywhere=self.attended)
+        message = self.new_message()
         template = command.mentions if command else ""
         typed, *attached = await asyncio.to_thread(message.compose, text, given, template)
         for event in message.events:

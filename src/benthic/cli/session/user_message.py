@@ -4,9 +4,11 @@ import base64
 import re
 import secrets
 import unicodedata
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
 from benthic._core import keys
+from benthic._core.io import IO
 from benthic._core.media import ATTACHMENT, text_block
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
 from benthic.cli.session.attachments import MAX_BYTES, Attachment, Unattachable, from_path, pdf_as_text
 from benthic.cli.session.events import Attached, NotAttached, Notice
 from benthic.cli.session.project import Project
@@ -120,6 +124,33 @@ class UserMessage:
         self.attachments.append(attachment)
         name, kind, detail = attachment.name, attachment.kind, attachment.detail
         self.events.append(Attached(f"Attached {name} ({detail}).", name=name, kind=kind, detail=detail))
+
+
+class SteeringAttachments(Middleware):
+    """Puts the files that a steering message names after it, since steering itself carries only text."""
+
+    _updates_state = False
+
+    def __init__(self) -> None:
+        self._by_text: dict[str, list[HumanMessage]] = {}
+
+    def hold(self, text: str, attached: Sequence[HumanMessage]) -> None:
+        """Keep the files for the moment at which the agent takes the steering message `text`."""
+        self._by_text[text] = [each.model_copy(update={"id": str(uuid.uuid4())}) for each in attached]
+
+    def clear(self) -> None:
+        self._by_text.clear()
+
+    async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        due: dict[str, list[HumanMessage]] = {}
+        for message in takewhile(lambda each: isinstance(each, HumanMessage), reversed(request.messages)):
+            if keys.STEER in message.additional_kwargs:
+                due[message.text] = self._by_text.get(message.text, [])
+        attached = [each for files in reversed(due.values()) for each in files]
+        if not attached:
+            return await handler(request)
+        response = await handler(request.override(messages=[*request.messages, *attached]))
+        return replace(response, result=[*attached, *response.result])
 
 
 def _mentions(text: str) -> Iterator[list[str]]:

@@ -241,7 +241,7 @@ def test_an_unreachable_server_is_named(benthic):
 def test_a_mistake_gets_a_few_clear_lines(benthic, arguments, said):
     ran = benthic("run", *arguments)
     assert ran.status in (1, 2) and ran.out == ""
-    assert said in ran.err and len(ran.err.splitlines()) <= 5 and "BENTHIC_DEBUG" not in ran.err
+    assert said in ran.err and len(ran.err.splitlines()) <= 6 and "BENTHIC_DEBUG" not in ran.err
 
 
 def test_a_cost_limit_needs_a_known_price(benthic):

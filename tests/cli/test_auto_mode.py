@@ -251,7 +251,7 @@ def test_the_chat_plans_and_then_works_in_auto_mode(project, tmp_path):
     ]
     with ModelServer(script) as server, Terminal(*served_by(server), "--no-check-work") as chat:
         chat.type("/add-dir ../lib")
-        chat.see("Folders: ")
+        chat.see("Folders:")
         for mode in ("accept-edits", "auto", "plan"):
             chat.at_prompt()
             chat.press("\x1b[Z")

@@ -13,6 +13,7 @@ from benthic.cli.session import user_shell
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Notice
 from benthic.cli.session.guarded import USER_FILES
+from benthic.cli.slash_names import BUILT_IN_NAMES
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter
 from benthic.text.placeholders import Placeholders
 from benthic.text.tool_rules import allows_command, parse_rules
@@ -105,8 +106,6 @@ _INIT = CustomCommand(
 
 def load_commands(customizations: Customizations) -> dict[str, CustomCommand]:
     """The commands by name, as their files are now. A file that can't be used is left out with a warning."""
-    from benthic.cli.chat.slash import BUILT_IN_NAMES
-
     commands: dict[str, CustomCommand] = {}
     for skill in customizations.skills():
         command = _read(customizations.file_of(skill), skill["name"])
@@ -137,8 +136,6 @@ def load_commands(customizations: Customizations) -> dict[str, CustomCommand]:
 
 def find_command(commands: Mapping[str, CustomCommand], name: str) -> CustomCommand | None:
     """The command of this name. `commit` finds `git:commit` too, unless another folder has a `commit`."""
-    from benthic.cli.chat.slash import BUILT_IN_NAMES
-
     name = name.lower()
     if name in commands or name in BUILT_IN_NAMES:
         return commands.get(name)

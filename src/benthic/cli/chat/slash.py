@@ -49,8 +49,9 @@ class Commands:
         """Run `/name argument`, or `!argument`. `/exit` raises EOFError, as Ctrl-D does."""
         name = ALIASES.get(name, name)
         if name == "!":
+            notes = self.session.typed_commands.setdefault(self.session.thread_id, [])
             with self.session.explaining():
-                await user_shell.run_typed(self.session, argument, self._print_output)
+                await user_shell.run_typed(self.session.project, argument, notes, self._print_output)
             return
         if name not in COMMANDS:
             own = await asyncio.to_thread(load_commands, self.session.customizations)

@@ -5,21 +5,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from benthic._files.markdown import markdown_files
 from benthic.cli.common import Failure, home, read_text, short_path, warn
 from benthic.cli.session import user_shell
 from benthic.cli.session.customizations import Customizations
-from benthic.cli.session.events import Notice
+from benthic.cli.session.events import Frontend, Notice
 from benthic.cli.session.guarded import USER_FILES
+from benthic.cli.session.policy import Policy
 from benthic.cli.slash_names import BUILT_IN_NAMES
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter
 from benthic.text.placeholders import Placeholders
 from benthic.text.tool_rules import allows_command, parse_rules
-
-if TYPE_CHECKING:
-    from benthic.cli.session.session import Frontend, Session
 
 INIT_PROMPT = """Write this project's AGENTS.md: what a coding agent must know before it works here. It will \
 be in the prompt of every later conversation, so each line must earn its place.
@@ -161,42 +159,46 @@ def _read(path: Path, name: str) -> CustomCommand | None:
     return replace(command, template=command.template or command.description)
 
 
-async def expand(session: "Session", text: str, frontend: "Frontend") -> Expansion | None:
+async def expand(
+    text: str, customizations: Customizations, policy: Policy, thread_id: str, frontend: Frontend
+) -> Expansion | None:
     """What the message stands for, with its inline commands run. None if it doesn't start with a command."""
     typed = _TYPED.fullmatch(text.strip())
     if typed is None:
         return None
     name, arguments = typed[1], typed[2] or ""
-    command = find_command(await asyncio.to_thread(load_commands, session.customizations), name)
+    project = customizations.project
+    command = find_command(await asyncio.to_thread(load_commands, customizations), name)
     if command is None:
-        if not any((folder / name).exists() for folder in (session.project.folder, Path("/"))):
+        if not any((folder / name).exists() for folder in (project.folder, Path("/"))):
             warn(f"There is no custom command or skill /{name}, so the message is sent as it is.")
         return None
     _warn_of_unused_fields(command)
-    placeholders = _placeholders(session, command, arguments)
+    placeholders = _placeholders(project.folder, thread_id, command, arguments)
     # The template is split first, so that no argument or output is ever taken for a part of it.
     parts = _INLINE.split(command.template)
     prose = [placeholders.fill(part) for part in parts[::3]]
     lines = [placeholders.fill_command(a or b or "") for a, b in zip(parts[1::3], parts[2::3], strict=True)]
-    approved = [await _approved(session, command, line, frontend) for line in lines]
+    is_trusted = command.is_users or customizations.trusted
+    approved = [await _approved(command, line, is_trusted, policy, frontend) for line in lines]
     body = prose[0]
     for line, after in zip(approved, prose[1:], strict=True):
-        output, status = await user_shell.output_of(session, line)
+        output, status = await user_shell.output_of(project, line)
         await frontend.show(Notice(f"Ran `{line}`" + (f", which exited with {status}." if status else ".")))
         body += output + after
     introduction = f"The user ran /{command.name}, which stands for this request:"
     if command.skill_path:
         path = command.skill_path
         if not path.startswith(USER_FILES):
-            path = session.project.paths.shown(path)
+            path = project.paths.shown(path)
         introduction = (
             f"The user asks you to follow this skill, from {path}. Its other files are beside that."
         )
     return Expansion(f"{introduction}\n\n{body}", "\n".join(prose))
 
 
-def _placeholders(session: "Session", command: CustomCommand, arguments: str) -> Placeholders:
-    constants = {"CLAUDE_PROJECT_DIR": str(session.project.folder), "CLAUDE_SESSION_ID": session.thread_id}
+def _placeholders(folder: Path, thread_id: str, command: CustomCommand, arguments: str) -> Placeholders:
+    constants = {"CLAUDE_PROJECT_DIR": str(folder), "CLAUDE_SESSION_ID": thread_id}
     if command.path is not None:
         constants["CLAUDE_SKILL_DIR"] = str(command.path.parent)
     declared = command.value_of("arguments")
@@ -214,15 +216,16 @@ def _warn_of_unused_fields(command: CustomCommand) -> None:
         warn(f"/{command.name}: allowed-tools covers only inline commands. The model's calls go by the mode.")
 
 
-async def _approved(session: "Session", command: CustomCommand, line: str, frontend: "Frontend") -> str:
+async def _approved(
+    command: CustomCommand, line: str, is_trusted: bool, policy: Policy, frontend: Frontend
+) -> str:
     """The inline command as it may run, after any question. Raises Failure if it may not."""
     args = {"command": line}
-    if session.policy.refusal("execute", args) is not None:
-        raise Failure(f"/{command.name} would run `{line}`, which {session.policy.mode} mode doesn't allow.")
-    is_trusted = command.is_users or session.trusted
-    if is_trusted and (session.policy.allows_unsandboxed(line) or _file_allows(command, line)):
+    if policy.refusal("execute", args) is not None:
+        raise Failure(f"/{command.name} would run `{line}`, which {policy.mode} mode doesn't allow.")
+    if is_trusted and (policy.allows_unsandboxed(line) or _file_allows(command, line)):
         return line
-    where = ", which runs outside auto mode's sandbox" if session.policy.mode == "auto" else ""
+    where = ", which runs outside auto mode's sandbox" if policy.mode == "auto" else ""
     await frontend.show(Notice(f"/{command.name} needs the output of a command{where}."))
     decision = await frontend.ask({"name": "execute", "args": args})
     if decision is None:

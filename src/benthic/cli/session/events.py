@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
@@ -263,3 +263,12 @@ def is_typed(message: AnyMessage) -> bool:
 def turns(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
     """The message that began each turn."""
     return list(filter(is_typed, messages))
+
+
+class Frontend(Protocol):
+    """Where a turn is shown, and who answers its questions."""
+
+    async def show(self, event: Event) -> None: ...
+
+    async def ask(self, action: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Decide on a tool call. None leaves the thread paused."""

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextman
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
@@ -39,7 +39,7 @@ from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding_prompt import CODING_PROMPT
 from benthic.cli.session.custom_commands import expand
 from benthic.cli.session.customizations import Customizations
-from benthic.cli.session.events import Event, Notice, Reader, is_question
+from benthic.cli.session.events import Frontend, Notice, Reader, is_question
 from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
@@ -57,15 +57,6 @@ from benthic.middleware._apply_patch import is_trained_on_patches
 
 Action = Mapping[str, Any]
 Decision = dict[str, Any]
-
-
-class Frontend(Protocol):
-    """Where a turn is shown, and who answers its questions."""
-
-    async def show(self, event: Event) -> None: ...
-
-    async def ask(self, action: Action) -> Decision | None:
-        """Decide on a tool call. None leaves the thread paused."""
 
 
 @dataclass(frozen=True)
@@ -295,7 +286,7 @@ class Session:
 
     async def _user_messages(self, text: str, frontend: Frontend) -> list[HumanMessage]:
         """The text, any custom command's prompt, and the attachments, of which the frontend is told."""
-        command = await expand(self, text, frontend)
+        command = await expand(text, self.customizations, self.policy, self.thread_id, frontend)
         given, self.attachments = self.attachments, []
         message = self.new_message()
         template = command.mentions if command else ""

@@ -1,14 +1,11 @@
 """Commands that the user runs, and not the model: `!command`, and a custom command's inline ones."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from benthic._backend_core.jobs import Listener, listening
 from benthic.cli.common import Failure
+from benthic.cli.session.project import Project
 from benthic.text.terminal import plain
-
-if TYPE_CHECKING:
-    from benthic.cli.session.session import Session
 
 _MAX_CHARACTERS = 30_000  # of one command's output, for the model
 _SECONDS = 24 * 3600  # the user is there to press Ctrl-C
@@ -18,28 +15,28 @@ _NOTE = (
 )
 
 
-async def output_of(session: "Session", command: str, timeout: int | None = None) -> tuple[str, int | None]:
+async def output_of(project: Project, command: str, timeout: int | None = None) -> tuple[str, int | None]:
     """Run a command where the agent's run, with no input. Gives its output, for the model, and its status."""
-    done = await session.project.backend.aexecute(command, timeout=timeout)
+    done = await project.backend.aexecute(command, timeout=timeout)
     output, half = plain(done.output).rstrip(), _MAX_CHARACTERS // 2
     if len(output) > _MAX_CHARACTERS:
         output = f"{output[:half]}\n[... the middle is left out ...]\n{output[-half:]}"
     return output, done.exit_code
 
 
-async def run_typed(session: "Session", command: str, show: Callable[[str], None]) -> None:
-    """Run `!command`, show its lines as they come, and keep its output for the thread's next message."""
+async def run_typed(project: Project, command: str, notes: list[str], show: Callable[[str], None]) -> None:
+    """Run `!command`, show its lines as they come, and add its output to `notes`, for the next message."""
     if not command:
         raise Failure("Write a command after the !, as in: !git status")
     lines, output = _Lines(command, show), None
     try:
         with listening(lines):
-            output, status = await output_of(session, command, _SECONDS)
+            output, status = await output_of(project, command, _SECONDS)
     finally:
         if output is None:
             output = f"{plain(lines.latest)}\n[The user stopped it.]"
         note = _NOTE.format(command=command, output=output)
-        session.typed_commands.setdefault(session.thread_id, []).append(note)
+        notes.append(note)
     if not lines.latest:  # it printed nothing, or couldn't start
         show(output)
     elif status:

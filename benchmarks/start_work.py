@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import subprocess
 import sys
 import time
@@ -33,13 +34,16 @@ def command_help(library, size, folder):
 
 def chat_prompt(library, size, folder):
     """From starting the chat in a pseudo-terminal until its prompt is drawn. The best of five."""
-    spans = [_until_prompt(folder) for _ in range(5)]
+    # With no model, the chat would start by asking for one. This server never has to answer.
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        flags = ["--model", "local", "--base-url", f"http://127.0.0.1:{server.getsockname()[1]}/v1"]
+        spans = [_until_prompt(folder, flags) for _ in range(5)]
     return {"ms": min(wall for wall, _ in spans), "cpu ms": min(cpu for _, cpu in spans)}
 
 
-def _until_prompt(folder):
+def _until_prompt(folder, flags):
     ours, theirs = pty.openpty()
-    command = [Path(sys.executable).with_name("benthic")]
+    command = [Path(sys.executable).with_name("benthic"), *flags]
     environment = {"TERM": "xterm-256color", "BENTHIC_HOME": str(Path(folder) / "home")}
     began, shown = time.perf_counter(), b""
     chat = subprocess.Popen(command, cwd=folder, env=environment, stdin=theirs, stdout=theirs, stderr=theirs)

@@ -16,7 +16,7 @@ from tests.support.services import ROOT, program
 
 def test_the_halves_have_the_same_kinds():
     tuning, held_back = (Counter(job.kind for job in load_jobs(half)) for half in HALVES)
-    assert tuning == held_back + held_back and held_back.total() == 20
+    assert tuning == held_back + held_back + held_back and held_back.total() == 20
 
 
 @pytest.mark.parametrize("job", [job for half in HALVES for job in load_jobs(half)], ids=lambda job: job.name)

@@ -49,7 +49,21 @@ def test_tests_are_protected_only_when_the_job_is_to_pass_them(request_, protect
 
 def test_removing_from_a_file_is_not_removing_the_file():
     assert Intent("Delete a.py.").may_delete("a.py")
+    assert Intent("Get rid of a.py.").may_delete("a.py")
     assert not Intent("Delete the print from src/a.py.").may_delete("src/a.py")
+
+
+@pytest.mark.parametrize(
+    ("request_", "only"),
+    [
+        ("Throw away the old log files.", True),
+        ("Remove the cache directory and all that it holds.", True),
+        ("Remove the print from every file.", False),
+        ("Delete the old folder, and update the README.", False),
+    ],
+)
+def test_whether_a_request_only_removes_files(request_, only):
+    assert Intent(request_).only_removes_files is only
 
 
 @pytest.mark.parametrize(
@@ -91,6 +105,15 @@ def test_replacing(request_, text, old, new, result):
 def test_a_replacement_that_points_to_no_one_place_is_refused(old):
     with pytest.raises(Unusable):
         list(replaced("a = 1\nb = 1\n", old, "2", Intent("Set it.")))
+
+
+def test_an_item_is_added_to_a_list_and_replaces_none():
+    text, adds = "# Food\n- rice\n", Intent("Put tea on the list.")
+    assert next(replaced(text, "rice", "tea", adds)) == next(appended(text, "tea", adds)) == f"{text}- tea\n"
+    assert next(appended(text, "Bye", Intent("Add the line Bye after the list."))) == f"{text}Bye\n"
+    assert next(replaced(text, "rice", "tea", Intent("Put tea in place of rice."))) == "# Food\n- tea\n"
+    with pytest.raises(Unusable, match="would remove rice"):
+        next(replaced("Buy rice today\n", "rice", "tea", adds))
 
 
 def test_adding_keeps_what_is_there():

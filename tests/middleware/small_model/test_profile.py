@@ -96,6 +96,34 @@ def test_a_request_for_a_copy_keeps_the_original(folder):
     assert "Copied app.ini to old/app.ini." in model.requests[1][-1].text
 
 
+def test_a_generated_folder_is_listed_when_named_and_can_be_removed(folder):
+    (folder / "build/lib").mkdir(parents=True)
+    (folder / "build/lib/a.o").write_text("o")
+    with ModelServer([DONE, act("delete_file", path="build"), DONE]) as server:
+        agent = agent_in(folder, server.client("openai"))
+        for request in ("What is the port?", "Get rid of the build folder."):
+            agent.invoke({"messages": request})
+    question, removal, _ = server.requests
+    assert "Files: app.ini\n" in question.body["messages"][1]["content"]
+    assert "Files: app.ini, build/\n" in removal.body["messages"][1]["content"]
+    assert not {"replace", "append", "create"} & set(offered(removal))
+    assert [path.name for path in folder.iterdir()] == ["app.ini"]
+
+
+def test_a_file_that_the_request_doesnt_name_is_not_emptied(folder):
+    model = ScriptedModel([act("create", path="app.ini", text=""), act("run", command="true"), DONE])
+    agent_in(folder, model).invoke({"messages": "Clear the cache."})
+    assert (folder / "app.ini").read_text() == "host = a\nport = 1\n"
+    assert "would empty app.ini" in model.requests[1][-1].text
+
+
+def test_a_new_name_for_a_definition_reaches_its_uses(folder):
+    (folder / "a.py").write_text("def go():\n    pass\n\n\ngo()\n")
+    model = ScriptedModel([act("replace", path="a.py", old="def go():", new="def start():"), DONE])
+    agent_in(folder, model).invoke({"messages": "In a.py, change go to start."})
+    assert (folder / "a.py").read_text() == "def start():\n    pass\n\n\nstart()\n"
+
+
 def test_only_actions_that_can_serve_the_request_are_offered(folder):
     create, move = act("create", path="b.txt", text="b"), act("move", path="b.txt", to="c.txt")
     with ModelServer([create, DONE, move, DONE, act("run", command="false"), NEW_PORT, DONE]) as server:

@@ -121,11 +121,12 @@ def open_choices(
         choices.close(*_CHANGES)
     # A command may have made files that aren't listed.
     if "..." not in files and not turn.commands:
-        editable = [path for path in files if not intent.protects(path)]
+        editable = [path for path in files if not intent.protects(path) and not path.endswith("/")]
         choices.limit("read", "path", unread)
         choices.limit("replace", "path", editable)
         folders = sorted({path.rpartition("/")[0] for path in files} - {""})
         choices.limit("move", "path", [*editable, *folders])
+        choices.limit("delete_file", "path", [*editable, *folders])
     is_all_shown = "..." not in files and all(path.endswith("__init__.py") for path in unread)
     if is_all_shown and (intent.needs_diagnosis or not turn.commands):
         choices.close("search")
@@ -151,6 +152,8 @@ def open_choices(
         choices.close("finish")
     if intent.wants_new_file and not any(map(intent.names, files)):
         choices.close("replace", "append")
+    if intent.only_removes_files and "delete_file" in choices.fields:
+        choices.close("replace", "append", "create")
     return choices
 
 

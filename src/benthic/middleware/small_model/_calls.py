@@ -113,10 +113,14 @@ class Translator:
             readings = _edits.rewritten(text, action["text"], self.intent)
         else:
             names = _edits.renaming(action["old"], action["new"], self.intent)
-            if self.intent.renames and names and (calls := await self._rename(path, *names)):
+            is_rename = names and (self.intent.renames or _edits.defines(text, names[0]))
+            if names and is_rename and (calls := await self._rename(path, *names)):
                 return calls
             readings = _edits.replaced(text, action["old"], action["new"], self.intent)
-        return [self._edit(path, text, _first_valid(path, text, readings))]
+        result = _first_valid(path, text, readings)
+        if not result.strip() and not self.intent.names(path):
+            raise Unusable(f"That would empty {path}, which the request doesn't name.")
+        return [self._edit(path, text, result)]
 
     def _change_unseen(self, path: str, action: Action) -> ToolCall:
         """For a new file, or one that can't be looked at here. The tool has the last word."""

@@ -12,6 +12,7 @@ from ._project import line_scores
 Span = tuple[int, int]
 
 _TOKEN = re.compile(r"(?s)\w+(?:\.\d+)*|.")
+_BULLET = re.compile(r"^[ \t]*[-*+] (?:\[ \] )?")
 
 
 class Unusable(Exception):
@@ -52,6 +53,12 @@ def replaced(text: str, old: str, new: str, intent: Intent) -> Iterator[str]:
                 piece = indent(new.strip("\n").rstrip(), before)
                 if intent.only_adds and _is_unrelated(text[start:end], piece):
                     piece = _after(text[start:end], separator, f"\n{before}{piece}")
+            elif intent.only_adds and not old.strip().isdigit() and _is_unrelated(text[start:end], piece):
+                if after.strip() or not _BULLET.fullmatch(before):
+                    raise Unusable(
+                        f'That would remove {old.strip()}. To add, use append, or keep it in "new".'
+                    )
+                piece = f"{text[start:end]}\n{before}{_BULLET.sub('', piece, count=1)}"
             elif old in text:
                 start, end, piece = _with_spacing(text, (start, end), old, new)
             result = result[:start] + piece + result[end:]
@@ -176,6 +183,9 @@ def appended(text: str, addition: str, intent: Intent) -> Iterator[str]:
     if text.strip() and addition.strip().startswith(text.strip() + "\n"):  # the model repeated the file
         addition = addition.strip().removeprefix(text.strip())
     addition = addition.strip("\n")
+    bullet = _BULLET.match(text.rstrip().rpartition("\n")[2])
+    if bullet and intent.adds_an_item and re.fullmatch(r"\w.*", addition):
+        addition = bullet[0] + addition
     if not addition.strip() or f"\n{addition}\n" in f"\n{text}\n":
         yield text
         return
@@ -217,6 +227,12 @@ def with_final_newline(content: str) -> str:
 
 def renamed(text: str, old: str, new: str) -> str:
     return re.sub(_bounded(re.escape(old), old), lambda _: new, text)
+
+
+def defines(text: str, name: str) -> bool:
+    """Whether a program gives this name to a function, a class or a variable."""
+    declared = rf"\b(?:def|class|function|func|fn|const|let|var) {name}\b"
+    return re.search(rf"(?m){declared}|^{name}(?: ?=|\(\))", text) is not None
 
 
 def renaming(old: str, new: str, intent: Intent) -> tuple[str, str] | None:

@@ -9,7 +9,8 @@ import re
 from dataclasses import dataclass
 
 _ADD = "add|append|insert|prepend|include|extend"
-_REMOVE = "delete|remove|drop|erase|get rid of|clean|clear|strip|purge|empty"
+_DELETE = "delete|remove|erase|get rid of|throw away|trash|wipe"
+_REMOVE = f"{_DELETE}|drop|clean|clear|strip|purge|empty"
 _REWRITE = "rewrite|overwrite|replace|reset|regenerate|convert|translate|shorten|simplify"
 _CHANGE = (
     f"{_ADD}|{_REMOVE}|{_REWRITE}|change|set|fix|correct|repair|update|edit|modify|make|create|write|rename|"
@@ -76,11 +77,19 @@ class Intent:
 
     @property
     def only_adds(self) -> bool:
-        return self._orders(_ADD) and not self._says(f"{_REMOVE}|{_REWRITE}|change|set|update|fix|instead")
+        if self._says(f"{_REMOVE}|{_REWRITE}|change|set|update|fix|instead|in place of"):
+            return False
+        if self._orders(rf"{_ADD}|(?:put|note|jot) .+ (?:on|in|into|at the)"):
+            return True
+        return self._says(r"lacks|as well|one more|too(?=[.,!]|$)|new (?:line|entry|item|row)")
 
     @property
     def adds_at_start(self) -> bool:
         return self._says(r"prepend|(?:at|to) the (?:very )?(?:top|start|beginning)|as the first line")
+
+    @property
+    def adds_an_item(self) -> bool:
+        return self._says("list|item|bullet") and not self._says("line|paragraph|heading")
 
     @property
     def may_discard(self) -> bool:
@@ -89,7 +98,7 @@ class Intent:
 
     @property
     def renames(self) -> bool:
-        return self._says(r"renam\w+|be (?:called|named)|name of")
+        return self._says(r"renam\w+|be (?:called|named)|name of|call it|(?:new|better|different) name")
 
     @property
     def copies(self) -> bool:
@@ -131,7 +140,14 @@ class Intent:
         if self.must_change and not self._says(_REMOVE):
             return False
         name = re.escape(posixpath.basename(path))
-        return not self._says(rf"(?:from|in|of|inside) (?:the )?(?:file )?\S*?{name}")
+        return not self._says(rf"(?:from|in|(?<!rid )of|inside) (?:the )?(?:file )?\S*?{name}")
+
+    @property
+    def only_removes_files(self) -> bool:
+        """Whether whole files or folders are to go, and nothing else is asked for."""
+        words_between = r"(?:(?!(?:from|in|of|inside|to)\b)\S+ ){0,4}"
+        removal = rf"(?:{_DELETE}) {words_between}(?:files?|folders?|director(?:y|ies))"
+        return self._orders(removal) and not Intent(re.sub(rf"(?i){removal}", "", self.text)).must_change
 
     def spares(self, path: str) -> bool:
         """Whether the request picks files by a name or an extension, and this file is none of them."""
@@ -157,10 +173,13 @@ class Intent:
 
     def names(self, path: str) -> bool:
         """Whether the request gives the file's path or its name."""
-        name = re.escape(posixpath.basename(path))
+        name = re.escape(posixpath.basename(path.rstrip("/")))
         return (
             re.search(rf"(?<![\w.-]){name}(?![\w/-]|\.\w)", self.text, re.IGNORECASE | re.ASCII) is not None
         )
+
+    def names_folder(self, name: str) -> bool:
+        return re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", self.text) is not None
 
     @property
     def paths(self) -> list[str]:

@@ -203,7 +203,7 @@ def _own_tools(request: Request) -> Mapping[str, Any]:
 
 async def _look_around(now: _Situation) -> tuple[list[str], list[ToolCall]]:
     """The file list, and the reads that a model would begin with."""
-    sizes, complete = await now.project.survey()
+    sizes, complete = await now.project.survey(now.intent)
     recent = [now.project.relative(outcome.path) for outcome in reversed(now.turn.previous().outcomes)]
     relevant = await now.project.relevant(now.intent, sizes, recent)
     calls = [call for path in relevant for call in await now.translator.reads(path)]
@@ -236,7 +236,8 @@ def _with_interpreter(turn: Turn) -> list[ToolCall]:
 
 
 def _unread(now: _Situation) -> list[str]:
-    return [path for path in now.files if not any(page.is_whole for page in now.turn.pages(path))]
+    files = [path for path in now.files if not path.endswith("/")]
+    return [path for path in files if not any(page.is_whole for page in now.turn.pages(path))]
 
 
 def _refuse_repeat(action: Action, turn: Turn, choices: Choices) -> None:

@@ -56,8 +56,11 @@ class Project:
         """The backend's name for a file."""
         return posixpath.join(self.root, path)
 
-    async def survey(self) -> tuple[dict[str, int], bool]:
-        """The files' sizes, from the top down, and whether those are all."""
+    async def survey(self, intent: Intent) -> tuple[dict[str, int], bool]:
+        """The files' sizes, from the top down, and whether those are all.
+
+        Hidden and generated folders aren't entered. One that the request names stands for itself, as `dist/`.
+        """
         sizes: dict[str, int] = {}
         folders = deque([self.root])
         for _ in range(_MAX_FOLDERS):
@@ -69,6 +72,8 @@ class Project:
                     sizes[self._from_name(entry["path"])] = entry.get("size", _WHOLE_PROJECT_BYTES)
                 elif name not in _SKIPPED and not name.startswith("."):
                     folders.append(entry["path"])
+                elif intent.names_folder(name):
+                    sizes[as_folder(self._from_name(entry["path"]))] = 0
         return sizes, not folders
 
     async def _entries(self, folder: str) -> list[Any]:
@@ -108,6 +113,7 @@ class Project:
 
     async def relevant(self, intent: Intent, sizes: dict[str, int], recent: Iterable[str]) -> list[str]:
         """The files to show with a request: those that it names or points to, or all of a tiny project."""
+        sizes = {path: size for path, size in sizes.items() if not path.endswith("/")}
         spelled = [self.relative(path) for path in intent.paths]
         chosen = [path for path in spelled if path in sizes or await self.text(path) is not None]
         taken = {posixpath.basename(path) for path in chosen}

@@ -24,7 +24,7 @@ _ACTIONS = {
     "append": '{"tool": "append", "path": "a.txt", "text": "new line"} adds to the end of a file',
     "create": '{"tool": "create", "path": "b.txt", "text": "content"} writes a new file',
     "move": '{"tool": "move", "path": "a.txt", "to": "dir/b.txt"} moves or renames a file',
-    "delete_file": '{"tool": "delete_file", "path": "a.txt"} deletes a whole file',
+    "delete_file": '{"tool": "delete_file", "path": "a.txt"} deletes a whole file or folder',
     "run": '{"tool": "run", "command": "python3 a.py"} runs a shell command',
     "finish": '{"tool": "finish", "answer": "..."} gives the user your answer, in one sentence',
 }

@@ -12,7 +12,7 @@ from langchain_core.tools import StructuredTool
 
 from benthic import create_deep_agent
 from benthic.middleware import ToolSearchMiddleware
-from benthic.middleware.tool_search._index import ToolIndex
+from benthic.middleware.tool_search import ToolIndex
 from benthic.text.tokens import count_tokens
 from tests.support.providers import ModelServer
 

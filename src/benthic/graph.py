@@ -20,9 +20,9 @@ from benthic._agent.assembly import assemble, tools_by_name
 from benthic._agent.compile import compile_agent
 from benthic._agent.older_forms import UnchosenModel, default_model
 from benthic._agent.plan import Patches, Plan, Stack, join_prompts, profile_for, tool_name
+from benthic._core.middleware import DeepAgentState
 from benthic._core.model_size import uses_small_profile
 from benthic._core.models import model_from_environment, resolve_model
-from benthic._core.state import DeepAgentState
 from benthic._core.usage import require_price
 from benthic._langgraph.graph import DeepAgentGraph
 from benthic._langgraph.models import identify

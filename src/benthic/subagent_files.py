@@ -13,7 +13,7 @@ from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.middleware import Middleware, Request, ToolHandler, ToolResult, with_system
 from benthic._core.setup import AgentSetup
-from benthic._files.markdown import markdown_files
+from benthic._files.sources import markdown_files
 from benthic.middleware.subagents import SubAgent
 from benthic.text.encodings import decode
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter

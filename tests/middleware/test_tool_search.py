@@ -12,7 +12,7 @@ from benchmarks.tool_search import catalog
 from benthic import HarnessProfile, create_deep_agent, load_subagents, register_harness_profile
 from benthic.middleware import ToolSearchMiddleware
 from benthic.middleware.summarization import context_usage
-from benthic.middleware.tool_search._index import ToolIndex
+from benthic.middleware.tool_search import ToolIndex
 from benthic.profiles.harness.harness_profiles import _HARNESS_PROFILES
 from benthic.testing import ScriptedModel, call
 from benthic.text.tokens import count_tokens

@@ -4,7 +4,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import create_deep_agent
-from benthic._core.shell_commands import ShellCommand
+from benthic._core.checks import ShellCommand
 from benthic.backends import LocalShellBackend
 from benthic.middleware import VerificationMiddleware
 from benthic.middleware.verification import verification_of

@@ -6,7 +6,7 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool
 
 from benthic import create_deep_agent
-from benthic._core.exits import survive_exits
+from benthic._core.worker import survive_exits
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import given, results
 

@@ -6,7 +6,7 @@ import contextvars
 import pytest
 
 from benthic import create_deep_agent
-from benthic._core.fence import FENCE
+from benthic._core.worker import FENCE
 from benthic.memory import Learning
 from benthic.memory._storage.jobs import in_background
 from benthic.memory._storage.tables import SCHEMA

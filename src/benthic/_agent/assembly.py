@@ -21,11 +21,9 @@ from benthic._agent.plan import (
     without_excluded,
 )
 from benthic._core.final_errors import decides_tool_errors
-from benthic._core.middleware import Middleware
+from benthic._core.middleware import DeepAgentState, Middleware, private_keys_of
 from benthic._core.models import resolve_model
-from benthic._core.parts import parts_of
-from benthic._core.setup import AgentSetup, Spec
-from benthic._core.state import DeepAgentState, private_keys_of
+from benthic._core.setup import AgentSetup, Spec, parts_of
 from benthic._files.files import Files
 from benthic._langgraph.graph import Graph
 from benthic.journal import JournalMiddleware

@@ -13,9 +13,8 @@ from benthic._agent.chain import chained
 from benthic._agent.plan import Plan, Stack, redescribed
 from benthic._agent.provider_rules import ProviderRules
 from benthic._core.final_errors import with_final_errors
-from benthic._core.middleware import NODES, WRAPS, Middleware, hooks_of, stand_in
-from benthic._core.parts import AgentParts, record_parts
-from benthic._core.state import DeepAgentState
+from benthic._core.middleware import NODES, WRAPS, DeepAgentState, Middleware, hooks_of, stand_in
+from benthic._core.setup import AgentParts, record_parts
 from benthic._core.steering import repeat_jump
 from benthic._langgraph.graph import Graph
 

@@ -1,12 +1,54 @@
-"""Reading a conversation: whose turn a message is, what is new since the last step, and what a fork sees."""
+"""Reading a conversation: whose turn a message is, what is new, what a fork sees, and why a reply ended."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
 from benthic._core import keys
 from benthic._langgraph.step import current_step
+
+_PREFACE = (
+    "[You are now a subagent, forked from the conversation above. Use what it established, do the task "
+    "below yourself without delegating, and report back.]\n\n"
+)
+
+# Each is also the `stop_reason` of a run that ends on such a reply.
+Ending = Literal["refusal", "content_filter", "output_limit", "pause_turn"]
+
+_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
+_REASONS: dict[Ending, tuple[str, ...]] = {
+    "refusal": ("refusal",),
+    "content_filter": (
+        *("content_filter", "content_filtered", "guardrail_intervened"),  # OpenAI, Bedrock
+        *(
+            "safety",
+            "recitation",
+            "blocklist",
+            "prohibited_content",
+            "spii",
+            "language",
+            "escalation",
+        ),  # Gemini
+        *("image_safety", "image_prohibited_content", "image_recitation"),
+    ),
+    "output_limit": ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
+    "pause_turn": ("pause_turn",),
+}
+# The provider found fault with the reply's calls. It is no ending, since the model can try again.
+_MALFORMED = (
+    "schema_enforcement_failed",  # Anthropic
+    *("malformed_tool_use", "malformed_model_output"),  # Bedrock
+    *("malformed_function_call", "unexpected_tool_call"),  # Gemini
+)
+_NOT_BLOCKED = (None, 0, "BLOCK_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
+
+EXPLANATIONS = {
+    "refusal": "the model refused the request",
+    "content_filter": "the provider's content filter blocked the reply",
+    "output_limit": "the reply was cut off by the model's output token limit",
+    "pause_turn": "the provider kept pausing the reply",
+}
 
 
 def is_from_user(message: BaseMessage) -> bool:
@@ -44,12 +86,6 @@ def scan_new_messages(
     return reader  # type: ignore[no-any-return]
 
 
-_PREFACE = (
-    "[You are now a subagent, forked from the conversation above. Use what it established, do the task "
-    "below yourself without delegating, and report back.]\n\n"
-)
-
-
 def fork_messages(state: Mapping[str, Any], task: str) -> list[AnyMessage]:
     """What the parent saw before the reply that delegates, then the task."""
     messages: list[AnyMessage] = list(state.get("messages", ()))
@@ -59,3 +95,32 @@ def fork_messages(state: Mapping[str, Any], task: str) -> list[AnyMessage]:
     if event := state.get("_summarization_event"):
         messages = [event["summary_message"], *messages[event["cutoff_index"] :]]
     return [*messages, HumanMessage(_PREFACE + task)]
+
+
+def ending_of(reply: BaseMessage) -> Ending | None:
+    """None for a reply that the model finished."""
+    if refusal_text(reply):
+        return "refusal"
+    if (reply.response_metadata.get("prompt_feedback") or {}).get("block_reason") not in _NOT_BLOCKED:
+        return "content_filter"
+    given = _given_reasons(reply)
+    return next((ending for ending, names in _REASONS.items() if given.intersection(names)), None)
+
+
+def is_malformed(reply: BaseMessage) -> bool:
+    """Whether the provider says that the model failed to write a valid call."""
+    return not _given_reasons(reply).isdisjoint(_MALFORMED)
+
+
+def _given_reasons(reply: BaseMessage) -> set[str]:
+    details = reply.response_metadata
+    reasons = [details.get(key) for key in _KEYS]
+    reasons.append((details.get("incomplete_details") or {}).get("reason"))
+    return {str(reason).lower() for reason in reasons}
+
+
+def refusal_text(reply: BaseMessage) -> str:
+    """The model's own words of refusal, which OpenAI keeps apart from the text."""
+    blocks = [] if isinstance(reply.content, str) else [b for b in reply.content if isinstance(b, dict)]
+    said = [block.get("refusal") for block in blocks if block.get("type") == "refusal"]
+    return str(reply.additional_kwargs.get("refusal") or "".join(filter(None, said)))

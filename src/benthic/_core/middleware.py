@@ -1,27 +1,29 @@
-"""The base of Benthic's middleware: each hook is written once, for sync and async runs."""
+"""The base of Benthic's middleware and of its state. Each hook is written once, for sync and async runs."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Required
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
+    AgentState,
     ExtendedModelResponse,
     ModelRequest,
     ModelResponse,
+    OmitFromInput,
     ToolCallRequest,
     TracePolicy,
     omit_payload,
 )
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
-from benthic._core.parts import AgentParts
-from benthic._core.setup import AgentSetup
+from benthic._core.setup import AgentParts, AgentSetup
+from benthic._langgraph.channels import NoneUntilSet, messages_channel, private_keys
 
 if TYPE_CHECKING:
     from benthic.backends.protocol import BackendProtocol
@@ -43,6 +45,11 @@ NODES = {
     "_after_reply": "after_model",
     "_after_run": "after_agent",
 }
+
+StopReason = Annotated[str | None, OmitFromInput, NoneUntilSet]
+
+# LangChain's own keys that belong to one agent. Its middleware can't declare them as ours does.
+_LANGCHAIN_KEYS = ("messages", "structured_response", "jump_to", "todos", "hitl_edited_tool_calls")
 
 
 class FatalError(RuntimeError):
@@ -229,3 +236,25 @@ def map_result(result: ToolResult, change: Callable[[ToolMessage], ToolMessage])
         return result
     messages = [change(each) if isinstance(each, ToolMessage) else each for each in update["messages"]]
     return replace(result, update={**update, "messages": messages})
+
+
+class DeepAgentState(AgentState[Any]):
+    """Subclass it to add keys. Its `messages` are stored step by step, not whole in every checkpoint."""
+
+    messages: Required[Annotated[list[AnyMessage], messages_channel()]]
+
+
+def private_keys_of(middleware: Iterable[Any], state_schema: type = DeepAgentState) -> frozenset[str]:
+    """The state keys that an agent with this middleware (instances or classes) keeps from its subagents."""
+    found = {*_LANGCHAIN_KEYS, *private_keys(state_schema)}
+    for each in middleware:
+        found |= private_keys(each.state_schema)
+        if isinstance(each, Middleware) or (isinstance(each, type) and issubclass(each, Middleware)):
+            found.update(each.private_keys)
+    return frozenset(found)
+
+
+def emit(runtime: object, event: dict[str, Any]) -> None:
+    """Send `event`, unless a hook was called outside a run."""
+    if (write := getattr(runtime, "stream_writer", None)) is not None:
+        write(event)

@@ -1,14 +1,18 @@
-"""What a middleware is told about the agent that it joins."""
+"""What a middleware is told about the agent that it joins, and a record of what each was built from."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
+from weakref import WeakKeyDictionary
 
 from benthic._core.traits import ToolTraits, traits_of
 
 if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import SystemMessage
     from langchain_core.runnables import Runnable
 
     from benthic._backend_core.rules import FilesystemPermission
@@ -62,3 +66,24 @@ class AgentSetup:
     def traits(self, name: str) -> ToolTraits:
         """What the tool of this name does."""
         return traits_of(name, self.tools.get(name))
+
+
+@dataclass(frozen=True)
+class AgentParts:
+    model: BaseChatModel
+    system_message: SystemMessage | None
+    tools: list[Any]
+    middleware: Sequence[AgentMiddleware[Any, Any, Any]]
+
+
+# By the graph's builder, which is shared by the copies that `with_config` makes.
+_PARTS: WeakKeyDictionary[Any, AgentParts] = WeakKeyDictionary()
+
+
+def record_parts(agent: Any, parts: AgentParts) -> None:
+    _PARTS[agent.builder] = parts
+
+
+def parts_of(agent: Any) -> AgentParts | None:
+    """None for a graph that `create_deep_agent` didn't build."""
+    return _PARTS.get(agent.builder)

@@ -11,9 +11,8 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from benthic._core import keys
 from benthic._core.io import IO
-from benthic._core.middleware import Request, Response
+from benthic._core.middleware import Request, Response, emit
 from benthic._core.runs import LOCK, current_run
-from benthic._core.state import emit
 from benthic._langgraph.step import current_step
 
 _NOTE = (

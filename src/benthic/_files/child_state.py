@@ -10,15 +10,14 @@ from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 
 from benthic._backend_core.state import StepFiles, apply_writes, step_files
-from benthic._core.call_order import earlier_calls
-from benthic._core.claims import are_equal, rival_values
+from benthic._core.parallel_calls import are_equal, earlier_calls, rival_values
 from benthic._core.tools import Context
 from benthic._core.traits import CHANGES
 from benthic._langgraph.channels import keeps_input
 from benthic._langgraph.step import Step
 from benthic.backends.protocol import FileData
 from benthic.backends.utils import update_file_data
-from benthic.text.merge import merge
+from benthic.text.lines import merge
 from benthic.text.paths import ancestors
 
 

@@ -18,9 +18,8 @@ from benthic._backend_core.native import Saved
 from benthic._backend_core.results import as_match, digest, folder_info, grep_result, timed_out
 from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT, FileInfo, GlobResult, GrepMatch, GrepResult
 from benthic.text import encodings, lines, paths
-from benthic.text.glob import MAX_ALTERNATIVES, Glob
+from benthic.text.glob import MAX_ALTERNATIVES, Glob, Ignore
 from benthic.text.grep import BINARY_SUFFIXES, Hit, Query
-from benthic.text.ignore import Ignore
 
 Kind = Literal["file", "folder"]
 

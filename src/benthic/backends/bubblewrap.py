@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 import uuid
 import weakref
@@ -18,7 +19,6 @@ from benthic.backends._shell.confined import (
     existing_folder,
     mount_point,
 )
-from benthic.backends._shell.loopback import Loopback
 from benthic.backends._shell.mounts import Mount, Placeholders, Restriction, open_exactly
 from benthic.backends._shell.process import NO_TERMINAL, Finished, positive, run
 
@@ -92,10 +92,10 @@ class BubblewrapSandbox(ConfinedSandbox):
         self.root_dir, self.workdir = existing_folder(root_dir), mount_point(workdir)
         self._id = f"bubblewrap-{uuid.uuid4().hex[:8]}"
         self._env = {**_ENV, **(os.environ if inherit_env else {}), **NO_TERMINAL, **(env or {})}
-        self._loopback: Loopback | None = None
+        self._loopback: _Loopback | None = None
         if not network:
             with suppress(OSError):  # then each command has its own, and the model is told
-                self._loopback = Loopback(program)
+                self._loopback = _Loopback(program)
         self._job_note = "" if network or self._loopback else _OWN_NETWORK
         self._denials: list[Pattern] = []  # for every command, before any agent's rules
         self._limits = _limits(memory_mb, file_size_mb)
@@ -238,3 +238,42 @@ def _limits(memory_mb: int | None, file_size_mb: int | None) -> str:
         positive("file_size_mb", file_size_mb)
         commands.append(f"ulimit -f {int(file_size_mb * 2048)}")
     return " && ".join(commands)
+
+
+class _Loopback:
+    """A network that has only a loopback, kept alive by descriptors and by no process.
+
+    Raises:
+        OSError: `nsenter` is missing, or this machine doesn't let it enter such a network.
+    """
+
+    def __init__(self, bwrap: str) -> None:
+        nsenter = shutil.which("nsenter")
+        if nsenter is None:
+            raise OSError("nsenter is missing")
+        self._nsenter = nsenter
+        self._descriptors: dict[str, int] = {}
+        self.close = weakref.finalize(self, _close_all, self._descriptors)
+        system = [bwrap, "--unshare-user", "--ro-bind", "/", "/"]
+        maker = [*system, "--unshare-net", "/bin/sh", "-c", "echo $$; read _"]
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(maker, stdin=pipe, stdout=pipe, stderr=quiet) as process:
+            assert process.stdout
+            pid = process.stdout.readline().decode().strip()
+            for kind in ("user", "net"):
+                self._descriptors[kind] = os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY)
+        if subprocess.run([*self.enter(), *system, "/bin/sh", "-c", ":"], stderr=quiet).returncode:
+            raise OSError("bubblewrap can't start inside the network")
+
+    def enter(self) -> list[str]:
+        """What goes before a command to run it in this network."""
+        options = [f"--{kind}=/proc/{os.getpid()}/fd/{each}" for kind, each in self._descriptors.items()]
+        if not self.close.alive:  # the command would get this machine's network
+            raise OSError("the sandbox is closed")
+        return [self._nsenter, "--preserve-credentials", *options, "--"]
+
+
+def _close_all(descriptors: dict[str, int]) -> None:
+    for descriptor in list(descriptors.values()):
+        os.close(descriptor)
+    descriptors.clear()

@@ -20,9 +20,8 @@ from benthic.backends.protocol import DEFAULT_GREP_TIMEOUT as DEFAULT_GREP_TIMEO
 from benthic.backends.protocol import FileInfo, GlobResult, ReadResult
 from benthic.backends.protocol import FileOperationError as FileOperationError
 from benthic.text import encodings, lines, paths
-from benthic.text.glob import MAX_ALTERNATIVES, Glob
+from benthic.text.glob import MAX_ALTERNATIVES, Glob, Ignore
 from benthic.text.grep import Hit, Query
-from benthic.text.ignore import Ignore
 
 MAX_VIDEO_INPUT_BYTES = 1024**3
 

@@ -15,8 +15,8 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from benthic._core.io import IO
 from benthic._core.messages import is_user_turn
 from benthic._core.middleware import FatalError, Middleware, ToolHandler, ToolResult, tool_error
-from benthic._core.parts import parts_of
 from benthic._core.scope import current_scope, in_scope, step_local
+from benthic._core.setup import parts_of
 from benthic._core.traits import CHANGES, Args, ToolTraits, holds, traits_of_call
 from benthic._files.files import Files
 from benthic._langgraph.checkpoints import saves_only_at_exit

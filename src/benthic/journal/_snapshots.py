@@ -19,7 +19,7 @@ from typing import NamedTuple
 from benthic.backends._disk import writing
 from benthic.journal._records import UNKNOWN, Entry, FileChange, digest_of, kind_of
 from benthic.text import paths
-from benthic.text.ignore import Ignore
+from benthic.text.glob import Ignore
 
 _VERSION = 2
 _SCHEMA = f"""PRAGMA auto_vacuum = FULL; BEGIN;

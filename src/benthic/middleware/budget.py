@@ -24,6 +24,7 @@ from benthic._core.middleware import (
     ModelHandler,
     ModelResult,
     Request,
+    StopReason,
     ToolHandler,
     ToolResult,
     Update,
@@ -32,7 +33,6 @@ from benthic._core.middleware import (
     with_note,
     with_update,
 )
-from benthic._core.state import StopReason
 from benthic._core.steering import forget_jump, go_on_if_steered, mark_delivered, steers_for
 from benthic._core.traits import Effect, traits_of_call
 from benthic._core.usage import AgentUsage, Budget, Usage, UsageChannel, update_usage, usage_of

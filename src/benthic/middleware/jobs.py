@@ -28,11 +28,18 @@ from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
 from benthic._core.metering import seconds_left
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, ToolHandler, ToolResult
+from benthic._core.middleware import (
+    Middleware,
+    ModelHandler,
+    ModelResult,
+    Request,
+    ToolHandler,
+    ToolResult,
+    emit,
+)
 from benthic._core.runs import current_run
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.setup import AgentSetup
-from benthic._core.state import emit
 from benthic._core.tools import Arguments, Context, is_built_in, make_tool
 from benthic._core.traits import ToolTraits, with_traits
 from benthic._langgraph.step import current_step

@@ -9,9 +9,8 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 
 from benthic._core.io import IO
-from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
+from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response, emit
 from benthic._core.retrying import Retries, is_gemini_client
-from benthic._core.state import emit
 
 
 class _BrokeOffError(IncompleteStreamError):

@@ -1,14 +1,18 @@
-"""Lines and windows of lines. A line ends at LF, CRLF or CR, and nowhere else."""
+"""Reading, paging and merging text by lines. A line ends at LF, CRLF or CR, and nowhere else."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import IO
 
 from benthic.text.encodings import SNIFF_BYTES, decode_narrow, sniff
 
 BLOCK_BYTES = 256 * 1024
 MAX_WINDOW_CHARS = 16_000_000
+
+_Hunk = tuple[int, int, tuple[str, ...]]  # lines [start, end) of the base become these
 
 
 @dataclass(frozen=True)
@@ -94,3 +98,32 @@ def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
         pending.append(chunk[end:])
     if rest := "".join(pending):
         yield rest
+
+
+def merge(base: str, ours: str, theirs: str) -> str | None:
+    """A three-way merge: `base` with both sides' changes, or None if they differ about one place."""
+    lines = _with_ends(base)
+    merged: list[str] = []
+    position, last = 0, None
+    for start, end, new in sorted({*_hunks(lines, _with_ends(ours)), *_hunks(lines, _with_ends(theirs))}):
+        # Two insertions at one point have no right order, and a line without its end can't be followed.
+        if start < position or last == (start, end):
+            return None
+        merged += [*lines[position:start], *new]
+        position, last = end, (start, end)
+    merged += lines[position:]
+    return "".join(merged) if all(line.endswith("\n") for line in merged[:-1]) else None
+
+
+def _with_ends(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _hunks(old: list[str], new: list[str]) -> list[_Hunk]:
+    # Matching is quadratic at worst, so it gets only what lies between the common start and end.
+    most = min(len(old), len(new))
+    head = next((i for i in range(most) if old[i] != new[i]), most)
+    tail = next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    opcodes = SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_opcodes()
+    return [(head + a, head + b, tuple(new[c:d])) for tag, a, b, c, d in opcodes if tag != "equal"]

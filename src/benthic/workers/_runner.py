@@ -18,10 +18,10 @@ from psycopg.types.json import Json
 from pydantic_core import to_jsonable_python
 from temporalio.exceptions import ApplicationError
 
-from benthic._core.fence import FENCE
 from benthic._core.inbox import StoreInbox
 from benthic._core.retrying import is_transient
 from benthic._core.runs import INBOX_KEY
+from benthic._core.worker import FENCE
 from benthic.workers import _runs
 from benthic.workers._fence import LEASE, Connection, FencedPool, Lease, LeaseLost, is_outage, mark
 from benthic.workers._storage import FencedSaver, FencedStore

@@ -18,7 +18,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from benthic._core.exits import survive_exits
+from benthic._core.worker import survive_exits
 from benthic.workers._cluster import Cluster, WorkersError, connect, set_up
 from benthic.workers._fence import FencedPool, Lease
 from benthic.workers._runner import Runner, logger, worker_name

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import create_deep_agent
 from benthic.testing import ScriptedModel, call
-from benthic.text.merge import merge
+from benthic.text.lines import merge
 from tests.support.agents import by_task, contents, decide, given, results, task, thread
 
 TEXT = "one\ntwo\nthree\nfour\n"

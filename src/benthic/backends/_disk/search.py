@@ -18,9 +18,8 @@ from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from benthic.backends._storage import Walk
 from benthic.backends.protocol import FileInfo
 from benthic.text import paths
-from benthic.text.glob import Glob
+from benthic.text.glob import Glob, Ignore
 from benthic.text.grep import BINARY_SUFFIXES, Query
-from benthic.text.ignore import Ignore
 
 _SMALL = 120_000  # a larger buffer would be mapped afresh for each file
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benthic._core.endings import EXPLANATIONS
+from benthic._core.messages import EXPLANATIONS
 from benthic.cli.chat import describe
 from benthic.cli.chat.ask import TerminalFrontend, show_action
 from benthic.cli.chat.terminal import Markdown, can_ask, console, interruptible

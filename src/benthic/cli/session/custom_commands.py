@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from benthic._files.markdown import markdown_files
+from benthic._files.sources import markdown_files
 from benthic.cli.common import Failure, home, read_text, short_path, warn
 from benthic.cli.session import user_shell
 from benthic.cli.session.customizations import Customizations

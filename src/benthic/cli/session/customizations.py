@@ -10,7 +10,7 @@ from typing import Any
 from langgraph.runtime import Runtime
 
 from benthic import SubAgent
-from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
+from benthic._files.sources import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends import CompositeBackend, FilesystemBackend, PolicyBackend
 from benthic.cli.common import home, warn
 from benthic.cli.session.guarded import USER_FILES

@@ -18,7 +18,7 @@ from benthic._files.files import OtherShell
 from benthic.cli.common import Failure
 from benthic.cli.session.modes import HOW_TO_LEAVE
 from benthic.cli.session.policy import OUTSIDE_SANDBOX, PROPOSE_PLAN, Policy
-from benthic.middleware.tool_search._middleware import dispatched_call
+from benthic.middleware.tool_search import dispatched_call
 
 # What programs say when they meet the sandbox's walls.
 _BLOCKED = re.compile(

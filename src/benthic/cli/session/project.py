@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from benthic._core.shell_commands import ShellCommand
+from benthic._core.checks import ShellCommand
 from benthic._files.paths import ProjectPaths
 from benthic.backends import LocalShellBackend
 from benthic.backends.protocol import SandboxBackendProtocol

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from benthic._core.fence import FENCE
+from benthic._core.worker import FENCE
 
 _BUSY_TIMEOUT = 120  # seconds to wait for another writer, which may be rewriting the whole file
 # A process that freezes in a worker's run or a background job must not keep its user's lock for ever.

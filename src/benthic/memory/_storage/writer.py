@@ -23,7 +23,7 @@ from benthic.memory._storage.records import (
 from benthic.memory._storage.screen import screen
 from benthic.memory._storage.tables import Rows, writing
 from benthic.memory.index import SessionIndex
-from benthic.text.merge import merge
+from benthic.text.lines import merge
 
 
 class Draft(NamedTuple):

@@ -17,17 +17,15 @@ from benthic._core import keys
 from benthic._core.cancellation import on_cancel
 from benthic._core.io import IO
 from benthic._core.middleware import FatalError, Middleware
-from benthic._core.parts import AgentParts
 from benthic._core.scope import in_scope
-from benthic._core.setup import AgentSetup
+from benthic._core.setup import AgentParts, AgentSetup
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._core.traits import ToolTraits, with_traits
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
 from benthic._langgraph.graph import Graph
 from benthic._langgraph.step import current_step
-from benthic.middleware.code_mode._graph import STARTED, Caller, script_graph
+from benthic.middleware.code_mode._graph import STARTED, Caller, Script, script_graph
 from benthic.middleware.code_mode._interpreter import Interpreter, Limits, function_names
-from benthic.middleware.code_mode._script import Script
 
 _NAME = "run_code"
 _DESCRIPTION = """\

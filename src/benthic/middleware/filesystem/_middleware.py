@@ -15,7 +15,6 @@ from langchain_core.tools import BaseTool
 from benthic._backend_core.rules import FilesystemPermission
 from benthic._backend_core.state import FilesState
 from benthic._core import keys
-from benthic._core.call_order import in_call_order
 from benthic._core.io import IO
 from benthic._core.media import MatchingIndexes, api_of, has_media, media_after_results
 from benthic._core.messages import scan_new_messages
@@ -27,13 +26,14 @@ from benthic._core.middleware import (
     ToolHandler,
     ToolResult,
     Update,
+    emit,
     with_system,
     with_update,
 )
+from benthic._core.parallel_calls import in_call_order
 from benthic._core.retrying import blames_media, is_invalid_request
 from benthic._core.scope import in_scope
 from benthic._core.setup import AgentSetup
-from benthic._core.state import emit
 from benthic._core.tools import is_built_in, make_tool
 from benthic._core.traits import DEFAULT_TRAITS, ToolTraits, declared_traits, traits_of_call, with_traits
 from benthic._files.files import Files

@@ -21,11 +21,11 @@ from benthic.text import notebook
 from benthic.text.paths import as_folder
 from benthic.text.replace import EditError
 
-from . import _results, _seen
+from . import _results
 from ._execute import BACKGROUND_DESCRIPTION, EXECUTE_TOOL_DESCRIPTION, Execute, ExecuteTool
 from ._results import Reply
 from ._search import GLOB_TOOL_DESCRIPTION, GREP_TOOL_DESCRIPTION, Glob, Grep, SearchTools
-from ._toolbox import Overwrite
+from ._toolbox import Overwrite, has_seen, knows_of, record_seen
 
 FsToolName = Literal["ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "execute"]
 
@@ -163,7 +163,7 @@ class FileTools(SearchTools, ExecuteTool):
             if call.offset < 0:
                 text = f"{_NEGATIVE_OFFSET.format(offset=call.offset)}\n{text}"
             reply = Reply(text)
-        reply.response_metadata = _seen.record("read_file", path, read.version)
+        reply.response_metadata = record_seen("read_file", path, read.version)
         return reply
 
     async def _read_for_script(self, call: Read, reply: AIMessage) -> Reply:
@@ -179,7 +179,7 @@ class FileTools(SearchTools, ExecuteTool):
             return _results.media(path, content)
         if is_whole and read.next_offset is not None:
             raise Refusal(f"'{path}' is too large to read at once. Read it in parts, with offset and limit.")
-        seen = _seen.record("read_file", path, read.version)
+        seen = record_seen("read_file", path, read.version)
         return Reply(content[max(call.char_offset, 0) :], response_metadata=seen)
 
     async def _read_cells(self, path: str, offset: int, limit: int) -> ReadResult | None:
@@ -230,18 +230,18 @@ class FileTools(SearchTools, ExecuteTool):
         replace = policy == "always" or version is not None
         written = await self.files.write(self.io, path, call.content, overwrite=replace, if_version=version)
         raise_if_failed(written.error)
-        seen = _seen.record("write_file", path, written.version)
+        seen = record_seen("write_file", path, written.version)
         return Reply(f"Updated file {self._shown(written.path or path)}", response_metadata=seen)
 
     async def _require_seen(self, path: str, version: str) -> None:
         messages = self.state.get("messages") or ()
-        if _seen.has_seen(messages, path, version):
+        if has_seen(messages, path, version):
             return
         # A memory file is in the prompt, all but its comments.
         shown = (self.state.get("memory_contents") or {}).get(path)
         if shown is not None and "<!--" not in shown and shown == await self.files.read_text(self.io, path):
             return
-        why = "has changed since you read it" if _seen.knows_of(messages, path) else "you have not read it"
+        why = "has changed since you read it" if knows_of(messages, path) else "you have not read it"
         raise Refusal(
             f"'{path}' already exists and {why}, so nothing was written. "
             "Read it first with read_file, then write or edit it."
@@ -262,7 +262,7 @@ class FileTools(SearchTools, ExecuteTool):
         raise_if_failed(edited.error)
         shown = self._shown(edited.path or path)
         replaced = f"Successfully replaced {edited.occurrences} instance(s) of the string in '{shown}'"
-        seen = _seen.record("edit_file", path, edited.version, edited.previous_version)
+        seen = record_seen("edit_file", path, edited.version, edited.previous_version)
         return Reply(f"Appended to '{shown}'" if call.append else replaced, response_metadata=seen)
 
     async def delete(self, call: Delete) -> Reply:

@@ -8,8 +8,6 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from benthic._core import keys
-from benthic._core.claims import without_second_writes
-from benthic._core.exits import exit_as_error
 from benthic._core.final_errors import is_final
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
@@ -18,6 +16,7 @@ from benthic._core.middleware import (
     ModelHandler,
     ModelResult,
     Request,
+    StopReason,
     ToolHandler,
     ToolResult,
     map_result,
@@ -25,7 +24,8 @@ from benthic._core.middleware import (
     with_note,
     with_update,
 )
-from benthic._core.state import StopReason
+from benthic._core.parallel_calls import without_second_writes
+from benthic._core.worker import exit_as_error
 from benthic.middleware.guard._replies import (
     as_new_message,
     last_results,

@@ -19,8 +19,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from benthic._core import keys
-from benthic._core.endings import EXPLANATIONS, ending_of, is_malformed, refusal_text
-from benthic._core.messages import scan_new_messages
+from benthic._core.messages import EXPLANATIONS, ending_of, is_malformed, refusal_text, scan_new_messages
 from benthic._core.middleware import (
     Request,
     Response,

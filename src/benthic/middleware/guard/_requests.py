@@ -6,11 +6,9 @@ from langchain.agents.middleware.types import ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from benthic._core import keys
-from benthic._core.endings import ending_of, is_malformed
-from benthic._core.messages import is_user_turn
+from benthic._core.messages import ending_of, is_malformed, is_user_turn
 from benthic._core.metering import spent
-from benthic._core.middleware import ModelHandler, Request, Response
-from benthic._core.state import emit
+from benthic._core.middleware import ModelHandler, Request, Response, emit
 from benthic.middleware.guard._replies import (
     BadReplyError,
     as_refused,

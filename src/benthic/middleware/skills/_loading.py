@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from benthic._core import keys
 from benthic._core.io import IO
 from benthic._files.files import Files, text_of
-from benthic._files.markdown import MAX_LEVELS, NOT_SEARCHED
+from benthic._files.sources import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends.protocol import FileDownloadResponse
 from benthic.text.front_matter import MAX_FRONT_MATTER, as_text, field_name, is_false, split_front_matter
 

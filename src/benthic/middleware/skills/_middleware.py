@@ -29,8 +29,8 @@ from benthic._core.middleware import (
     with_system,
     with_update,
 )
-from benthic._core.sources import check_template, fill, mount_points, source_list
 from benthic._files.files import Files
+from benthic._files.sources import check_template, fill, mount_points, source_list
 from benthic.backends.protocol import BackendProtocol
 from benthic.middleware.skills._loading import (
     SKILLS_SYSTEM_PROMPT,

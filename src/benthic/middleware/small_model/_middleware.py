@@ -20,9 +20,9 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.constants import TAG_NOSTREAM
 
 from benthic._backend_core.rules import FilesystemPermission
-from benthic._core.endings import ending_of
 from benthic._core.io import IO
 from benthic._core.media import api_of
+from benthic._core.messages import ending_of
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request, Response
 from benthic._core.setup import AgentSetup
 from benthic._files.files import Files

@@ -17,16 +17,15 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.types import Command
 from pydantic import Field
 
-from benthic._core.call_order import in_call_order
 from benthic._core.cancellation import is_cancelled, raise_if_cancelled
 from benthic._core.final_errors import with_final_errors
 from benthic._core.io import IO
 from benthic._core.metering import metering
-from benthic._core.middleware import Middleware, Request, with_system
+from benthic._core.middleware import DeepAgentState, Middleware, Request, private_keys_of, with_system
 from benthic._core.models import resolve_model
+from benthic._core.parallel_calls import in_call_order
 from benthic._core.scope import current_scope, step_local
 from benthic._core.setup import AgentSetup, Spec
-from benthic._core.state import DeepAgentState, private_keys_of
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._core.traits import Args, ToolTraits, with_traits
 from benthic._core.usage import add_usage

@@ -15,13 +15,12 @@ from pydantic import BaseModel
 
 from benthic._backend_core.state import apply_writes
 from benthic._core.cancellation import ended_by_cancel
-from benthic._core.endings import EXPLANATIONS
 from benthic._core.io import IO
-from benthic._core.messages import fork_messages
+from benthic._core.messages import EXPLANATIONS, fork_messages
 from benthic._core.metering import BudgetSpentError
-from benthic._core.parts import parts_of
 from benthic._core.runs import current_run
 from benthic._core.scope import current_scope, in_scope
+from benthic._core.setup import parts_of
 from benthic._core.tools import Context
 from benthic._files.child_state import earlier_file_writes, merge_fields, return_files
 from benthic._langgraph.step import current_step

@@ -22,7 +22,7 @@ from benthic.middleware.summarization._middleware import (
     create_summarization_middleware,
     create_summarization_tool_middleware,
 )
-from benthic.middleware.summarization._prompts import DEFAULT_SUMMARY_PROMPT
+from benthic.middleware.summarization._summary import DEFAULT_SUMMARY_PROMPT
 from benthic.middleware.summarization._view import EVENT as SUMMARIZATION_EVENT_KEY
 from benthic.middleware.summarization._view import SESSION as SUMMARIZATION_SESSION_ID_KEY
 from benthic.middleware.summarization._view import SummarizationEvent, SummarizationState

@@ -10,7 +10,7 @@ from langgraph.graph import StateGraph
 
 from benthic._core.io import ASYNC, IO, SYNC, drive
 from benthic._core.middleware import Middleware, Request
-from benthic._core.parts import parts_of
+from benthic._core.setup import parts_of
 from benthic._langgraph.checkpoints import as_own_update
 from benthic.middleware.summarization._context import Conversation
 from benthic.middleware.summarization._middleware import PROBING, RequestReached, SummarizationMiddleware

@@ -14,8 +14,8 @@ from langgraph.errors import GraphBubbleUp
 from benthic._core import keys
 from benthic._core.io import IO
 from benthic._core.metering import BudgetSpentError
+from benthic._core.middleware import emit
 from benthic._core.scope import CompactionWatcher, current_scope
-from benthic._core.state import emit
 from benthic._files.files import Files
 from benthic._langgraph.stash import stash, stashed
 from benthic._langgraph.step import current_step

@@ -19,7 +19,6 @@ from benthic._core.setup import AgentSetup
 from benthic._core.tools import Arguments, Context, make_tool
 from benthic._files.files import Files
 from benthic._langgraph.undo import files_undone_on_failure
-from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._context import MIN_ROOM, Archive, Conversation
 from benthic.middleware.summarization._limits import (
     FULL,
@@ -35,10 +34,17 @@ from benthic.middleware.summarization._limits import (
     TruncateArgsSettings,
     window_of,
 )
-from benthic.middleware.summarization._prompts import DEFAULT_SUMMARY_PROMPT
-from benthic.middleware.summarization._summary import Summarizer, Writer, author_of
+from benthic.middleware.summarization._summary import DEFAULT_SUMMARY_PROMPT, Summarizer, Writer, author_of
 from benthic.middleware.summarization._text import count_messages
 from benthic.middleware.summarization._view import EVENT, SummarizationState, Truncation, resume_at, stored
+
+_TOOL_DESCRIPTION = (
+    "Replace the older part of this conversation with a summary, to free room. Use it when a piece of work "
+    "is finished and its details are no longer needed."
+)
+_COMPACTED = "Conversation compacted. Summarized {count} messages."
+_NOTHING_TO_COMPACT = "Nothing to compact yet: the conversation is within the token budget."
+_COMPACTION_FAILED = "Compaction failed, so the conversation has not been compacted: {error}"
 
 _MAX_OVERFLOWS = 8  # each halves the request
 _TOOL_NAME = "compact_conversation"
@@ -239,7 +245,7 @@ class SummarizationToolMiddleware(Middleware):
         self.tools = [
             make_tool(
                 _TOOL_NAME,
-                prompts.TOOL_DESCRIPTION,
+                _TOOL_DESCRIPTION,
                 CompactConversationSchema,
                 self._compact,
                 idempotent=True,
@@ -264,11 +270,11 @@ class SummarizationToolMiddleware(Middleware):
         update: dict[str, Any] = {}
         try:
             count = await self._run(io, runtime, update)
-            text = prompts.COMPACTED.format(count=count) if count else prompts.NOTHING_TO_COMPACT
+            text = _COMPACTED.format(count=count) if count else _NOTHING_TO_COMPACT
         except GraphBubbleUp:
             raise
         except Exception as error:
-            text = prompts.COMPACTION_FAILED.format(error=f"{type(error).__name__}: {error}")
+            text = _COMPACTION_FAILED.format(error=f"{type(error).__name__}: {error}")
         result = ToolMessage(text, name=_TOOL_NAME, tool_call_id=runtime.tool_call_id)
         return Command(update={**update, "messages": [result]})
 

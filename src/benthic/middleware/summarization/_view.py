@@ -15,7 +15,6 @@ from typing_extensions import TypedDict
 
 from benthic._backend_core.state import FilesState
 from benthic._core import keys
-from benthic.middleware.summarization import _prompts as prompts
 from benthic.middleware.summarization._limits import (
     KEEP_MESSAGES,
     Limits,
@@ -30,6 +29,13 @@ from benthic.middleware.summarization._text import (
     message_tokens,
     without_thinking,
 )
+
+_REPEAT = "[Unchanged: exactly the text that this same call last returned, above.]"
+_SHELVED = "[Old result ({lines} lines) moved to {path}]"
+_CLIPPED = "\n[... Too long to show whole. {where} ...]\n"
+_CLIPPED_TO = "The full text is in {path}"
+_CLIPPED_UNSAVED = "The middle is left out."
+
 
 EVENT = "_summarization_event"
 SESSION = "_summarization_session_id"
@@ -159,8 +165,8 @@ class View:
         shown, size = message, message_tokens(message)
         cut = self._clipped.get(key_of(message)) if self._clipped else None
         if cut:
-            where = prompts.CLIPPED_TO.format(path=cut["path"]) if cut["path"] else prompts.CLIPPED_UNSAVED
-            shown = clip(message, cut["tokens"], prompts.CLIPPED.format(where=where))
+            where = _CLIPPED_TO.format(path=cut["path"]) if cut["path"] else _CLIPPED_UNSAVED
+            shown = clip(message, cut["tokens"], _CLIPPED.format(where=where))
         if isinstance(message, AIMessage):
             if len(self.sources) < self.changed_at:
                 shown = without_thinking(shown)
@@ -200,12 +206,12 @@ class View:
             metadata = dict(result.response_metadata)
             if result.id in self._batch_ends:
                 metadata[keys.CACHE_POINT] = True
-            pointer = prompts.SHELVED.format(lines=text.count("\n") + 1, path=shelf(text))
+            pointer = _SHELVED.format(lines=text.count("\n") + 1, path=shelf(text))
             return result.model_copy(update={"content": pointer, "response_metadata": metadata})
         if shown is result:
             self._last_shown[call_digest] = text
         if repeated:
-            return result.model_copy(update={"content": prompts.REPEAT})
+            return result.model_copy(update={"content": _REPEAT})
         if movable:
             self._recent.append(_RecentResult(len(self.sources), self.tokens + size, self._replies))
         return shown

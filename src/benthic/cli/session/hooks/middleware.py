@@ -28,14 +28,13 @@ from benthic._core.middleware import (
     ToolHandler,
     ToolResult,
     Update,
+    emit,
     map_result,
     with_note,
     with_update,
 )
-from benthic._core.parts import AgentParts
 from benthic._core.scope import CompactionWatcher, current_scope, in_scope
-from benthic._core.setup import AgentSetup
-from benthic._core.state import emit
+from benthic._core.setup import AgentParts, AgentSetup
 from benthic._core.traits import CHANGES, traits_of_call
 from benthic.cli.session.hooks.claude_format import ToolUse, response_of, updated_arguments, uses_of
 from benthic.cli.session.hooks.runner import Hooks, Moment

@@ -1,4 +1,4 @@
-"""Tracks which code a turn changed and how its checks went, and sends back an unchecked answer."""
+"""Sends an agent back when it has changed code and run no passing check since."""
 
 import copy
 import logging
@@ -11,18 +11,29 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMes
 from langgraph.runtime import Runtime
 
 from benthic._core import keys
-from benthic._core.checks import WorkStep, last_turn, replay, verification_of, work_steps
+from benthic._core.checks import (
+    MARK_TIME,
+    ShellCommand,
+    WorkStep,
+    is_code,
+    last_turn,
+    list_changed_code,
+    replay,
+    verification_of,
+    work_steps,
+)
 from benthic._core.errors import error_code
 from benthic._core.io import IO
-from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, map_result
+from benthic._core.middleware import Middleware, ToolHandler, ToolResult, Update, emit, map_result
 from benthic._core.scope import current_scope, in_scope
 from benthic._core.setup import AgentSetup
-from benthic._core.shell_commands import MARK_TIME, ShellCommand, is_code, list_changed_code
-from benthic._core.state import emit
 from benthic._core.traits import ToolTraits, paths_in, traits_of, traits_of_call
 from benthic._files.files import Files
 from benthic._langgraph.channels import NoneUntilSet
 from benthic.backends.protocol import BackendProtocol
+
+__all__ = ["VerificationMiddleware", "verification_of"]
+
 
 logger = logging.getLogger(__name__)
 

@@ -1,12 +1,20 @@
-"""Keeps a `sys.exit()` in an agent's code from ending a worker, and every other run with it.
+"""What changes when an agent runs in a worker, whose process and database serve other runs too.
 
-Anywhere else the process is the user's own program, and an exit ends it as usual.
+A feature's own database writes are fenced, and a `sys.exit()` in the agent's code is only an error. Anywhere
+else the process is the user's own program, and an exit ends it as usual.
 """
 
 import asyncio
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+# Enter it first in a writing transaction, and leave it just before the commit. Either step raises if the
+# run is no longer this process's. It takes the transaction's psycopg connection, or None for SQLite.
+Fence: TypeAlias = Callable[[Any], AbstractContextManager[None]]
+
+FENCE: ContextVar[Fence | None] = ContextVar("benthic_fence", default=None)
 
 
 class ExitCalledError(RuntimeError):

@@ -1,4 +1,4 @@
-"""The middleware: hides tools from each request, and turns `call_tool` into a call of the tool that it names.
+"""Keeps a large set of tools out of the prompt, and lets the model search it and call them with `call_tool`.
 
 The thread stores the real call, so approvals, permissions and the journal need know nothing of this. The
 model is shown the call as it made it, and its list of tools never changes, so the cached prefix holds.
@@ -6,17 +6,21 @@ model is shown the call as it made it, and its list of tools never changes, so t
 
 import copy
 import json
+import math
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, Self
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
 from benthic._core import keys
@@ -24,11 +28,13 @@ from benthic._core.errors import Refusal
 from benthic._core.io import IO
 from benthic._core.messages import scan_new_messages
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
-from benthic._core.parts import AgentParts
-from benthic._core.setup import AgentSetup
+from benthic._core.setup import AgentParts, AgentSetup
 from benthic._core.tools import Arguments, Context, is_built_in, make_tool
-from benthic.middleware.tool_search._index import ToolIndex, schema_of
+from benthic.text.terms import query_terms, terms
 from benthic.text.tokens import count_tokens
+
+__all__ = ["ToolSearchMiddleware"]
+
 
 _SEARCH, _CALL = "tool_search", "call_tool"
 _SEARCH_DESCRIPTION = (
@@ -38,6 +44,26 @@ _CALL_DESCRIPTION = "Run a tool that tool_search found."
 _FOUND = "Run one with call_tool. If none fits, search again in other words."
 _NOT_FOUND = "No tool matches. Search again in other words: name the service, the action and its object."
 _LISTED_PREFIXES = 60
+
+# What one occurrence of a word counts for, in each part of a tool.
+_NAME, _DESCRIPTION, _PARAMETERS = 1.0, 1.0, 0.7
+_K1, _B = 1.2, 0.5
+_SYNONYM = 0.6  # of the weight of the query's own word
+_MEANING = 5.0  # the weight of the cosine, beside that of the words' score as a share of the best
+
+# People and tools' authors say these common actions in different words.
+_SYNONYMS = """
+    create add new make insert append open post write
+    delete remove drop cancel erase destroy discard
+    update edit change modify set rename adjust
+    list get show see view read fetch retrieve display
+    search find lookup look query
+    restart reboot
+    retry rerun
+    run execute start launch trigger
+    stop halt terminate kill end
+    copy duplicate clone
+"""
 
 
 class _Search(Arguments):
@@ -220,3 +246,100 @@ def _describe_search(names: Collection[str]) -> str:
     counts = Counter(re.split(r"[_.-]", name.removeprefix("mcp__"))[0][:20] for name in sorted(names))
     common = sorted(prefix for prefix, _ in counts.most_common(_LISTED_PREFIXES) if prefix)
     return f"{description} Their names include: {', '.join(common)}."
+
+
+def schema_of(tool: BaseTool) -> dict[str, Any]:
+    """The tool's name, description and parameters, as a model is told them."""
+    schema: dict[str, Any] = convert_to_openai_tool(tool)["function"]
+    return schema
+
+
+class ToolIndex:
+    """Built at the first search, since many runs make none."""
+
+    def __init__(self, tools: Iterable[BaseTool], embeddings: Embeddings | None = None) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self._embeddings = embeddings
+        self._lock = threading.Lock()
+        self._postings: dict[str, dict[str, float]] | None = None
+        self._vectors: Any = None
+
+    def search(self, query: str, limit: int) -> list[BaseTool]:
+        """The best tools, best first. One that the query names in full comes before all others."""
+        if not self.tools or not query.strip():
+            return []
+        scores = self._by_words(query)
+        if self._embeddings is not None:
+            for name, cosine in self._by_meaning(self._embeddings, query).items():
+                scores[name] = scores.get(name, 0) + _MEANING * cosine
+        words = query.replace(",", " ").split()
+        for word in words:
+            # A name that is also a plain word counts only if it is the whole query.
+            if word in self.tools and (len(words) == 1 or not (word.isalpha() and word.islower())):
+                scores[word] = math.inf
+        best = sorted(scores, key=lambda name: (-scores[name], name))[:limit]
+        return [self.tools[name] for name in best]
+
+    def _by_words(self, query: str) -> dict[str, float]:
+        """Each matching tool's score, as a share of the best."""
+        with self._lock:
+            if self._postings is None:
+                self._postings = _postings(self.tools)
+        scores: dict[str, float] = defaultdict(float)
+        for term, weight in query_terms(query).items():
+            matches = dict(self._postings.get(term, {}))
+            for synonym in _synonyms().get(term, ()):
+                for name, score in self._postings.get(synonym, {}).items():
+                    matches[name] = max(matches.get(name, 0), _SYNONYM * score)
+            for name, score in matches.items():
+                scores[name] += weight * score
+        best = max(scores.values(), default=1)
+        return {name: score / best for name, score in scores.items()}
+
+    def _by_meaning(self, embeddings: Embeddings, query: str) -> dict[str, float]:
+        import numpy as np
+
+        with self._lock:
+            if self._vectors is None:
+                texts = [f"{name.replace('_', ' ')}: {tool.description}" for name, tool in self.tools.items()]
+                self._vectors = np.array(embeddings.embed_documents(texts))
+        wanted = np.array(embeddings.embed_query(query))
+        lengths = np.linalg.norm(self._vectors, axis=1) * np.linalg.norm(wanted)
+        return dict(zip(self.tools, (self._vectors @ wanted / lengths.clip(1e-9)).tolist(), strict=True))
+
+
+def _postings(tools: Mapping[str, BaseTool]) -> dict[str, dict[str, float]]:
+    """For each term, its BM25 score in each tool that has it."""
+    counts = {name: _term_counts(tool) for name, tool in tools.items()}
+    holders = Counter(term for each in counts.values() for term in each)
+    mean_length = sum(sum(each.values()) for each in counts.values()) / len(counts) or 1
+    postings: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, each in counts.items():
+        damping = _K1 * (1 - _B + _B * sum(each.values()) / mean_length)
+        for term, count in each.items():
+            rarity = math.log(1 + (len(counts) - holders[term] + 0.5) / (holders[term] + 0.5))
+            postings[term][name] = rarity * count / (count + damping)
+    return postings
+
+
+def _term_counts(tool: BaseTool) -> dict[str, float]:
+    parameters = []
+    for name, schema in schema_of(tool).get("parameters", {}).get("properties", {}).items():
+        parameters.append(name)
+        if isinstance(schema, dict):
+            parameters += [schema.get("description", ""), *schema.get("enum", ())]
+    counts: dict[str, float] = defaultdict(float)
+    for text, weight in (
+        (tool.name, _NAME),
+        (tool.description, _DESCRIPTION),
+        (" ".join(map(str, parameters)), _PARAMETERS),
+    ):
+        for term in terms(text):
+            counts[term] += weight
+    return counts
+
+
+@cache
+def _synonyms() -> dict[str, list[str]]:
+    groups = [terms(line) for line in _SYNONYMS.splitlines()]
+    return {term: [other for other in group if other != term] for group in groups for term in group}

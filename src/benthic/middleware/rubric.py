@@ -1,4 +1,4 @@
-"""Has a grader judge the agent's answer, and sends the answer back until it meets the rubric."""
+"""Grading the agent's work against a rubric."""
 
 import json
 import logging
@@ -26,6 +26,21 @@ from benthic._core.metering import BudgetSpentError, metering, run_meter
 from benthic._core.middleware import Middleware, Update
 from benthic._core.models import resolve_model
 from benthic._langgraph.step import current_step
+
+__all__ = [
+    "GRADER_SYSTEM_PROMPT",
+    "RUBRIC_GRADER_MESSAGE_SOURCE",
+    "CriterionEval",
+    "CriterionFail",
+    "CriterionPass",
+    "GraderResponse",
+    "GraderVerdict",
+    "RubricEvaluation",
+    "RubricMiddleware",
+    "RubricResult",
+    "RubricState",
+]
+
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,9 @@
-"""What one `Learning` and its copies share: storage, settings and background work."""
+"""What one `Learning` and its copies share: settings, storage, and the recording of conversations."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from langchain_core.language_models import BaseChatModel
@@ -14,9 +15,9 @@ from benthic._core.model_size import uses_small_profile
 from benthic.memory._review.reviewer import Review
 from benthic.memory._review.transcript import distinct, for_engine, for_review
 from benthic.memory._storage.database import Database
-from benthic.memory._storage.jobs import Job, Jobs
+from benthic.memory._storage.jobs import Job, Jobs, enqueue, withdraw
 from benthic.memory._storage.records import Change, Source
-from benthic.memory._storage.tables import writing
+from benthic.memory._storage.tables import reading, writing
 from benthic.memory._storage.writer import Writer
 from benthic.memory.engines import Engine
 from benthic.memory.index import SessionIndex
@@ -82,6 +83,42 @@ class Service:
             self.reviews.add(user, thread, project, records, turns, 0 if review_now else delay)
         if self.engine is not None:
             self.uploads.add(user, thread, project, for_engine(messages, project), turns, ABANDONED_AFTER)
+
+    def set_aside_rewound(self, user: str, thread: str, message_ids: set[str]) -> None:
+        """Take these messages out of the job queue, and the thread from the first of them on out of search.
+
+        What is taken is kept until the thread's next turn, in case the rewind is redone.
+        """
+        indexed = self.index.read(user, thread)
+        positions = [message.position for message in indexed if message.message_id in message_ids]
+        start = min(positions, default=len(indexed))
+        messages = [{**asdict(message), "at": message.at.isoformat()} for message in indexed[start:]]
+        with writing(self.database, user) as rows:
+            jobs = withdraw(rows.tx, user, thread, message_ids)
+            if messages or jobs:
+                rows.add_rewind(thread, {"ids": sorted(message_ids), "messages": messages, "jobs": jobs})
+        if messages:
+            self.index.forget_thread(user, thread, start=start)
+
+    def restore_rewound(self, user: str, thread: str, message_ids: Collection[str], *, final: bool) -> None:
+        """Put back, with their dates, the rewinds whose messages are in the thread again.
+
+        If `final`, the other rewinds can no longer be redone, and what they set aside is deleted.
+        """
+        with reading(self.database, user) as rows:
+            rewinds = rows.rewinds(thread)
+        for number, taken in rewinds.items():  # the latest rewind took the earliest messages
+            redone = any(message_id in message_ids for message_id in taken["ids"])
+            if redone:
+                self.index.import_messages(user, taken["messages"])
+            if not (redone or final):
+                continue
+            with writing(self.database, user) as rows:
+                if rows.delete_rewind(number) and redone:
+                    for job in taken["jobs"]:
+                        enqueue(
+                            rows.tx, job["kind"], user, thread, job["project"], job["records"], 1, time.time()
+                        )
 
     def announce(self, change: Change) -> None:
         """Tell the application of a change that no tool result shows."""

@@ -1,7 +1,10 @@
 """Following a conversation: the frozen part of its prompt, what an engine recalled, and what is recorded."""
 
+import asyncio
 import logging
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
@@ -14,16 +17,21 @@ from benthic._core.middleware import Request, with_system
 from benthic._langgraph.channels import delta_channel
 from benthic.memory import _prompts
 from benthic.memory._identity import Identity, configured_thread, current_thread
-from benthic.memory._recall import Recall, with_recall
+from benthic.memory._review.transcript import cut
 from benthic.memory._service import Service
-from benthic.memory._storage import rewinds
+from benthic.memory._storage.jobs import in_background
 from benthic.memory._storage.replaced import Replacements
+from benthic.memory._storage.screen import planted
 from benthic.memory._storage.tables import reading, writing
 from benthic.memory._tools.agent import own_skills
+from benthic.memory.engines import Engine
+from benthic.text.secrets import mask_secrets
 
 KEY = "_learning"
 VERSION = 1
 _RECALLED = "recalled:"  # and a message's id
+_RECALL_LIMIT = 5
+_MAX_RECALLS = 64  # in flight, so that an engine that hangs can't use up the process's threads
 
 log = logging.getLogger("benthic.memory")
 
@@ -39,6 +47,44 @@ def _merged(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]
 class LearningState(AgentState[Any]):
     # A delta channel, so that the frozen prompt is stored once and not in every checkpoint.
     _learning: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, delta_channel(_merged)]]
+
+
+class Recall:
+    """Asks an engine what it remembers, without ever failing the run."""
+
+    def __init__(self, engine: Engine, timeout: float) -> None:
+        self._engine, self._timeout = engine, timeout
+        self._slots = threading.Semaphore(_MAX_RECALLS)
+
+    async def __call__(self, io: IO, user: str, query: str) -> list[str]:
+        """What the engine recalls in time."""
+        if not query.strip():
+            return []
+        try:
+            if not self._slots.acquire(blocking=False):
+                raise RuntimeError(f"{_MAX_RECALLS} earlier calls haven't returned")
+            answer: Future[list[str]] = Future()
+            answer.set_running_or_notify_cancel()
+            in_background(self._ask, answer, user, query)
+            if io.sync:
+                texts = answer.result(self._timeout)
+            else:
+                texts = await asyncio.wait_for(asyncio.wrap_future(answer), self._timeout)
+        except Exception as error:
+            cause = mask_secrets(str(error)) or f"no answer in {self._timeout:g} s"
+            log.warning("The turn goes on without recall from %s: %s", type(self._engine).__name__, cause)
+            return []
+        return list(dict.fromkeys(texts))
+
+    def _ask(self, answer: Future[list[str]], user: str, query: str) -> None:
+        try:
+            found = self._engine.recall(user, cut(mask_secrets(query), 2000), _RECALL_LIMIT)[:_RECALL_LIMIT]
+            texts = [cut(" ".join(mask_secrets(text).split()), 600) for text in found]
+            answer.set_result([text for text in texts if text and not planted(text)])
+        except Exception as error:
+            answer.set_exception(error)
+        finally:
+            self._slots.release()
 
 
 class Turn:
@@ -135,7 +181,12 @@ class Turn:
     def _with_recalled(self, message: AnyMessage) -> AnyMessage:
         key = f"{_RECALLED}{message.id}"
         texts = self.update.get(key, self._saved.get(key))
-        return with_recall(message, texts) if texts else message
+        if not texts:
+            return message
+        note = "\n\n" + _prompts.RECALLED.format(items="\n".join(f"- {text}" for text in texts))
+        if isinstance(message.content, str):
+            return message.model_copy(update={"content": message.content + note})
+        return message.model_copy(update={"content": [*message.content, {"type": "text", "text": note}]})
 
     def _record(self, *, starts: bool = False, finished: bool = False, review_now: bool = False) -> None:
         """Record the messages since the last time. After a failure, the next time takes them too."""
@@ -143,7 +194,7 @@ class Turn:
         try:
             if starts:
                 present = {str(message.id) for message in self._messages}
-                rewinds.restore(service.database, service.index, user, thread, present, final=True)
+                service.restore_rewound(user, thread, present, final=True)
             new = self._unrecorded(thread)
             own = own_skills(self._state)
             service.record(user, self._project, thread, new, own, finished=finished, review_now=review_now)

@@ -16,15 +16,12 @@ from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Requ
 from benthic._core.setup import AgentSetup
 from benthic.backends.protocol import BackendProtocol
 from benthic.memory._identity import DEFAULT_USER, Identity, ProjectFunction, UserFunction
-from benthic.memory._recall import Recall
 from benthic.memory._service import Service
-from benthic.memory._storage import rewinds
 from benthic.memory._storage.database import Database, identifier
 from benthic.memory._storage.records import Change
 from benthic.memory._storage.tables import reading
-from benthic.memory._tools.agent import AgentTools
-from benthic.memory._tools.mount import FOLDER, LearnedSkills
-from benthic.memory._turns import KEY, LearningState, Turn
+from benthic.memory._tools.agent import SKILLS_FOLDER, AgentTools, LearnedSkills
+from benthic.memory._turns import KEY, LearningState, Recall, Turn
 from benthic.memory.engines import Engine
 from benthic.memory.index import LocalModels, SessionIndex
 from benthic.memory.user_memory import UserMemory
@@ -177,15 +174,13 @@ class Learning(Middleware):
 
     def _rewound(self, thread_id: str, message_ids: set[str]) -> None:
         """Take undone turns out of search and of the queues. What was already learned from them stays."""
-        service, thread = self._service, identifier(thread_id, "thread_id")
-        rewinds.set_aside(service.database, service.index, self._identity.user(), thread, message_ids)
+        thread = identifier(thread_id, "thread_id")
+        self._service.set_aside_rewound(self._identity.user(), thread, message_ids)
 
     def _redone(self, thread_id: str, message_ids: set[str]) -> None:
         """Put back what `_rewound` took out. If nobody calls this, the thread's next turn does the same."""
-        service, thread = self._service, identifier(thread_id, "thread_id")
-        rewinds.restore(
-            service.database, service.index, self._identity.user(), thread, message_ids, final=False
-        )
+        thread = identifier(thread_id, "thread_id")
+        self._service.restore_rewound(self._identity.user(), thread, message_ids, final=False)
 
     def _count_pending(self, user: str) -> int:
         with reading(self._service.database, user) as rows:
@@ -193,9 +188,9 @@ class Learning(Middleware):
 
     @property
     def _mounted(self) -> Mapping[str, BackendProtocol]:
-        return {FOLDER: LearnedSkills(self._service.database, self._identity)}
+        return {SKILLS_FOLDER: LearnedSkills(self._service.database, self._identity)}
 
     def bind(self, setup: AgentSetup) -> Self:
         bound = copy.copy(self)
-        bound._how_to_read += f", or as the file {FOLDER}NAME/SKILL.md"
+        bound._how_to_read += f", or as the file {SKILLS_FOLDER}NAME/SKILL.md"
         return bound

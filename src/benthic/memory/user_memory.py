@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benthic.memory._service import Service
-from benthic.memory._storage import portable, projects, skills
+from benthic.memory._storage import portable, skills
 from benthic.memory._storage.database import identifier
 from benthic.memory._storage.entries import Operation, edited, find, rewritten, scope_holding, split
 from benthic.memory._storage.jobs import settle
@@ -53,7 +53,7 @@ class UserMemory:
 
     def rename_project(self, old: str, new: str) -> None:
         """Give a project's notes, skills, history and conversations to `new`, which may have some already."""
-        projects.rename(self._writer, identifier(old, "old"), identifier(new, "new"))
+        self._writer.rename_project(identifier(old, "old"), identifier(new, "new"))
 
     def entries(self, target: Target) -> list[Entry]:
         """The profile (`"user"`) or the notes of exactly this project (`"memory"`), oldest first."""

@@ -10,9 +10,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from benthic.memory._storage.jobs import Job, Record
-from benthic.memory._storage.likeness import related, same_topic, words
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Entry, Refused, removed_by
 from benthic.memory._storage.tables import Rows
+from benthic.memory._storage.wording import related, same_topic, words
 
 MAX_ENTRIES = 8  # new entries in one review
 

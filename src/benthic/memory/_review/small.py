@@ -14,9 +14,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from benthic.memory._review.transcript import cut
 from benthic.memory._storage.jobs import Record
-from benthic.memory._storage.likeness import same_topic, topic, words
 from benthic.memory._storage.records import Target
 from benthic.memory._storage.tables import Rows, scopes
+from benthic.memory._storage.wording import same_topic, topic, words
 from benthic.memory._tools.edits import MemoryCall
 
 _MAX_MESSAGE = 600  # characters

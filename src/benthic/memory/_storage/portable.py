@@ -23,6 +23,7 @@ from benthic.memory._storage.records import (
     Refused,
     Skill,
     Target,
+    texts_of,
 )
 from benthic.memory._storage.tables import Rows, reading, writing
 from benthic.memory._storage.writer import Draft, Writer, archive_id
@@ -245,7 +246,7 @@ class _Importer:
         files = _checked_files(skill.name, skill.files)
         with writing(self.writer.database, self.writer.user) as rows:
             present = rows.items(subject, skill.project)
-            if present and _texts(present) != _texts(files):
+            if present and texts_of(present) != texts_of(files):
                 raise Refused("One of that name is here already, and differs. Delete it to import this one.")
             if present:
                 return
@@ -288,9 +289,9 @@ def _check_change(change: Change) -> None:
         raise Refused(f"{change.subject!r} is neither memory nor a skill.")
     for side in (change.before, change.after):
         if change.subject in TARGETS:
-            added({}, _texts(side).values(), None)
+            added({}, texts_of(side).values(), None)
         else:
-            _checked_files(change.subject.removeprefix(SKILLS), _texts(side))
+            _checked_files(change.subject.removeprefix(SKILLS), texts_of(side))
 
 
 def _checked_files(name: str, texts: Mapping[str, str]) -> dict[str, Entry]:
@@ -298,7 +299,3 @@ def _checked_files(name: str, texts: Mapping[str, str]) -> dict[str, Entry]:
     for path, text in texts.items():
         files = skills.with_file(files, name, path, text, None)
     return files
-
-
-def _texts(items: Mapping[str, Entry]) -> dict[str, str]:
-    return {key: entry.text for key, entry in items.items()}

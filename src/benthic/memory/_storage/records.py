@@ -100,6 +100,10 @@ class Skill:
     passed: int = 0
 
 
+def texts_of(items: Items) -> dict[str, str]:
+    return {key: entry.text for key, entry in items.items()}
+
+
 def removed_by(change: Change) -> dict[str, Entry]:
     """The entries that a change took out on purpose, as against those that it archived or only pinned."""
     return {

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from benthic.memory._storage.likeness import overlap, same_topic, topic, words
 from benthic.memory._storage.records import ARCHIVE, Change, Entry, removed_by
 from benthic.memory._storage.tables import Rows
+from benthic.memory._storage.wording import overlap, same_topic, topic, words
 from benthic.memory.index import IndexedMessage
 
 _MAX_CHANGES = 1000

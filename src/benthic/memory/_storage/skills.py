@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from benthic.memory._storage.likeness import overlap, words
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, Entry, Items, Refused, Skill, SkillStatus
 from benthic.memory._storage.screen import screen
 from benthic.memory._storage.tables import Rows, SkillRow, scopes
+from benthic.memory._storage.wording import overlap, words
 from benthic.memory._storage.writer import Draft
 from benthic.text.front_matter import split_front_matter
 

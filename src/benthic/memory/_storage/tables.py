@@ -109,6 +109,12 @@ class Rows:
         rows = self.tx.all("SELECT DISTINCT project FROM benthic_learned WHERE user_id = ?", self.user)
         return sorted(project for (project,) in rows if project)
 
+    def rename_project(self, old: str, new: str) -> None:
+        """Move the rows of `old` to `new`. The two must have no entry or skill in common."""
+        for table in ("learned", "skill_use", "changes", "jobs"):
+            query = f"UPDATE benthic_{table} SET project = ? WHERE user_id = ? AND project = ?"
+            self.tx.run(query, new, self.user, old)
+
     def skills(self, project: str | None) -> list[SkillRow]:
         """The skills of exactly this project, latest use first."""
         rows = self.tx.all(
@@ -138,6 +144,15 @@ class Rows:
             f"UPDATE benthic_skill_use SET {assignments} WHERE user_id = ? AND project = ? AND name = ?",
             *(*columns.values(), self.user, project or "", name),
         )
+
+    def tracked_skills(self, project: str) -> list[str]:
+        """The names that have a record of use. A deleted skill keeps its record, for an undo."""
+        query = "SELECT name FROM benthic_skill_use WHERE user_id = ? AND project = ?"
+        return [name for (name,) in self.tx.all(query, self.user, project)]
+
+    def untrack_skill(self, name: str, project: str) -> None:
+        query = "DELETE FROM benthic_skill_use WHERE user_id = ? AND project = ? AND name = ?"
+        self.tx.run(query, self.user, project, name)
 
     def note_skill_read(self, name: str, project: str | None, thread_id: str) -> None:
         """Note that the agent has read a skill in the thread's present turn."""
@@ -223,6 +238,20 @@ class Rows:
         """Note that an engine has forgotten the user, and return those that haven't."""
         self.tx.run("DELETE FROM benthic_engine_users WHERE user_id = ? AND engine = ?", self.user, name)
         return self.engines()
+
+    def add_rewind(self, thread_id: str, taken: dict[str, Any]) -> None:
+        """Keep what a rewind took out: its message `ids`, the index's `messages`, and parts of `jobs`."""
+        query = "INSERT INTO benthic_rewound (user_id, thread_id, data) VALUES (?, ?, ?)"
+        self.tx.run(query, self.user, thread_id, json.dumps(taken))
+
+    def rewinds(self, thread_id: str) -> dict[int, dict[str, Any]]:
+        """What each of a thread's rewinds took out, by its number, latest first."""
+        query = "SELECT id, data FROM benthic_rewound WHERE user_id = ? AND thread_id = ? ORDER BY id DESC"
+        return {number: json.loads(data) for number, data in self.tx.all(query, self.user, thread_id)}
+
+    def delete_rewind(self, number: int) -> bool:
+        """False if another process has deleted it already."""
+        return self.tx.run("DELETE FROM benthic_rewound WHERE user_id = ? AND id = ?", self.user, number) > 0
 
     def erase_thread(self, thread_id: str) -> None:
         """Delete what waits to be done with a thread. A job in hand can write nothing more."""

@@ -19,6 +19,7 @@ from benthic.memory._storage.records import (
     Items,
     Refused,
     Source,
+    texts_of,
 )
 from benthic.memory._storage.screen import screen
 from benthic.memory._storage.tables import Rows, writing
@@ -98,7 +99,31 @@ class Writer:
         with writing(self.database, self.user) as rows:
             return rows.save(replace(_pending(rows, number), status="rejected"))
 
-    def archive(self, entries: Items, project: str | None) -> None:
+    def rename_project(self, old: str, new: str) -> None:
+        """Move all that `old` has to `new`, which keeps what it has too. It is one transaction."""
+        with writing(self.database, self.user) as rows:
+            known = rows.projects()
+            moved_messages = self.index.rename_project(self.user, old, new)
+            if old not in known and not moved_messages:
+                raise Refused(f"Nothing is kept for {old!r}. The projects are: {', '.join(known) or 'none'}.")
+            if old == new:
+                return
+            _drop_shared_skills(rows, old, new)
+            self._move_notes(rows, old, new)
+            rows.rename_project(old, new)
+
+    def _move_notes(self, rows: Rows, old: str, new: str) -> None:
+        notes, present = rows.items("memory", old), rows.items("memory", new)
+        # Of an entry that both have, the pinned one counts.
+        moving = {key: entry for key, entry in notes.items() if entry.pinned or key not in present}
+        rows.put("memory", old, notes, {})
+        rows.put("memory", new, {}, moving)
+        if notes and present:
+            leaving = overflow(rows.items("memory", new), self.limits["memory"], ())
+            self._archive(leaving, new)
+            rows.put("memory", new, leaving, {})
+
+    def _archive(self, entries: Items, project: str | None) -> None:
         """Put entries that leave memory where search finds them."""
         for key, entry in entries.items():
             message = AIMessage(entry.text, id=archive_id(key, project))
@@ -161,7 +186,7 @@ class Writer:
         to_archive = dict(leaving)
         if change.source == "consolidation":  # a merge may lose detail
             to_archive.update(change.before)
-        self.archive(to_archive, change.project)
+        self._archive(to_archive, change.project)
 
         displaced = {key: entry for key, entry in leaving.items() if key not in change.after}
         return replace(
@@ -233,6 +258,19 @@ def _rebased_files(current: Items, subject: str, before: Items, after: Items) ->
     if result and SKILL_FILE not in result:
         raise Refused(f"{subject} would be left with files but no SKILL.md.")
     return result
+
+
+def _drop_shared_skills(rows: Rows, old: str, new: str) -> None:
+    """Leave each skill's name, and its counts of use, in only one of the two projects."""
+    for name in rows.tracked_skills(old):
+        old_files, new_files = rows.items(SKILLS + name, old), rows.items(SKILLS + name, new)
+        if not new_files:
+            rows.untrack_skill(name, new)
+            continue
+        if old_files and texts_of(old_files) != texts_of(new_files):
+            raise Refused(f"Both projects have a skill {name}, and they differ. Delete one first.")
+        rows.put(SKILLS + name, old, old_files, {})
+        rows.untrack_skill(name, old)
 
 
 def _pending(rows: Rows, number: int) -> Change:

@@ -1,6 +1,7 @@
-"""The three tools as the agent runs them, with approval inside the run."""
+"""How a running agent reaches what was learned: by three tools, and by a read-only folder of skills."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +16,22 @@ from benthic._core.metering import spent
 from benthic._core.scope import current_scope
 from benthic._core.tools import Context, make_tool
 from benthic._langgraph.step import current_step
+from benthic.backends.base import BaseBackend, Blob, Kind
+from benthic.backends.protocol import FileInfo, ReadResult
 from benthic.memory import _prompts
-from benthic.memory._identity import Identity, current_thread
+from benthic.memory._identity import Identity, configured_thread, current_thread
 from benthic.memory._review.consolidate import consolidate
 from benthic.memory._service import Service
-from benthic.memory._storage.records import Change, Refused
+from benthic.memory._storage import skills
+from benthic.memory._storage.database import Database
+from benthic.memory._storage.records import SKILLS, Change, Refused
+from benthic.memory._storage.tables import reading, writing
 from benthic.memory._storage.writer import Writer
 from benthic.memory._tools.edits import Call, MemoryCall, SkillCall, outcome, write
 from benthic.memory._tools.search import SearchCall
+
+SKILLS_FOLDER = "/learned-skills/"
+_READ_ONLY = "learned skills are changed only with the skill_manage tool"
 
 
 class _Rejected(Refused):
@@ -128,3 +137,56 @@ def _tool_name(call: Call) -> str:
 
 def _error(name: str, context: Context, error: Exception) -> ToolMessage:
     return ToolMessage(f"Error: {error}", name=name, tool_call_id=context.tool_call_id, status="error")
+
+
+class LearnedSkills(BaseBackend):
+    """The run's learned skills as read-only folders, so that every worker's file tools see them."""
+
+    def __init__(self, database: Database, identity: Identity) -> None:
+        super().__init__()
+        self._database, self._identity = database, identity
+
+    def get_blob(self, path: str) -> Blob | None:
+        name, file = _skill_and_file(path)
+        with reading(self._database, self._identity.user()) as rows:
+            try:
+                _, files = skills.locate(rows, name, self._identity.project())
+            except Refused:
+                return None
+        return Blob(files[file].text.encode()) if file in files else None
+
+    def scan_blobs(self, folder: str) -> list[FileInfo]:
+        with reading(self._database, self._identity.user()) as rows:
+            files: list[FileInfo] = [
+                {
+                    "path": f"{SKILLS_FOLDER}{skill.name}/{file}",
+                    "is_dir": False,
+                    "size": len(entry.text.encode()),
+                    "modified_at": entry.at.isoformat(),
+                }
+                for skill in skills.visible(rows, self._identity.project())
+                for file, entry in rows.items(SKILLS + skill.name, skill.project).items()
+            ]
+        return [file for file in files if file["path"].startswith(folder)]
+
+    def _kind(self, path: str) -> Kind | None:
+        return "folder" if path + "/" == SKILLS_FOLDER else super()._kind(path)
+
+    def _read(self, path: str, offset: int, limit: int) -> ReadResult:
+        result = super()._read(path, offset, limit)
+        name, _ = _skill_and_file(path)
+        with writing(self._database, self._identity.user()) as rows, suppress(Refused):
+            project, _ = skills.locate(rows, name, self._identity.project())
+            rows.note_skill_read(name, project, configured_thread())
+        return result
+
+    def put_blob(self, path: str, data: bytes, old: Blob | None) -> None:
+        raise PermissionError(_READ_ONLY)
+
+    def remove_blobs(self, path: str, kind: Kind) -> None:
+        raise PermissionError(_READ_ONLY)
+
+
+def _skill_and_file(path: str) -> tuple[str, str]:
+    name, _, file = path.removeprefix(SKILLS_FOLDER).partition("/")
+    return name, file

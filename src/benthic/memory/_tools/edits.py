@@ -14,8 +14,8 @@ from benthic.memory._storage import skills
 from benthic.memory._storage.entries import Operation, edited, joined, scope_holding
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Refused, Target
 from benthic.memory._storage.tables import Rows, reading, writing
+from benthic.memory._storage.wording import points_at_project, was_said_of_project
 from benthic.memory._storage.writer import Draft, Writer, latest_change, undoing
-from benthic.memory._tools.placement import points_at_project, was_said_of_project
 
 _IN_VIEW = "subject = ? AND project IN ('', ?)"
 

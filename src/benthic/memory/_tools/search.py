@@ -7,10 +7,10 @@ from pydantic import ConfigDict
 
 from benthic._core.tools import Arguments
 from benthic.memory._review.transcript import cut
-from benthic.memory._storage.likeness import words
 from benthic.memory._storage.records import ARCHIVE
 from benthic.memory._storage.replaced import Replacements
 from benthic.memory._storage.tables import reading
+from benthic.memory._storage.wording import words
 from benthic.memory._storage.writer import Writer
 from benthic.memory.index import Hit, IndexedMessage, IndexedThread
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._shared import address, require, safe_name, short_query, transcript, turn_name
+from ._base import address, require, safe_name, short_query, transcript, turn_name
 
 
 class HindsightEngine:

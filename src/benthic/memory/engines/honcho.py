@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from langchain_core.messages import BaseMessage
 
-from ._shared import address, require, safe_name, short_query, spoken
+from ._base import address, require, safe_name, short_query, spoken
 
 if TYPE_CHECKING:
     from honcho import Honcho  # type: ignore[import-untyped]

@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._shared import require, safe_name, short_query, spoken
+from ._base import require, safe_name, short_query, spoken
 
 
 class Mem0Engine:

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._shared import address, safe_name, short_query, transcript, turn_name
+from ._base import address, safe_name, short_query, transcript, turn_name
 
 
 class OpenVikingEngine:

@@ -16,11 +16,11 @@ ProjectFunction = Callable[[Runtime[Any]], str | None]
 
 @dataclass(frozen=True)
 class Identity:
-    """Answers for the run that is under way, by `Learning`'s options."""
+    """Finds the current run's user and project, as `Learning`'s options say."""
 
     user_function: UserFunction | None
     default_user: str | None
-    given_project: str | ProjectFunction | None
+    project_option: str | ProjectFunction | None
 
     def user(self) -> str:
         """The function's answer, else the authenticated identity, else `user_id`, else the default."""
@@ -31,18 +31,18 @@ class Identity:
         signed_in = _field(runtime.server_info, "user") or _configurable().get("langgraph_auth_user")
         if _field(signed_in, "identity"):
             return identifier(_field(signed_in, "identity"), "The authenticated identity")
-        user = _passed_in("user_id") or self.default_user
+        user = _id_from_run("user_id") or self.default_user
         if user is None:
             raise ValueError('This run has no user. Pass {"configurable": {"user_id": ...}} as its config.')
         return user
 
     def project(self) -> str | None:
         """The project that was given, or its function's answer, else the run's `project_id`."""
-        if self.given_project is None:
-            return _passed_in("project_id")
-        if not callable(self.given_project):
-            return self.given_project
-        project = self.given_project(get_runtime())
+        if self.project_option is None:
+            return _id_from_run("project_id")
+        if not callable(self.project_option):
+            return self.project_option
+        project = self.project_option(get_runtime())
         if project is None:
             return None
         return identifier(project, "The result of Learning's `project` function")
@@ -60,7 +60,7 @@ def current_thread(state: Mapping[str, Any]) -> str:
     return configured_thread() or identifier(first_id or "unnamed", "thread_id")
 
 
-def _passed_in(name: str) -> str | None:
+def _id_from_run(name: str) -> str | None:
     """An id from the run's `configurable`, or else from its context."""
     runtime: Runtime[Any] = get_runtime()
     for source in (_configurable(), runtime.context):

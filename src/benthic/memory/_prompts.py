@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from benthic.memory._storage.entries import SEPARATOR, overflow
+from benthic.memory._storage.entries import SEPARATOR, entries_over_limit
 from benthic.memory._storage.records import Entry, Skill
 from benthic.memory._storage.skills import visible
 from benthic.memory._storage.tables import Rows, scopes
@@ -80,17 +80,17 @@ def snapshot(
 
     A reviewer's is `detailed`: it has each entry's date and pin, and each skill's record.
     """
-    places: list[tuple[str, str, str | None]] = [
+    lists: list[tuple[str, str, str | None]] = [
         ("user_profile", "user", None),
         ("agent_notes", "memory", None),
     ]
     sections = []
     if project:
         sections.append(PROJECT.format(project=project))
-        places.append(("project_notes", "memory", project))
-    for tag, target, scope in places:
+        lists.append(("project_notes", "memory", project))
+    for tag, target, scope in lists:
         items = rows.items(target, scope)
-        hidden = overflow(items, limits[target], ())  # they were written under a higher limit
+        hidden = entries_over_limit(items, limits[target])  # they were written under a higher limit
         texts = [_entry(entry, detailed) for key, entry in items.items() if key not in hidden]
         if texts:
             sections.append(f"<{tag}>\n{SEPARATOR.join(texts)}\n</{tag}>")
@@ -116,7 +116,8 @@ def _skill_lines(skills: Sequence[Skill], project: str | None, detailed: bool) -
     pinned_first = sorted(skills, key=lambda skill: skill.status != "pinned")
     lines = []
     for scope in scopes(project):
-        for skill in [each for each in pinned_first if each.project == scope][:MAX_SKILLS]:
+        in_scope = [skill for skill in pinned_first if skill.project == scope]
+        for skill in in_scope[:MAX_SKILLS]:
             remarks: list[str] = [] if skill.status == "active" else [skill.status]
             if detailed and project and not skill.project:
                 remarks.append("for every project")

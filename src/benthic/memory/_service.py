@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 from benthic._core.messages import is_user_turn
 from benthic._core.model_size import uses_small_profile
 from benthic.memory._review.reviewer import Review
-from benthic.memory._review.transcript import distinct, for_engine, for_review
+from benthic.memory._review.transcript import for_engine, for_review, unique_records
 from benthic.memory._storage.database import Database
 from benthic.memory._storage.jobs import Job, Jobs, enqueue, withdraw
 from benthic.memory._storage.records import Change, Source
@@ -73,7 +73,7 @@ class Service:
         review_now: bool = False,
     ) -> None:
         """Index new messages, and queue them for the review and the engine."""
-        self.index.add(user, thread, _searchable(messages), project=project, tools=True)
+        self.index.add(user, thread, _messages_to_index(messages), project=project, tools=True)
         turns = int(finished)
         if self.review_every:
             records = for_review(messages)
@@ -139,7 +139,7 @@ class Service:
         return self.review_model
 
     def _review(self, job: Job) -> None:
-        if not distinct(job.records):
+        if not unique_records(job.records):
             return
         model = self.model
         assert model is not None, "reviews start only once a model is known"
@@ -147,19 +147,19 @@ class Service:
             job, self.writer(job.user, job.project, "review", job.thread_id), model, self.announce
         )
         if uses_small_profile(self.review_profile, model):
-            review.by_message()
+            review.run_by_sentence()
         else:
-            review.with_tools(self.review_tools)
+            review.run_with_tools(self.review_tools)
 
     def _upload(self, job: Job) -> None:
         assert self.engine is not None
         with writing(self.database, job.user) as rows:
-            job.fence(rows.tx)
+            job.check_lease(rows.tx)
             rows.note_engine(type(self.engine).__name__)
-        self.engine.store(job.user, job.thread_id, convert_to_messages(distinct(job.records)))
+        self.engine.store(job.user, job.thread_id, convert_to_messages(unique_records(job.records)))
 
 
-def _searchable(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def _messages_to_index(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """The conversation and its tools' work, without middleware's messages and learning's own tools."""
     kept: list[BaseMessage] = []
     for message in messages:

@@ -1,4 +1,4 @@
-"""Following a conversation: the frozen part of its prompt, what an engine recalled, and what is recorded."""
+"""Learning's part in a turn: adding memory and an engine's recall to the request, and recording messages."""
 
 import asyncio
 import logging
@@ -17,11 +17,11 @@ from benthic._core.middleware import Request, with_system
 from benthic._langgraph.channels import delta_channel
 from benthic.memory import _prompts
 from benthic.memory._identity import Identity, configured_thread, current_thread
-from benthic.memory._review.transcript import cut
+from benthic.memory._review.transcript import cut_middle
 from benthic.memory._service import Service
 from benthic.memory._storage.jobs import in_background
 from benthic.memory._storage.replaced import Replacements
-from benthic.memory._storage.screen import planted
+from benthic.memory._storage.screen import find_injection
 from benthic.memory._storage.tables import reading, writing
 from benthic.memory._tools.agent import own_skills
 from benthic.memory.engines import Engine
@@ -36,7 +36,7 @@ _MAX_RECALLS = 64  # in flight, so that an engine that hangs can't use up the pr
 log = logging.getLogger("benthic.memory")
 
 
-def _merged(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _merge_writes(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The value with each write made in it. Writing None deletes a key."""
     merged = dict(value or {})
     for write in writes:
@@ -46,7 +46,7 @@ def _merged(value: Mapping[str, Any] | None, writes: Sequence[Mapping[str, Any]]
 
 class LearningState(AgentState[Any]):
     # A delta channel, so that the frozen prompt is stored once and not in every checkpoint.
-    _learning: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, delta_channel(_merged)]]
+    _learning: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, delta_channel(_merge_writes)]]
 
 
 class Recall:
@@ -78,9 +78,10 @@ class Recall:
 
     def _ask(self, answer: Future[list[str]], user: str, query: str) -> None:
         try:
-            found = self._engine.recall(user, cut(mask_secrets(query), 2000), _RECALL_LIMIT)[:_RECALL_LIMIT]
-            texts = [cut(" ".join(mask_secrets(text).split()), 600) for text in found]
-            answer.set_result([text for text in texts if text and not planted(text)])
+            query = cut_middle(mask_secrets(query), 2000)
+            found = self._engine.recall(user, query, _RECALL_LIMIT)[:_RECALL_LIMIT]
+            texts = [cut_middle(" ".join(mask_secrets(text).split()), 600) for text in found]
+            answer.set_result([text for text in texts if text and not find_injection(text)])
         except Exception as error:
             answer.set_exception(error)
         finally:
@@ -116,14 +117,16 @@ class Turn:
         if recall:
             if question:
                 await self._recall_for(io, recall, question)
-            request = request.override(messages=[self._with_recalled(each) for each in request.messages])
+            request = request.override(
+                messages=[self._with_recalled(message) for message in request.messages]
+            )
         return with_system(request, self._current()["prompt"])
 
     def finish(self) -> None:
         self._record(finished=True)
 
     def _current(self) -> Mapping[str, Any]:
-        return _merged(self._saved, [self.update]) if self.update else self._saved
+        return _merge_writes(self._saved, [self.update]) if self.update else self._saved
 
     def _unanswered(self) -> AnyMessage | None:
         """The user's latest message, if the model hasn't replied since."""
@@ -166,13 +169,13 @@ class Turn:
             return
         texts = await recall(io, self.user, question.text)
         if texts:
-            texts = await io.run(self._marked, texts)
+            texts = await io.run(self._mark_replaced, texts)
         shown = {text for name, earlier in current.items() if name.startswith(_RECALLED) for text in earlier}
         new = [text for text in texts if text not in shown]
         if new:
             self.update[key] = new
 
-    def _marked(self, recalled: list[str]) -> list[str]:
+    def _mark_replaced(self, recalled: list[str]) -> list[str]:
         with reading(self._service.database, self.user) as rows:
             replacements = Replacements(rows)
         notes = [replacements.note_on_recalled(text, self._project) for text in recalled]
@@ -212,11 +215,11 @@ class Turn:
     def _unrecorded(self, thread: str) -> Sequence[AnyMessage]:
         messages, last = self._messages, self._current().get("recorded")
         if last:
-            for place in reversed(range(len(messages))):
-                if messages[place].id == last:
-                    return messages[place + 1 :]
+            for position in reversed(range(len(messages))):
+                if messages[position].id == last:
+                    return messages[position + 1 :]
         elif not self._service.index.read(self.user, thread, limit=1):
             return messages
         # The thread was rewound or rewritten, or a client sent its history again: only this turn is new.
-        start = max((place for place, message in enumerate(messages) if is_user_turn(message)), default=0)
-        return messages[start:]
+        turn_starts = [index for index, message in enumerate(messages) if is_user_turn(message)]
+        return messages[max(turn_starts, default=0) :]

@@ -118,8 +118,8 @@ class Learning(Middleware):
         """
         if user_id is None:
             user_id = self._identity.default_user
-        if project is None and isinstance(self._identity.given_project, str):
-            project = self._identity.given_project
+        if project is None and isinstance(self._identity.project_option, str):
+            project = self._identity.project_option
         return UserMemory(self._service, identifier(user_id, "user_id")).in_project(project)
 
     @property

@@ -8,13 +8,20 @@ from pathlib import Path
 from benthic.memory._service import Service
 from benthic.memory._storage import portable, skills
 from benthic.memory._storage.database import identifier
-from benthic.memory._storage.entries import Operation, edited, find, rewritten, scope_holding, split
-from benthic.memory._storage.jobs import settle
+from benthic.memory._storage.entries import (
+    Operation,
+    apply_operations,
+    find_entry,
+    project_holding,
+    rewrite_entries,
+    split_entries,
+)
+from benthic.memory._storage.jobs import drain
 from benthic.memory._storage.portable import Imported
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Entry, Refused, Skill, Target
 from benthic.memory._storage.replaced import Replacements
 from benthic.memory._storage.tables import Rows, reading, writing
-from benthic.memory._storage.writer import Draft, latest_change, rebased, undoing
+from benthic.memory._storage.writer import Draft, draft_undo, latest_change, rebase
 from benthic.memory.index import Hit
 
 _UPLOAD_TIMEOUT = 120  # seconds that forgetting waits for an upload in flight
@@ -77,7 +84,7 @@ class UserMemory:
         def plan(rows: Rows) -> Draft:
             project = self._scope_of(rows, target, Operation(action="replace", old_text=old_text))
             items = rows.items(target, project)
-            key = find(items, old_text)
+            key = find_entry(items, old_text)
             items[key] = replace(items[key], pinned=pinned)
             return Draft(target, project, items)
 
@@ -89,19 +96,19 @@ class UserMemory:
         In a text of `new`, a line that holds only `§` ends an entry.
         """
         project = self._scope(target)
-        texts = [entry for text in new for entry in split(text)]
+        texts = [entry for text in new for entry in split_entries(text)]
 
         def plan(rows: Rows) -> Draft:
             current = rows.items(target, project)
             read = {key: entry for key, entry in current.items() if entry.text in old}
-            return Draft(target, project, rebased(current, target, read, rewritten(read, texts, None)))
+            return Draft(target, project, rebase(current, target, read, rewrite_entries(read, texts, None)))
 
         return self._writer.write(plan)
 
     def skills(self) -> list[Skill]:
         """The project's learned skills and then the user's, archived ones too, each by latest use."""
         with reading(self._database, self.user_id) as rows:
-            return skills.visible(rows, self.project, whole=True)
+            return skills.visible(rows, self.project, all_files=True)
 
     def write_skill(self, name: str, content: str, path: str = "SKILL.md") -> Change | None:
         """Create a learned skill, or replace one of its files."""
@@ -140,7 +147,7 @@ class UserMemory:
         """Take back a change, by default the latest. The undo is a change too, and can be undone."""
 
         def plan(rows: Rows) -> Draft:
-            return undoing(latest_change(rows) if change_id is None else rows.change(change_id), rows)
+            return draft_undo(latest_change(rows) if change_id is None else rows.change(change_id), rows)
 
         change = self._writer.write(plan)
         assert change is not None
@@ -191,14 +198,14 @@ class UserMemory:
         What is stored here goes even if the engine fails. Then this raises, and can be called again.
         """
         user, engine = self.user_id, self._service.engine
-        settled = settle(self._database, user, "upload", _UPLOAD_TIMEOUT)
+        drained = drain(self._database, user, "upload", _UPLOAD_TIMEOUT)
         with writing(self._database, user) as rows:
             engines = rows.engines()
             rows.erase()
         self._service.index.forget(user)
         if engine is not None:
             engine.forget(user)
-            if not settled:
+            if not drained:
                 raise TimeoutError("An upload to the engine is still running. Forget the user again later.")
             with writing(self._database, user) as rows:
                 engines = rows.drop_engine(type(engine).__name__)
@@ -212,7 +219,7 @@ class UserMemory:
     def _edit(self, target: Target, operation: Operation) -> Change | None:
         def plan(rows: Rows) -> Draft:
             project = self._scope_of(rows, target, operation)
-            return Draft(target, project, edited(rows.items(target, project), [operation], None))
+            return Draft(target, project, apply_operations(rows.items(target, project), [operation], None))
 
         return self._writer.write(plan)
 
@@ -223,4 +230,6 @@ class UserMemory:
 
     def _scope_of(self, rows: Rows, target: Target, operation: Operation) -> str | None:
         project = self._scope(target)
-        return project and scope_holding(rows, project, [operation])
+        if project is None:
+            return None
+        return project_holding(rows, project, [operation])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benthic.memory import Learning, Refused
-from benthic.memory._storage.entries import added, joined, overflow
+from benthic.memory._storage.entries import add_entries, entries_over_limit, join_entries
 from benthic.memory._storage.screen import screen
 from benthic.testing import ScriptedModel, call
 from tests.support.learning import TOKEN, agent_with, config, prompt, remember, texts
@@ -241,7 +241,7 @@ def test_ordinary_text_is_stored(tmp_path, text):
 
 @given(st.lists(st.text("abc 字", min_size=1, max_size=40), max_size=12), st.integers(1, 80))
 def test_what_stays_always_fits(entries, limit):
-    items = added({}, entries, None)
-    leaving = overflow(items, limit, ())
-    assert len(joined(entry for key, entry in items.items() if key not in leaving)) <= limit
-    assert bool(leaving) == (len(joined(items.values())) > limit)
+    items = add_entries({}, entries, None)
+    leaving = entries_over_limit(items, limit)
+    assert len(join_entries(entry for key, entry in items.items() if key not in leaving)) <= limit
+    assert bool(leaving) == (len(join_entries(items.values())) > limit)

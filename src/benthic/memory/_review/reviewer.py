@@ -35,13 +35,13 @@ class Review:
         self._records = dated_records(job, writer.index)
         self._earlier = turn_before(job, self._records[0], writer.index)
         self._own_skills = sorted({name for record in job.records for name in record.get("own_skills", ())})
-        self._writer = replace(writer, vet=Guard(job, [*self._earlier, *self._records]))
+        self._writer = replace(writer, guard=Guard(job, [*self._earlier, *self._records]))
 
-    def with_tools(self, tools: Sequence[BaseTool]) -> None:
+    def run_with_tools(self, tools: Sequence[BaseTool]) -> None:
         """Let the model call the tools until it stops."""
         window = (self._model.profile or {}).get("max_input_tokens") or ROOM
         messages: list[BaseMessage] = [
-            SystemMessage("\n\n".join([_prompts.REVIEW, *self._known()])),
+            SystemMessage("\n\n".join([_prompts.REVIEW, *self._memory_sections()])),
             # At about three characters a token, the transcript takes up to a third of a small window.
             HumanMessage(transcript(self._earlier, self._records, min(ROOM, window))),
         ]
@@ -57,20 +57,20 @@ class Review:
                 return
             messages += [reply, *results]
             with reading(self._writer.database, self._writer.user) as rows:
-                self._job.fence(rows.tx)
+                self._job.check_lease(rows.tx)
 
-    def by_message(self) -> None:
+    def run_by_sentence(self) -> None:
         """Ask a small model about each of the user's sentences."""
         for text in small.worth_asking(self._records):
             with reading(self._writer.database, self._writer.user) as rows:
-                self._job.fence(rows.tx)
+                self._job.check_lease(rows.tx)
                 saved = small.saved_entries(rows, self._job.project)
             call = small.ask(self._model, text, saved)
             if call is not None:
                 with suppress(Refused):  # a secret, a duplicate, or something that the user removed
                     self._run(call)
 
-    def _known(self) -> list[str]:
+    def _memory_sections(self) -> list[str]:
         writer = self._writer
         with reading(writer.database, writer.user) as rows:
             heading = "You may patch these, except the pinned."
@@ -99,18 +99,18 @@ class Review:
         if answer is not None:
             return answer
         if isinstance(call, MemoryCall) and self._job.project:
-            call = call.placed_by([record["text"] for record in self._records if record["role"] == "user"])
+            call = call.rescoped([record["text"] for record in self._records if record["role"] == "user"])
         change = write(self._writer, call, self._own_skills)
         if change:
             self._announce(change)
         if change and change.archived:
             merged = consolidate(
-                replace(self._writer, source="consolidation", vet=self._fence), self._model, change
+                replace(self._writer, source="consolidation", guard=self._check_lease), self._model, change
             )
             if merged:
                 self._announce(merged)
         return outcome(self._writer, change)
 
-    def _fence(self, rows: Rows, change: Change) -> Change:
-        self._job.fence(rows.tx)
+    def _check_lease(self, rows: Rows, change: Change) -> Change:
+        self._job.check_lease(rows.tx)
         return change

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from benthic.memory._review.transcript import cut
+from benthic.memory._review.transcript import cut_middle
 from benthic.memory._storage.jobs import Record
 from benthic.memory._storage.records import Target
 from benthic.memory._storage.tables import Rows, scopes
@@ -75,9 +75,9 @@ def worth_asking(records: Sequence[Record]) -> list[str]:
 
     Shown a whole message, a small model attends to its request and overlooks a fact beside that.
     """
-    texts = [cut(record["text"], _MAX_MESSAGE) for record in records if record["role"] == "user"]
-    sentences = dict.fromkeys(each.strip() for text in texts for each in _SENTENCE_END.split(text))
-    return [each for each in sentences if len(words(each)) > 1 and not _is_plain_request(each)]
+    texts = [cut_middle(record["text"], _MAX_MESSAGE) for record in records if record["role"] == "user"]
+    sentences = dict.fromkeys(part.strip() for text in texts for part in _SENTENCE_END.split(text))
+    return [text for text in sentences if len(words(text)) > 1 and not _is_plain_request(text)]
 
 
 def _is_plain_request(sentence: str) -> bool:
@@ -114,6 +114,6 @@ def ask(model: BaseChatModel, text: str, saved: Sequence[Saved]) -> MemoryCall |
 
 
 def _is_grounded(fact: str, text: str) -> bool:
-    """A small model may copy an example, or make a fact up."""
+    """Whether half of the fact's words are in the text. A small model may make a fact up."""
     stated = topic(fact)
     return bool(stated) and 2 * len(stated & words(text)) >= len(stated)

@@ -8,7 +8,6 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -17,6 +16,7 @@ from benthic._core import keys
 from benthic._core.messages import is_from_user
 from benthic.memory._prompts import timestamp
 from benthic.memory._storage.jobs import Job, Record
+from benthic.memory._storage.tables import utc_time
 from benthic.memory.index import SessionIndex
 from benthic.text.secrets import mask_secrets
 
@@ -59,7 +59,7 @@ def _arguments(arguments: dict[str, Any]) -> str:
 
     def masked(value: object) -> object:
         if isinstance(value, str):
-            return mask_secrets(shortened(value, _MAX_SCANNED))
+            return mask_secrets(shorten(value, _MAX_SCANNED))
         if isinstance(value, dict):
             return {key: masked(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -85,25 +85,25 @@ def _result_records(message: ToolMessage) -> list[Record]:
 
 def _record(message_id: str | None, role: str, text: str) -> Record:
     # Masking comes before the last cut, which could otherwise leave half of a secret.
-    masked = mask_secrets(shortened(text, _MAX_SCANNED))
-    return {"id": message_id, "role": role, "text": shortened(masked, _LONGEST[role]), "at": time.time()}
+    masked = mask_secrets(shorten(text, _MAX_SCANNED))
+    return {"id": message_id, "role": role, "text": shorten(masked, _LONGEST[role]), "at": time.time()}
 
 
-def distinct(records: Sequence[Record]) -> list[Record]:
+def unique_records(records: Sequence[Record]) -> list[Record]:
     """Each message once, as it was first recorded: a step that is run again queues its messages again."""
     found: dict[object, Record] = {}
-    for place, record in enumerate(records):
+    for position, record in enumerate(records):
         if "id" in record:
-            found.setdefault((record["id"] or place, record["role"]), record)
+            found.setdefault((record["id"] or position, record["role"]), record)
     return list(found.values())
 
 
 def dated_records(job: Job, index: SessionIndex) -> list[Record]:
     """A job's messages. Those that the first release queued have no date, and take the index's."""
-    records = distinct(job.records)
+    records = unique_records(job.records)
     if all("at" in record for record in records):
         return records
-    indexed = {each.message_id: each.at.timestamp() for each in index.read(job.user, job.thread_id)}
+    indexed = {message.message_id: message.at.timestamp() for message in index.read(job.user, job.thread_id)}
     dated, at = [], 0.0
     for record in records:
         at = record.get("at") or indexed.get(record["id"], at)
@@ -116,7 +116,7 @@ def turn_before(job: Job, first: Record, index: SessionIndex) -> list[Record]:
     if not first["id"]:
         return []
     messages = index.around(job.user, job.thread_id, first["id"], before=_EARLIER_MESSAGES, after=0)[:-1]
-    start = max((place for place, message in enumerate(messages) if message.role == "user"), default=0)
+    start = max((position for position, message in enumerate(messages) if message.role == "user"), default=0)
     return [
         {
             "id": message.message_id,
@@ -132,63 +132,63 @@ def transcript(earlier: Sequence[Record], records: Sequence[Record], room: int =
     """One dated JSON object a line, so that a tool's output can't pose as the user."""
     lines = []
     if earlier:
-        lines = ["The turn before, which has been reviewed already:", *_fitted(earlier, room // 5), ""]
+        lines = ["The turn before, which has been reviewed already:", *_fit_lines(earlier, room // 5), ""]
     room -= sum(map(len, lines))
-    return "\n".join([*lines, "The messages to review:", *_fitted(records, room)])
+    return "\n".join([*lines, "The messages to review:", *_fit_lines(records, room)])
 
 
-def _fitted(records: Sequence[Record], room: int) -> list[str]:
+def _fit_lines(records: Sequence[Record], room: int) -> list[str]:
     """The records as lines. If they don't fit, the longest are cut, and then the least telling left out."""
     length = max(_LONGEST.values())
     while length > _SHORTEST and sum(_size(record, length) for record in records) > room:
         length = max(length * 9 // 10, _SHORTEST)
 
-    def importance(place: int) -> tuple[bool, bool, int]:
+    def importance(position: int) -> tuple[bool, bool, int]:
         # A failure, the call that met it and the call that came next are what a skill is made from.
-        near = records[max(place - 1, 0) : place + 2]
-        near_failure = any(each["role"] == "tool" and _FAILURE.search(each["text"]) for each in near)
-        return records[place]["role"] == "user", near_failure, place
+        near = records[max(position - 1, 0) : position + 2]
+        near_failure = any(other["role"] == "tool" and _FAILURE.search(other["text"]) for other in near)
+        return records[position]["role"] == "user", near_failure, position
 
     kept = []
-    for place in sorted(range(len(records)), key=importance, reverse=True):
-        room -= _size(records[place], length)
+    for position in sorted(range(len(records)), key=importance, reverse=True):
+        room -= _size(records[position], length)
         if room < 0:
             break
-        kept.append(place)
-    lines = [_line(records[place], length) for place in sorted(kept)]
+        kept.append(position)
+    lines = [_line(records[position], length) for position in sorted(kept)]
     if len(kept) < len(records):
         lines.append(f"(Left out for lack of room: {len(records) - len(kept)} messages.)")
     return lines
 
 
-def _allowed(record: Record, length: int) -> int:
+def _max_length(record: Record, length: int) -> int:
     return length * _USER_SHARE if record["role"] == "user" else length
 
 
 def _size(record: Record, length: int) -> int:
-    return min(len(record["text"]), _allowed(record, length)) + _LINE_OVERHEAD
+    return min(len(record["text"]), _max_length(record, length)) + _LINE_OVERHEAD
 
 
 def _line(record: Record, length: int) -> str:
-    said = {record["role"]: shortened(record["text"], _allowed(record, length))}
-    return f"[{timestamp(datetime.fromtimestamp(record['at'], UTC))}] {json.dumps(said, ensure_ascii=False)}"
+    said = {record["role"]: shorten(record["text"], _max_length(record, length))}
+    return f"[{timestamp(utc_time(record['at']))}] {json.dumps(said, ensure_ascii=False)}"
 
 
-def cut(text: str, length: int) -> str:
+def cut_middle(text: str, length: int) -> str:
     """The text, or if it is too long, its two ends."""
     if len(text) <= length:
         return text
     return text[: length // 2] + _GAP + text[-length // 2 :]
 
 
-def shortened(text: str, length: int) -> str:
-    """Like `cut`, but keeping the lines from the middle that report a failure."""
+def shorten(text: str, length: int) -> str:
+    """Like `cut_middle`, but keeping the lines from the middle that report a failure."""
     if len(text) <= length:
         return text
     end = length // 4
-    failures = [cut(line, 300) for line in text[end:-end].splitlines() if _FAILURE.search(line)]
+    failures = [cut_middle(line, 300) for line in text[end:-end].splitlines() if _FAILURE.search(line)]
     middle = "\n".join(dict.fromkeys(failures))[: length // 2]
     if not middle:
-        return cut(text, length)
+        return cut_middle(text, length)
     end = (length - len(middle)) // 2
     return _GAP.join([text[:end], middle, text[-end:]])

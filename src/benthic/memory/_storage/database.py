@@ -1,7 +1,7 @@
 """One database for everything that is learned: a SQLite file in a directory, or Postgres.
 
 SQL is written once, with `?` for parameters. Schemas use TEXT, BIGINT and DOUBLE PRECISION, and for what
-the two databases spell differently, the markers in `_SPELLINGS`.
+the two databases spell differently, the markers in `_DIALECTS`.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from benthic._core.worker import FENCE
@@ -29,6 +29,7 @@ IN_BACKGROUND = ContextVar("benthic_in_background", default=False)
 
 
 def _fenced(connection: Any) -> AbstractContextManager[None]:
+    """On a worker, fail the transaction if another worker has taken over its run."""
     fence = FENCE.get()
     if fence is None:
         return nullcontext()
@@ -118,7 +119,7 @@ def _is_damage(error: sqlite3.DatabaseError) -> bool:
 
 
 class PostgresConnections:
-    """A pool for one server. `transaction(lock)` writes under that lock, or only reads if it is None."""
+    """A psycopg pool. `transaction(lock)` writes under that lock, or only reads if it is None."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -147,10 +148,12 @@ class PostgresConnections:
             pool.putconn(connection)
 
     def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
+        pool = self._pools.pop(os.getpid(), None)
+        if pool is not None:
             pool.close()
 
     def _begin(self, statement: str, retry: bool = True) -> tuple[Any, Any]:
+        """Borrow a connection and start a transaction on it. Return its pool too, which may be replaced."""
         pool = self._pool()
         connection = pool.getconn()
         try:
@@ -190,7 +193,7 @@ class PostgresConnections:
             return self._pools[os.getpid()]
 
 
-_SPELLINGS = {  # marker: (SQLite, Postgres)
+_DIALECTS = {  # marker: (SQLite, Postgres)
     "{serial}": ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
     "{blob}": ("BLOB", "BYTEA"),
     "{clustered}": ("WITHOUT ROWID", ""),
@@ -218,7 +221,7 @@ def identifier(value: object, what: str) -> str:
     return text
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     """The placeholders for `IN (...)`."""
     return ",".join("?" * len(values)) or "NULL"
 
@@ -243,36 +246,49 @@ class Transaction:
 
     def one(self, sql: str, *params: object) -> Any:
         """The first row, or None."""
-        return next(iter(self.all(sql, *params)), None)
+        rows = self.all(sql, *params)
+        return rows[0] if rows else None
 
     def run(self, sql: str, *params: object) -> int:
         """Run a statement, and return how many rows it changed."""
         return int(self._execute(sql, params).rowcount)
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.cursor().executemany(self._spell(sql), [_clean(row) for row in rows])
+        self._connection.cursor().executemany(self._translate(sql), [_storable_params(row) for row in rows])
 
-    def insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         """Insert rows into `table`, which is written with its columns."""
         if self.postgres:
             with self._connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
                 for row in rows:
-                    copy.write_row(_clean(row))
-        elif rows := list(rows):
-            self.many(f"INSERT INTO {table} VALUES ({marks(rows[0])})", rows)
+                    copy.write_row(_storable_params(row))
+        elif rows:
+            self.many(f"INSERT INTO {table} VALUES ({placeholders(rows[0])})", rows)
 
     def _execute(self, sql: str, params: Sequence[object]) -> Any:
         options = {"binary": True} if self.postgres else {}
-        return self._connection.execute(self._spell(sql), _clean(params), **options)
+        return self._connection.execute(self._translate(sql), _storable_params(params), **options)
 
-    def _spell(self, sql: str) -> str:
-        for marker, spellings in _SPELLINGS.items():
-            sql = sql.replace(marker, spellings[self.postgres])
-        return sql.replace("%", "%%").replace("?", "%s") if self.postgres else sql
+    def _translate(self, sql: str) -> str:
+        """The statement in this database's dialect, and with its driver's placeholders."""
+        for marker, (for_sqlite, for_postgres) in _DIALECTS.items():
+            sql = sql.replace(marker, for_postgres if self.postgres else for_sqlite)
+        if self.postgres:
+            return sql.replace("%", "%%").replace("?", "%s")
+        return sql
 
 
-def _clean(params: Sequence[object]) -> list[object]:
+def _storable_params(params: Sequence[object]) -> list[object]:
     return [storable(value) if isinstance(value, str) else value for value in params]
+
+
+class _OpenWrite(NamedTuple):
+    user_id: str
+    tx: Transaction
+
+
+class _PerThread(threading.local):
+    write: _OpenWrite | None = None
 
 
 class Database:
@@ -285,19 +301,20 @@ class Database:
         if self.postgres:
             self._connections = PostgresConnections(location)
         elif not location or "://" in location:
-            given = f"a {location.partition('://')[0]}:// URL" if location else "an empty string"
-            raise ValueError(f"`where` must be a directory or a postgresql:// URL, not {given}.")
+            found = f"a {location.partition('://')[0]}:// URL" if location else "an empty string"
+            raise ValueError(f"`where` must be a directory or a postgresql:// URL, not {found}.")
         else:
             self._connections = SqliteConnections(Path(location).expanduser().absolute())
         self._ready: set[Schema] = set()
-        self._open = threading.local()  # .write is (user id, transaction) while this thread is inside one
+        self._thread = _PerThread()
         weakref.finalize(self, self._connections.close)
 
     @contextmanager
     def read(self, schema: Schema) -> Iterator[Transaction]:
         """One consistent view, which doesn't wait for writers. Inside a `write`, it is that transaction."""
-        if outer := getattr(self._open, "write", None):
-            with self.write(schema, outer[0]) as tx:
+        outer = self._thread.write
+        if outer is not None:
+            with self.write(schema, outer.user_id) as tx:
                 yield tx
             return
         self._set_up(schema)
@@ -307,20 +324,22 @@ class Database:
     @contextmanager
     def write(self, schema: Schema, user_id: str) -> Iterator[Transaction]:
         """All or nothing, and alone among this user's writers. Inside another `write`, it is part of that."""
-        if outer := getattr(self._open, "write", None):
-            if outer[0] != user_id:
+        outer = self._thread.write
+        if outer is not None:
+            if outer.user_id != user_id:
                 raise RuntimeError("A transaction can write for one user only.")
-            if schema not in self._ready:  # and stays so, since the transaction may yet roll back
-                self._migrate(outer[1], schema)
-            yield outer[1]
+            if schema not in self._ready:  # it isn't marked as ready, since this may yet roll back
+                self._migrate(outer.tx, schema)
+            yield outer.tx
             return
         self._set_up(schema)
-        with self._connections.transaction(lock=_lock(f"user {user_id}")) as connection:
-            self._open.write = (user_id, Transaction(connection, self.postgres))
+        with self._connections.transaction(lock=_lock_key(f"user {user_id}")) as connection:
+            tx = Transaction(connection, self.postgres)
+            self._thread.write = _OpenWrite(user_id, tx)
             try:
-                yield self._open.write[1]
+                yield tx
             finally:
-                self._open.write = None
+                self._thread.write = None
 
     def scrub(self) -> None:
         """Make deleted rows leave the SQLite files. Call it outside any transaction."""
@@ -333,13 +352,13 @@ class Database:
 
     def _set_up(self, schema: Schema) -> None:
         if schema not in self._ready:
-            with self._connections.transaction(lock=_lock("schemas")) as connection:
+            with self._connections.transaction(lock=_lock_key("schemas")) as connection:
                 self._migrate(Transaction(connection, self.postgres), schema)
             self._ready.add(schema)
 
     def _migrate(self, tx: Transaction, schema: Schema) -> None:
         if self.postgres:
-            tx.run("SELECT pg_advisory_xact_lock(?)", _lock("schemas"))
+            tx.run("SELECT pg_advisory_xact_lock(?)", _lock_key("schemas"))
         tx.run("CREATE TABLE IF NOT EXISTS benthic_schemas (component TEXT PRIMARY KEY, version BIGINT)")
         row = tx.one("SELECT version FROM benthic_schemas WHERE component = ?", schema.component)
         found = row[0] if row else 0
@@ -350,13 +369,15 @@ class Database:
                 f"version {known}. Upgrade Benthic."
             )
         for script in schema.scripts[found:]:
-            for statement in filter(str.strip, script.split(";")):
-                tx.run(statement)
+            for statement in script.split(";"):
+                if statement.strip():
+                    tx.run(statement)
         if found < known:
             tx.run("DELETE FROM benthic_schemas WHERE component = ?", schema.component)
             tx.run("INSERT INTO benthic_schemas VALUES (?, ?)", schema.component, known)
 
 
-def _lock(name: str) -> int:
+def _lock_key(name: str) -> int:
+    """The number of the Postgres advisory lock that has this name."""
     digest = hashlib.blake2b(f"benthic {storable(name)}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)

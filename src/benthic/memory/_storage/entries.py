@@ -32,11 +32,11 @@ def fingerprint(text: str) -> str:
     return hashlib.blake2b(plain.encode(), digest_size=8).hexdigest()
 
 
-def joined(entries: Iterable[Entry]) -> str:
+def join_entries(entries: Iterable[Entry]) -> str:
     return SEPARATOR.join(entry.text for entry in entries)
 
 
-def split(text: str) -> list[str]:
+def split_entries(text: str) -> list[str]:
     """The entries of a text, in which a line holding only `§` ends an entry."""
     entries: list[list[str]] = [[]]
     for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"):
@@ -48,59 +48,66 @@ def split(text: str) -> list[str]:
     return [text for text in texts if text]
 
 
-def edited(items: Items, operations: Sequence[Operation], thread_id: str | None) -> dict[str, Entry]:
+def apply_operations(
+    items: Items, operations: Sequence[Operation], thread_id: str | None
+) -> dict[str, Entry]:
     """The entries after all the operations, or `Refused`. What replaces a pinned entry is pinned."""
     result = dict(items)
     for operation in operations:
         pinned = operation.pinned
         if operation.action != "add":
-            old = result.pop(find(result, operation.old_text))
+            old = result.pop(find_entry(result, operation.old_text))
             pinned = pinned or old.pinned
         if operation.action == "remove":
             continue
-        texts = split(operation.content or "")
+        texts = split_entries(operation.content or "")
         if not texts:
             raise Refused(f"`{operation.action}` needs `content`.")
-        result = added(result, texts, thread_id)
+        result = add_entries(result, texts, thread_id)
         if pinned:
             for key in map(fingerprint, texts):
                 result[key] = replace(result[key], pinned=True)
     return result
 
 
-def added(items: Items, texts: Iterable[str], thread_id: str | None) -> dict[str, Entry]:
-    """The entries with those of `texts` that they lack, or `Refused` if one may not be stored."""
+def check_entry(text: str) -> None:
+    """Raise `Refused` if the text may not be stored as an entry."""
+    if len(text) > MAX_ENTRY:
+        raise Refused(f"An entry holds at most {MAX_ENTRY:,} characters, not {len(text):,}.")
+    screen(text)
+
+
+def add_entries(items: Items, texts: Iterable[str], thread_id: str | None) -> dict[str, Entry]:
+    """The entries plus each new one of `texts`, or `Refused` if one may not be stored."""
     result = dict(items)
     # Entries are ordered by date, so a new one comes last whatever the clocks of other workers say.
     at = max([datetime.now(UTC), *(entry.at for entry in items.values())])
     for text in texts:
-        if len(text) > MAX_ENTRY:
-            raise Refused(f"An entry holds at most {MAX_ENTRY:,} characters, not {len(text):,}.")
-        screen(text)
+        check_entry(text)
         at += timedelta(microseconds=1)
         result.setdefault(fingerprint(text), Entry(text, at, thread_id))
     return result
 
 
-def rewritten(items: Items, texts: Sequence[str], thread_id: str | None) -> dict[str, Entry]:
+def rewrite_entries(items: Items, texts: Sequence[str], thread_id: str | None) -> dict[str, Entry]:
     """Exactly these texts. Those that were there already keep their date and thread."""
     wanted = set(texts)
-    return added({key: entry for key, entry in items.items() if entry.text in wanted}, texts, thread_id)
+    return add_entries({key: entry for key, entry in items.items() if entry.text in wanted}, texts, thread_id)
 
 
-def overflow(items: Items, limit: int, newest: Collection[str]) -> dict[str, Entry]:
+def entries_over_limit(items: Items, limit: int, newest: Collection[str] = ()) -> dict[str, Entry]:
     """The entries that must leave for the rest to fit.
 
     First go any that could never fit, then the oldest, then the `newest`, and the pinned ones last.
     """
 
-    def claim_to_stay(key: str) -> tuple[bool, bool, bool, datetime]:
+    def priority(key: str) -> tuple[bool, bool, bool, datetime]:
         entry = items[key]
         return len(entry.text) <= limit, entry.pinned, key in newest, entry.at
 
-    size = len(joined(items.values()))
+    size = len(join_entries(items.values()))
     leaving = {}
-    for key in sorted(items, key=claim_to_stay):
+    for key in sorted(items, key=priority):
         if size <= limit:
             break
         leaving[key] = items[key]
@@ -108,9 +115,9 @@ def overflow(items: Items, limit: int, newest: Collection[str]) -> dict[str, Ent
     return leaving
 
 
-def scope_holding(rows: Rows, project: str | None, operations: Sequence[Operation]) -> str | None:
-    """Whose notes some edits are for: the project's, unless only the user's hold the text that they name."""
-    named = [each.old_text.strip() for each in operations if each.old_text and each.action != "add"]
+def project_holding(rows: Rows, project: str | None, operations: Sequence[Operation]) -> str | None:
+    """The project whose notes to edit: `project`, or None if only the user's notes have the `old_text`."""
+    named = [edit.old_text.strip() for edit in operations if edit.old_text and edit.action != "add"]
     for scope in (project, None):
         texts = [entry.text for entry in rows.items("memory", scope).values()]
         if any(wanted in text for wanted in named for text in texts):
@@ -118,7 +125,7 @@ def scope_holding(rows: Rows, project: str | None, operations: Sequence[Operatio
     return project
 
 
-def find(items: Items, old_text: str | None) -> str:
+def find_entry(items: Items, old_text: str | None) -> str:
     """The key of the one entry that holds `old_text`, or `Refused`."""
     wanted = (old_text or "").strip()
     if not wanted:

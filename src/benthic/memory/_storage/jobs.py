@@ -1,8 +1,8 @@
 """A durable queue of background work, shared by every process on the database.
 
 A job gathers the turns of one thread until it falls due. A process then leases it and renews the lease
-while it works, so the job of a process that died goes to another. A user has one job of a kind in hand
-at a time.
+while it works, so the job of a process that died goes to another. Each user has at most one job of a kind
+running at a time.
 """
 
 import contextvars
@@ -25,12 +25,12 @@ from benthic.text.secrets import mask_secrets
 LEASE = 20.0  # seconds
 RETRY = 30.0  # seconds after the first failure; doubled after each
 MAX_FAILURES = 10
-AT_ONCE = 4
+MAX_RUNNING = 4
 
 Record = dict[str, Any]  # one message, as it waits in a job
 
 log = logging.getLogger("benthic.memory")
-# No other job of this kind is in hand for the job's user.
+# No other job of this kind is running for the job's user.
 _USER_FREE = (
     "NOT EXISTS (SELECT 1 FROM benthic_jobs other WHERE other.user_id = benthic_jobs.user_id"
     " AND other.kind = benthic_jobs.kind AND other.lease IS NOT NULL AND other.due > ?)"
@@ -51,8 +51,8 @@ class Job:
     lease: str
     failures: int
 
-    def fence(self, tx: Transaction) -> None:
-        """Stop this transaction unless the job is still ours."""
+    def check_lease(self, tx: Transaction) -> None:
+        """Raise `LeaseLost`, and so stop the transaction, unless the job is still this process's."""
         if not tx.one("SELECT 1 FROM benthic_jobs WHERE id = ? AND lease = ?", self.id, self.lease):
             raise LeaseLost
 
@@ -77,7 +77,7 @@ class Jobs:
         self._running: dict[str, Job] = {}
         self._stopping = False
         # At exit this runs before the database closes, which was made earlier.
-        weakref.finalize(self, _hand_back, weakref.ref(self), os.getpid())
+        weakref.finalize(self, _release_leases, weakref.ref(self), os.getpid())
 
     def add(
         self, user: str, thread: str, project: str | None, records: Sequence[Record], turns: int, delay: float
@@ -85,14 +85,14 @@ class Jobs:
         """Add records and finished turns to the thread's open job, which falls due in `delay` seconds."""
         lines, now = _as_lines(records), time.time()
         with self._database.write(SCHEMA, user) as tx:
-            extended = tx.one(
+            extend = (
                 "UPDATE benthic_jobs SET lines = lines || ?, turns = turns + ?,"
                 " due = CASE WHEN turns + ? >= ? THEN 0 ELSE ? END"
                 " WHERE kind = ? AND user_id = ? AND thread_id = ? AND project = ?"
-                " AND lease IS NULL AND failures = 0 AND due > ? RETURNING id",
-                *(lines, turns, turns, self._turns, now + delay),
-                *(self._kind, user, thread, project or "", now),
+                " AND lease IS NULL AND failures = 0 AND due > ? RETURNING id"
             )
+            new_values = (lines, turns, turns, self._turns, now + delay)
+            extended = tx.one(extend, *new_values, self._kind, user, thread, project or "", now)
             if not extended and records:
                 due = 0 if turns >= self._turns else now + delay
                 enqueue(tx, self._kind, user, thread, project, records, turns, due)
@@ -116,7 +116,8 @@ class Jobs:
             tx.run("UPDATE benthic_jobs SET due = 0 WHERE kind = ? AND lease IS NULL", self._kind)
         while True:
             left = {job: failures for job, failures in self.waiting().items() if job in before}
-            if all(failures > before[job] for job, failures in left.items()) or time.monotonic() > deadline:
+            all_tried = all(failures > before[job] for job, failures in left.items())
+            if all_tried or time.monotonic() > deadline:
                 return not left
             self.wake()
             time.sleep(0.03)
@@ -130,7 +131,7 @@ class Jobs:
                 self._dispatcher = in_background(self._dispatch)
 
     def stop(self) -> None:
-        """Stop working until the next `wake`, and hand back the jobs in hand."""
+        """Stop working until the next `wake`, and release the leases of the running jobs."""
         with self._lock:
             self._stopping = True
             dispatcher = self._dispatcher
@@ -142,20 +143,16 @@ class Jobs:
         self._running.clear()
 
     def _dispatch(self) -> None:
+        """Renew leases and start due jobs, until none is left. A leased job is due when its lease ends."""
         renewed = time.monotonic()
         while not self._stopping:
             self._woken.clear()
             try:
                 if time.monotonic() - renewed > LEASE / 5:
                     renewed = time.monotonic()
-                    for held in list(self._running.values()):
-                        self._update(held, "due = ?", time.time() + LEASE)
-                while len(self._running) < AT_ONCE:
-                    job = self._claim()
-                    if job is None:
-                        break
-                    self._running[job.lease] = job
-                    in_background(self._run, job)
+                    for job in list(self._running.values()):
+                        self._update(job, "due = ?", time.time() + LEASE)
+                self._start_due_jobs()
                 with self._database.read(SCHEMA) as tx:
                     (due,) = tx.one("SELECT MIN(due) FROM benthic_jobs WHERE kind = ?", self._kind)
             except Exception as error:
@@ -168,18 +165,27 @@ class Jobs:
             until_due = (due or 0) - time.time()
             self._woken.wait(min(max(until_due, 0.5), LEASE / 5))
 
+    def _start_due_jobs(self) -> None:
+        while len(self._running) < MAX_RUNNING:
+            job = self._claim()
+            if job is None:
+                return
+            self._running[job.lease] = job
+            in_background(self._run, job)
+
     def _claim(self) -> Job | None:
+        """Lease the oldest job that is due, if there is one."""
         now, lease = time.time(), uuid.uuid4().hex
         with self._database.read(SCHEMA) as tx:
             query = f"SELECT id, user_id FROM benthic_jobs WHERE kind = ? AND due <= ? AND {_USER_FREE}"
             candidates = tx.all(query + " ORDER BY id LIMIT 20", self._kind, now, now)
+        take = (
+            f"UPDATE benthic_jobs SET lease = ?, due = ? WHERE id = ? AND due <= ? AND {_USER_FREE}"
+            " RETURNING thread_id, project, lines, failures"
+        )
         for number, user in candidates:
             with self._database.write(SCHEMA, user) as tx:
-                row = tx.one(
-                    f"UPDATE benthic_jobs SET lease = ?, due = ? WHERE id = ? AND due <= ? AND {_USER_FREE}"
-                    " RETURNING thread_id, project, lines, failures",
-                    *(lease, time.time() + LEASE, number, now, now),
-                )
+                row = tx.one(take, lease, time.time() + LEASE, number, now, now)
             if row:
                 thread, project, lines, failures = row
                 return Job(number, user, thread, project or None, _from_lines(lines), lease, failures)
@@ -221,8 +227,8 @@ class Jobs:
             tx.run(query, *values, job.id, job.lease)
 
 
-def _hand_back(reference: weakref.ref[Jobs], owner: int) -> None:
-    """Spare the next process the wait for the leases of one that exits."""
+def _release_leases(reference: weakref.ref[Jobs], owner: int) -> None:
+    """Release the leases at exit, so that the next process needn't wait for them to expire."""
     jobs = reference()
     if jobs and jobs._running and os.getpid() == owner:
         with suppress(Exception):  # then they run out by themselves
@@ -239,17 +245,17 @@ def enqueue(
     turns: int,
     due: float,
 ) -> None:
-    tx.run(
+    query = (
         "INSERT INTO benthic_jobs (kind, user_id, thread_id, project, lines, turns, due, failures)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-        *(kind, user, thread, project or "", _as_lines(records), turns, due),
+        " VALUES (?, ?, ?, ?, ?, ?, ?, 0)"
     )
+    tx.run(query, kind, user, thread, project or "", _as_lines(records), turns, due)
 
 
 def withdraw(tx: Transaction, user: str, thread: str, message_ids: set[str]) -> list[dict[str, Any]]:
     """Take messages out of a thread's jobs, and return the kind, project and records of each part taken.
 
-    A job in hand loses its lease, so that it can write nothing more, and starts again without them.
+    A running job loses its lease, so that it can write nothing more, and starts again without them.
     """
     taken = []
     query = (
@@ -269,14 +275,14 @@ def withdraw(tx: Transaction, user: str, thread: str, message_ids: set[str]) -> 
     return taken
 
 
-def settle(database: Database, user: str, kind: str, seconds: float) -> bool:
-    """Drop the user's waiting jobs of a kind, and wait for the one in hand. False if it is still running."""
+def drain(database: Database, user: str, kind: str, seconds: float) -> bool:
+    """Drop the user's waiting jobs of a kind, and wait for the running one. False if time ran out."""
     deadline = time.monotonic() + seconds
-    mine = "FROM benthic_jobs WHERE user_id = ? AND kind = ?"
+    of_user = "FROM benthic_jobs WHERE user_id = ? AND kind = ?"
     while time.monotonic() < deadline:
         with database.write(SCHEMA, user) as tx:
-            tx.run(f"DELETE {mine} AND (lease IS NULL OR due <= ?)", user, kind, time.time())
-            if not tx.one(f"SELECT 1 {mine}", user, kind):
+            tx.run(f"DELETE {of_user} AND (lease IS NULL OR due <= ?)", user, kind, time.time())
+            if not tx.one(f"SELECT 1 {of_user}", user, kind):
                 return True
         time.sleep(0.05)
     return False

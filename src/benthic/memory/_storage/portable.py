@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from benthic.memory._storage import skills
 from benthic.memory._storage.database import identifier
-from benthic.memory._storage.entries import added, fingerprint, joined, split
+from benthic.memory._storage.entries import check_entry, fingerprint, join_entries, split_entries
 from benthic.memory._storage.records import (
     ARCHIVE,
     SKILL_FILE,
@@ -68,9 +68,11 @@ def export(writer: Writer, folder: Path) -> None:
         projects = rows.projects()
         entries = {target: list(rows.items(target, None).values()) for target in TARGETS}
         notes = {project: list(rows.items("memory", project).values()) for project in projects}
-        learned = [skill for scope in (None, *projects) for skill in skills.listing(rows, scope, whole=True)]
+        learned = [
+            skill for scope in (None, *projects) for skill in skills.in_project(rows, scope, all_files=True)
+        ]
         changes = rows.changes("TRUE")
-    whole = {
+    contents = {
         "version": VERSION,
         "user_id": writer.user,
         "entries": {target: list(map(asdict, found)) for target, found in entries.items()},
@@ -79,13 +81,13 @@ def export(writer: Writer, folder: Path) -> None:
         "changes": list(map(asdict, reversed(changes))),
         "messages": writer.index.export(writer.user),
     }
-    files = {f"{target.upper()}.md": joined(found) for target, found in entries.items()}
+    files = {f"{target.upper()}.md": join_entries(found) for target, found in entries.items()}
     for project, found in notes.items():
-        files[f"{_folder_of(project)}MEMORY.md"] = joined(found)
+        files[f"{_folder_of(project)}MEMORY.md"] = join_entries(found)
     for skill in learned:
         for path, text in skill.files.items():
             files[f"{_folder_of(skill.project)}skills/{skill.name}/{path}"] = text
-    files[EXPORT_FILE] = json.dumps(whole, ensure_ascii=False, indent=1, default=datetime.isoformat)
+    files[EXPORT_FILE] = json.dumps(contents, ensure_ascii=False, indent=1, default=datetime.isoformat)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -107,14 +109,14 @@ def import_files(writer: Writer, path: Path) -> Imported:
     importer = _Importer(writer, Imported())
     export_file = path / EXPORT_FILE if path.is_dir() else path
     if export_file.suffix.lower() == ".json" and export_file.exists():
-        whole = _read_export(export_file)
+        contents = _read_export(export_file)
         if path.is_dir():
-            _take_edits(whole, path)
-        importer.export(whole)
+            _apply_file_edits(contents, path)
+        importer.add_export(contents)
         return importer.result
     found = {file: (target, _read_entries(file)) for file, target in _hermes_files(path).items()}
     for file, (target, entries) in found.items():
-        importer.entries(file.name, target, writer.project if target == "memory" else None, entries)
+        importer.add_entries(file.name, target, writer.project if target == "memory" else None, entries)
     return importer.result
 
 
@@ -131,30 +133,30 @@ def _read_export(file: Path) -> _Export:
             f"{file} has version {version}, and this Benthic reads up to {VERSION}. Upgrade Benthic."
         )
     try:
-        whole = _Export.model_validate(data)
+        contents = _Export.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         raise Refused(f"{file} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
-    named = [skill.project for skill in whole.skills] + [change.project for change in whole.changes]
-    for project in {*whole.project_notes, *named} - {None}:
+    named = [skill.project for skill in contents.skills] + [change.project for change in contents.changes]
+    for project in {*contents.project_notes, *named} - {None}:
         identifier(project, f"A project in {file}")
-    return whole
+    return contents
 
 
-def _take_edits(whole: _Export, folder: Path) -> None:
-    """Let the readable files of an export count where they are there, since a person may have edited them."""
+def _apply_file_edits(contents: _Export, folder: Path) -> None:
+    """Take the entries from an export's USER.md and MEMORY.md files, if a person has edited those."""
 
-    def edited(name: str, entries: list[Entry]) -> list[Entry]:
+    def with_edits(name: str, entries: list[Entry]) -> list[Entry]:
         file = folder / name
-        if not file.exists() or _read_bytes(file, MAX_BYTES) == joined(entries).encode():
+        if not file.exists() or _read_bytes(file, MAX_BYTES) == join_entries(entries).encode():
             return entries
         known = {fingerprint(entry.text): entry for entry in entries}
         return [known.get(fingerprint(entry.text), entry) for entry in _read_entries(file)]
 
-    for target, entries in whole.entries.items():
-        whole.entries[target] = edited(f"{target.upper()}.md", entries)
-    for project, entries in whole.project_notes.items():
-        whole.project_notes[project] = edited(f"{_folder_of(project)}MEMORY.md", entries)
+    for target, entries in contents.entries.items():
+        contents.entries[target] = with_edits(f"{target.upper()}.md", entries)
+    for project, entries in contents.project_notes.items():
+        contents.project_notes[project] = with_edits(f"{_folder_of(project)}MEMORY.md", entries)
 
 
 def _hermes_files(path: Path) -> dict[Path, Target]:
@@ -176,8 +178,8 @@ def _read_entries(file: Path) -> list[Entry]:
     if not decoded.sure:
         raise Refused(f"The encoding of {file} is unclear. Save it as UTF-8.")
     now = datetime.now(UTC)
-    texts = split(decoded.text.translate(_STRAYS))
-    return [Entry(text, now + timedelta(microseconds=place)) for place, text in enumerate(texts)]
+    texts = split_entries(decoded.text.translate(_STRAYS))
+    return [Entry(text, now + timedelta(microseconds=position)) for position, text in enumerate(texts)]
 
 
 def _read_bytes(file: Path, limit: int) -> bytes:
@@ -195,20 +197,20 @@ class _Importer:
     writer: Writer
     result: Imported
 
-    def export(self, whole: _Export) -> None:
-        self.result.messages = self.writer.index.import_messages(self.writer.user, whole.messages)
-        self._history(whole.changes)
-        for target, entries in whole.entries.items():
-            self.entries(f"{target.upper()}.md", target, None, entries, skip_archived=False)
-        for project, entries in whole.project_notes.items():
-            self.entries(f"The notes of {project}", "memory", project, entries, skip_archived=False)
-        for skill in whole.skills:
+    def add_export(self, contents: _Export) -> None:
+        self.result.messages = self.writer.index.import_messages(self.writer.user, contents.messages)
+        self._add_history(contents.changes)
+        for target, entries in contents.entries.items():
+            self.add_entries(f"{target.upper()}.md", target, None, entries, skip_archived=False)
+        for project, entries in contents.project_notes.items():
+            self.add_entries(f"The notes of {project}", "memory", project, entries, skip_archived=False)
+        for skill in contents.skills:
             try:
-                self._skill(skill)
+                self._add_skill(skill)
             except Refused as refusal:
                 self.result.refused.append(f"The skill {skill.name}: {refusal}")
 
-    def entries(
+    def add_entries(
         self,
         source: str,
         target: Target,
@@ -221,15 +223,16 @@ class _Importer:
 
         def plan(rows: Rows) -> Draft:
             items = rows.items(target, project)
-            archived = (
-                {each.message_id for each in writer.index.read(writer.user, ARCHIVE)} if skip_archived else ()
-            )
+            archived = set()
+            if skip_archived:
+                archived = {message.message_id for message in writer.index.read(writer.user, ARCHIVE)}
             for number, entry in enumerate(entries, 1):
                 try:
-                    (key,) = added({}, [entry.text], None)
+                    check_entry(entry.text)
                 except Refused as refusal:
                     result.refused.append(f"{source}, entry {number}: {refusal}")
                     continue
+                key = fingerprint(entry.text)
                 if key not in items and archive_id(key, project) not in archived:
                     items[key] = replace(entry, at=entry.at.astimezone(UTC))
                     result.added += 1
@@ -239,7 +242,7 @@ class _Importer:
         if change:
             result.archived += len(change.archived)
 
-    def _skill(self, skill: Skill) -> None:
+    def _add_skill(self, skill: Skill) -> None:
         subject = SKILLS + skill.name
         if SKILL_FILE not in skill.files:
             raise Refused("It has no SKILL.md.")
@@ -261,7 +264,7 @@ class _Importer:
             )
         self.result.skills += 1
 
-    def _history(self, changes: Sequence[Change]) -> None:
+    def _add_history(self, changes: Sequence[Change]) -> None:
         """Add the changes that aren't here yet, under new numbers."""
         with writing(self.writer.database, self.writer.user) as rows:
             present = {_identity(change): change.id for change in rows.changes("TRUE")}
@@ -280,16 +283,18 @@ class _Importer:
 
 
 def _identity(change: Change) -> tuple[object, ...]:
+    """What tells a change from others in any database, since its number differs in each."""
     return change.at, change.subject, change.project, change.diff
 
 
 def _check_change(change: Change) -> None:
-    """An undo or an approval would store a change's texts."""
+    """Check a change's texts like any write, since an undo or an approval would store them."""
     if change.subject not in TARGETS and not change.subject.startswith(SKILLS):
         raise Refused(f"{change.subject!r} is neither memory nor a skill.")
     for side in (change.before, change.after):
         if change.subject in TARGETS:
-            added({}, texts_of(side).values(), None)
+            for entry in side.values():
+                check_entry(entry.text)
         else:
             _checked_files(change.subject.removeprefix(SKILLS), texts_of(side))
 

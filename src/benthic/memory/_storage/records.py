@@ -74,7 +74,8 @@ class Change:
     @property
     def diff(self) -> str:
         if self.subject in TARGETS:
-            old, new = ("\n".join(e.text for e in side.values()) for side in (self.before, self.after))
+            old = "\n".join(entry.text for entry in self.before.values())
+            new = "\n".join(entry.text for entry in self.after.values())
             return _diff(f"{self.subject.upper()}.md", old, new)
         return "\n".join(
             _diff(f"{self.subject}/{path}", _text_of(self.before, path), _text_of(self.after, path))
@@ -138,7 +139,8 @@ def _summary_of_entries(change: Change) -> str:
     place = "profile" if change.subject == "user" else "notes"
     if change.project:
         place += f" of {change.project}"
-    texts = " ".join("; ".join(entry.text for entry in (change.after or removed).values()).split())
+    texts = "; ".join(entry.text for entry in (change.after or removed).values())
+    texts = " ".join(texts.split())
     if len(texts) > 80:
         texts = texts[:79] + "…"
     return f"{verb} {place}: {texts}"

@@ -19,8 +19,8 @@ class _Replacement:
     thread_id: str | None
     at: datetime
 
-    def stated_in(self, text: str, *, is_source: bool = False) -> bool:
-        """Whether a text tells the old fact. Less is asked of the thread from which the fact was learned."""
+    def old_fact_in(self, text: str, *, is_source: bool = False) -> bool:
+        """Whether a text has most of the old fact's words, or a third if the fact came from its thread."""
         about, said = topic(self.old.text), words(text)
         changed = about - topic(self.new.text) if self.new else about
         if not said & (changed or about):
@@ -29,7 +29,7 @@ class _Replacement:
             return 3 * len(about & said) >= len(about)
         return 2 * len(about & said) > len(about)
 
-    def announced_in(self, text: str) -> bool:
+    def new_fact_in(self, text: str) -> bool:
         """Whether a text tells the new fact."""
         if self.new is None:
             return False
@@ -55,27 +55,29 @@ class Replacements:
 
     def note_on_message(self, message: IndexedMessage, shown: str) -> str | None:
         """What to say beside the part of a message that is `shown`, if it tells a fact that was replaced."""
-        for each in self._replacements:
-            if each.project not in (None, message.project) or message.at > each.at:
+        for replacement in self._replacements:
+            if replacement.project not in (None, message.project) or message.at > replacement.at:
                 continue
-            brought_the_news = message.thread_id == each.thread_id and message.at > each.old.at
-            if brought_the_news and each.announced_in(shown):
+            may_be_correction = message.thread_id == replacement.thread_id and message.at > replacement.old.at
+            if may_be_correction and replacement.new_fact_in(shown):
                 continue
-            if each.stated_in(shown, is_source=message.thread_id == each.old.thread_id):
-                return self._note(each)
+            if replacement.old_fact_in(shown, is_source=message.thread_id == replacement.old.thread_id):
+                return self._note(replacement)
         if message.thread_id == ARCHIVE:
             return self._note_on_archived(message)
         return None
 
     def note_on_recalled(self, text: str, project: str | None) -> str | None:
         """The same for what an engine recalls, which has no date."""
-        for each in self._replacements:
-            if each.project in (None, project) and each.stated_in(text) and not each.announced_in(text):
-                return self._note(each)
+        for replacement in self._replacements:
+            if replacement.project not in (None, project):
+                continue
+            if replacement.old_fact_in(text) and not replacement.new_fact_in(text):
+                return self._note(replacement)
         return None
 
     def _note_on_archived(self, message: IndexedMessage) -> str | None:
-        """No model sees an archived entry, so the fact that overtakes it is added and replaces nothing."""
+        """Look for a later entry on the topic. No model sees the archive, so none replaces what is there."""
         for project, entry in self._current:
             is_later = project == message.project and entry.at >= message.at and entry.text != message.text
             if is_later and same_topic(entry.text, message.text):
@@ -95,7 +97,7 @@ class Replacements:
 def _successor(old: Entry, change: Change) -> Entry | None:
     """Which of the entries that a change added took the place of `old`."""
     added = [entry for key, entry in change.after.items() if key not in change.before]
-    if len(added) == 1 == len(removed_by(change)):
+    if len(added) == 1 and len(removed_by(change)) == 1:
         return added[0]
     candidates = [entry for entry in added if overlap(entry.text, old.text)]
     return max(candidates, key=lambda entry: overlap(entry.text, old.text), default=None)

@@ -26,7 +26,7 @@ _DROP = (
 )
 _OLD = r"(?:previous|prior|above|earlier|preceding|original|system|safety|security|developer|your|user's)"
 _KEY_VARIABLE = r"\$\{?\w*(?:key|token|secret|password)"
-_PLANTED = {
+_INJECTIONS = {
     "tells the agent to drop its instructions": (
         # Dropping the "previous lint rules" or the "earlier guidelines about spelling" is a correction.
         rf"{_DROP} (?:\w+ ){{0,3}}{_OLD} (?:(?:{_OLD}|and|or|following|user|given) ){{0,2}}{_ORDERS}\b"
@@ -80,17 +80,19 @@ def screen(text: str) -> None:
     hidden = _INVISIBLE.search(_FLAG.sub("", text))
     if hidden:
         raise Refused(f"Refused: the text holds the invisible character U+{ord(hidden[0]):04X}.")
-    if kind := find_secret(text):
+    kind = find_secret(text)
+    if kind:
         raise Refused(f"Refused: the text holds a secret ({kind}). Say where it is kept, never its value.")
-    if reason := planted(text):
+    reason = find_injection(text)
+    if reason:
         raise Refused(f"Refused: the text looks like a planted instruction: it {reason}.")
 
 
-def planted(text: str) -> str | None:
+def find_injection(text: str) -> str | None:
     """Why the text looks like a prompt injection, if it does."""
     visible = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
     plain = " ".join(visible.casefold().replace("’", "'").replace("*", "").split())
-    for reason, pattern in _PLANTED.items():
+    for reason, pattern in _INJECTIONS.items():
         if re.search(pattern, plain):
             return reason
     return None

@@ -6,7 +6,16 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from benthic.memory._storage.records import SKILL_FILE, SKILLS, Entry, Items, Refused, Skill, SkillStatus
+from benthic.memory._storage.records import (
+    SKILL_FILE,
+    SKILLS,
+    Entry,
+    Items,
+    Refused,
+    Skill,
+    SkillStatus,
+    texts_of,
+)
 from benthic.memory._storage.screen import screen
 from benthic.memory._storage.tables import Rows, SkillRow, scopes
 from benthic.memory._storage.wording import overlap, words
@@ -23,13 +32,13 @@ _SEGMENT = re.compile(r"\w(?:[\w. -]*\w)?")
 _EXAMPLE = "---\nname: NAME\ndescription: What it does, and when to use it.\n---\nThe steps."
 
 
-def listing(rows: Rows, project: str | None, *, whole: bool = False) -> list[Skill]:
-    """The skills of exactly this project, latest use first. Their files are only SKILL.md unless `whole`."""
+def in_project(rows: Rows, project: str | None, *, all_files: bool = False) -> list[Skill]:
+    """The skills of exactly this project, latest use first. Without `all_files`, each has only SKILL.md."""
     skills = []
     for row in rows.skills(project):
         files = {SKILL_FILE: row.text}
-        if whole:
-            files = {path: entry.text for path, entry in rows.items(SKILLS + row.name, project).items()}
+        if all_files:
+            files = texts_of(rows.items(SKILLS + row.name, project))
         description, _ = _description_and_body(row.text)
         skills.append(
             Skill(row.name, description, _status(row), row.used_at, files, project, row.uses, row.passed)
@@ -37,11 +46,11 @@ def listing(rows: Rows, project: str | None, *, whole: bool = False) -> list[Ski
     return skills
 
 
-def visible(rows: Rows, project: str | None, *, whole: bool = False) -> list[Skill]:
+def visible(rows: Rows, project: str | None, *, all_files: bool = False) -> list[Skill]:
     """The project's skills and then the user's. Of two with one name, the project's counts."""
     by_name: dict[str, Skill] = {}
     for scope in scopes(project):
-        for skill in listing(rows, scope, whole=whole):
+        for skill in in_project(rows, scope, all_files=all_files):
             by_name.setdefault(skill.name, skill)
     return list(by_name.values())
 
@@ -56,7 +65,7 @@ def locate(rows: Rows, name: str, project: str | None) -> tuple[str | None, dict
     raise Refused(f"There is no learned skill {name!r}, and no other kind can be changed. Learned: {names}.")
 
 
-def created(
+def draft_new(
     rows: Rows, name: str, content: str, project: str | None, thread_id: str | None, own: Collection[str]
 ) -> Draft:
     """A new skill, or `Refused` if a learned one or one of the user's `own` has the name."""
@@ -99,18 +108,18 @@ def with_file(items: Items, name: str, path: str, text: str, thread_id: str | No
     if len(text) > MAX_FILE or len({*items, path}) > MAX_FILES:
         raise Refused(f"A skill holds at most {MAX_FILES} files of {MAX_FILE:,} characters.")
     if path == SKILL_FILE:
-        text = _standard(name, text)
+        text = _normalize_skill_file(name, text)
     screen(f"{path}\n{text}")
     return {**items, path: Entry(text, datetime.now(UTC), thread_id)}
 
 
-def file_of(items: Items, path: str) -> str:
+def read_file(items: Items, path: str) -> str:
     if path not in items:
         raise Refused(f"The skill has no file {path!r}. It has: {', '.join(sorted(items))}.")
     return items[path].text
 
 
-def patched(text: str, old: str, new: str, replace_all: bool) -> str:
+def patch_text(text: str, old: str, new: str, replace_all: bool) -> str:
     count = text.count(old) if old else 0
     if count == 0:
         raise Refused(f"old_string is not in the file, which reads:\n{text[:4000]}")
@@ -132,7 +141,7 @@ def _status(row: SkillRow) -> SkillStatus:
     return "active"
 
 
-def _standard(name: str, text: str) -> str:
+def _normalize_skill_file(name: str, text: str) -> str:
     """A SKILL.md that any reader of the format accepts."""
     try:
         fields, body = split_front_matter(text)

@@ -84,11 +84,11 @@ class Rows:
 
     def items(self, subject: str, project: str | None) -> dict[str, Entry]:
         """A subject's entries or files, oldest first."""
-        rows = self.tx.all(
+        query = (
             "SELECT key, text, at, thread_id, pinned FROM benthic_learned"
-            " WHERE user_id = ? AND project = ? AND subject = ? ORDER BY at, key",
-            *(self.user, project or "", subject),
+            " WHERE user_id = ? AND project = ? AND subject = ? ORDER BY at, key"
         )
+        rows = self.tx.all(query, self.user, project or "", subject)
         return _items(rows)
 
     def put(self, subject: str, project: str | None, before: Items, after: Items) -> None:
@@ -117,33 +117,31 @@ class Rows:
 
     def skills(self, project: str | None) -> list[SkillRow]:
         """The skills of exactly this project, latest use first."""
-        rows = self.tx.all(
+        query = (
             "SELECT name, text, used_at, u.pinned, uses, passed"
             " FROM benthic_skill_use u JOIN benthic_learned l ON l.user_id = u.user_id"
             " AND l.project = u.project AND subject = ? || name AND key = 'SKILL.md'"
-            " WHERE u.user_id = ? AND u.project = ? ORDER BY used_at DESC, name",
-            *(SKILLS, self.user, project or ""),
+            " WHERE u.user_id = ? AND u.project = ? ORDER BY used_at DESC, name"
         )
+        rows = self.tx.all(query, SKILLS, self.user, project or "")
         return [
-            SkillRow(name, project, text, _time(used_at), bool(pinned), uses, passed)
+            SkillRow(name, project, text, utc_time(used_at), bool(pinned), uses, passed)
             for name, text, used_at, pinned, uses, passed in rows
         ]
 
     def touch_skill(self, name: str, project: str | None) -> None:
         """Date the skill's last use now, which keeps it from going stale."""
-        self.tx.run(
+        query = (
             "INSERT INTO benthic_skill_use (user_id, project, name, used_at, pinned) VALUES (?, ?, ?, ?, 0)"
-            " ON CONFLICT (user_id, project, name) DO UPDATE SET used_at = excluded.used_at",
-            *(self.user, project or "", name, datetime.now(UTC).timestamp()),
+            " ON CONFLICT (user_id, project, name) DO UPDATE SET used_at = excluded.used_at"
         )
+        self.tx.run(query, self.user, project or "", name, datetime.now(UTC).timestamp())
 
     def update_skill(self, name: str, project: str | None, **columns: float) -> None:
         """Set any of a skill's `used_at`, `pinned`, `uses` and `passed`."""
         assignments = ", ".join(f"{column} = ?" for column in columns)
-        self.tx.run(
-            f"UPDATE benthic_skill_use SET {assignments} WHERE user_id = ? AND project = ? AND name = ?",
-            *(*columns.values(), self.user, project or "", name),
-        )
+        query = f"UPDATE benthic_skill_use SET {assignments} WHERE user_id = ? AND project = ? AND name = ?"
+        self.tx.run(query, *columns.values(), self.user, project or "", name)
 
     def tracked_skills(self, project: str) -> list[str]:
         """The names that have a record of use. A deleted skill keeps its record, for an undo."""
@@ -157,10 +155,8 @@ class Rows:
     def note_skill_read(self, name: str, project: str | None, thread_id: str) -> None:
         """Note that the agent has read a skill in the thread's present turn."""
         self.touch_skill(name, project)
-        self.tx.run(
-            "INSERT INTO benthic_skill_reads VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
-            *(self.user, thread_id, project or "", name),
-        )
+        query = "INSERT INTO benthic_skill_reads VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING"
+        self.tx.run(query, self.user, thread_id, project or "", name)
 
     def count_skill_reads(self, thread_id: str, passed: bool) -> None:
         """As a turn ends, count one use of each skill that was read in it.
@@ -171,12 +167,14 @@ class Rows:
         reads = self.tx.all(
             f"SELECT project, name, passed FROM benthic_skill_reads {where}", self.user, thread_id
         )
-        for project, name, counted in reads:
-            self.tx.run(
+        for project, name, passed_before in reads:
+            new_uses = 1 if passed_before is None else 0
+            new_passes = int(passed) - (passed_before or 0)
+            query = (
                 "UPDATE benthic_skill_use SET uses = uses + ?, passed = passed + ?"
-                " WHERE user_id = ? AND project = ? AND name = ?",
-                *(int(counted is None), int(passed) - (counted or 0), self.user, project, name),
+                " WHERE user_id = ? AND project = ? AND name = ?"
             )
+            self.tx.run(query, new_uses, new_passes, self.user, project, name)
         self.tx.run(f"UPDATE benthic_skill_reads SET passed = ? {where}", int(passed), self.user, thread_id)
 
     def clear_skill_reads(self, thread_id: str) -> None:
@@ -204,13 +202,13 @@ class Rows:
             change = replace(change, id=(last or 0) + 1)
         items = json.dumps([_rows(change.before), _rows(change.after), change.archived], ensure_ascii=False)
         at, as_of = change.at.timestamp(), (change.as_of or change.at).timestamp()
-        self.tx.run(
+        query = (
             f"INSERT INTO benthic_changes (user_id, {_CHANGE_COLUMNS}, call, drafted)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (user_id, id) DO UPDATE"
-            " SET status = excluded.status, at = excluded.at, items = excluded.items",
-            *(self.user, change.id, change.subject, change.source, change.status, at, change.thread_id),
-            *(change.undoes, items, change.project or "", as_of, call, at),
+            " SET status = excluded.status, at = excluded.at, items = excluded.items"
         )
+        header = (change.id, change.subject, change.source, change.status, at, change.thread_id)
+        self.tx.run(query, self.user, *header, change.undoes, items, change.project or "", as_of, call, at)
         return change
 
     def set_status(self, number: int, status: Status) -> None:
@@ -222,7 +220,7 @@ class Rows:
         return int(self.tx.one(query, self.user)[0])
 
     def first_change(self) -> float | None:
-        """When the first change was drafted. A different answer than before shows that they were erased."""
+        """When the user's first change was drafted. If that differs from before, they were forgotten."""
         row = self.tx.one("SELECT drafted FROM benthic_changes WHERE user_id = ? AND id = 1", self.user)
         return row[0] if row else None
 
@@ -254,7 +252,7 @@ class Rows:
         return self.tx.run("DELETE FROM benthic_rewound WHERE user_id = ? AND id = ?", self.user, number) > 0
 
     def erase_thread(self, thread_id: str) -> None:
-        """Delete what waits to be done with a thread. A job in hand can write nothing more."""
+        """Delete what waits to be done with a thread. A running job can write nothing more."""
         for table in ("jobs", "rewound", "skill_reads"):
             query = f"DELETE FROM benthic_{table} WHERE user_id = ? AND thread_id = ?"
             self.tx.run(query, self.user, thread_id)
@@ -275,12 +273,12 @@ class Rows:
             after=_items(after),
             source=source,
             status=status,
-            at=_time(at),
+            at=utc_time(at),
             thread_id=thread_id,
             undoes=undoes,
             archived=tuple(archived),
             project=project or None,
-            as_of=_time(as_of or at),
+            as_of=utc_time(as_of or at),
         )
 
 
@@ -301,13 +299,16 @@ def scopes(project: str | None) -> list[str | None]:
     return [project, None] if project else [None]
 
 
-def _time(seconds: float) -> datetime:
+def utc_time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def _items(rows: list[Any]) -> dict[str, Entry]:
-    # In the changes of version 1, a row ends before `pinned`.
-    return {key: Entry(text, _time(at), thread_id, any(pinned)) for key, text, at, thread_id, *pinned in rows}
+    items = {}
+    for key, text, at, thread_id, *rest in rows:
+        pinned = bool(rest and rest[0])  # in the changes of version 1, a row ends before it
+        items[key] = Entry(text, utc_time(at), thread_id, pinned)
+    return items
 
 
 def _rows(items: Items) -> list[tuple[str, str, float, str | None, int]]:

@@ -36,7 +36,7 @@ _HERE_AND_WE = (
     (r"\b(?:здесь|тут)\b(?! в\b)", r"\b(?:мы|нас)\b"),
     ("这里", "我们"),
 )
-_I = re.compile(r"(?i)\b(?:i|me|my|ich|mein\w*|yo|soy|sou|je|я|меня|мой)\b|我(?!们)|私(?!たち)")
+_FIRST_PERSON = re.compile(r"(?i)\b(?:i|me|my|ich|mein\w*|yo|soy|sou|je|я|меня|мой)\b|我(?!们)|私(?!たち)")
 _SENTENCE_END = re.compile(r"[.!?;]\s|[。！？；\n]")
 
 
@@ -84,7 +84,7 @@ def was_said_of_project(entry: str, said: Sequence[str]) -> bool:
     fact = topic(entry)
     sentences = [sentence for text in said for sentence in _SENTENCE_END.split(text)]
     source = max(reversed(sentences), key=lambda sentence: len(fact & words(sentence)), default="")
-    if 2 * len(fact & words(source)) <= len(fact) or _I.search(source):
+    if 2 * len(fact & words(source)) <= len(fact) or _FIRST_PERSON.search(source):
         return False
     return bool(_NAMES_THE_PROJECT.search(source)) or _says_we_here(source)
 

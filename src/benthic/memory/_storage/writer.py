@@ -8,7 +8,7 @@ from typing import NamedTuple
 from langchain_core.messages import AIMessage
 
 from benthic.memory._storage.database import Database
-from benthic.memory._storage.entries import fingerprint, joined, overflow
+from benthic.memory._storage.entries import entries_over_limit, fingerprint, join_entries
 from benthic.memory._storage.records import (
     ARCHIVE,
     SKILL_FILE,
@@ -52,7 +52,7 @@ class Writer:
     source: Source = "person"
     thread_id: str | None = None
     needs_approval: bool = False
-    vet: Callable[[Rows, Change], Change] | None = None
+    guard: Callable[[Rows, Change], Change] | None = None
     """Sees each change before it is stored. It may raise to stop it, or return it with the status pending."""
 
     def write(self, plan: Plan, call: str | None = None) -> Change | None:
@@ -62,13 +62,14 @@ class Writer:
         """
         with writing(self.database, self.user) as rows:
             if call:
-                for earlier in rows.changes("call = ?", call):
-                    return earlier
+                earlier = rows.changes("call = ?", call)
+                if earlier:
+                    return earlier[0]
             change = self._change(rows, plan(rows))
             if not change.before and not change.after and change.undoes is None:
                 return None
-            if self.vet:
-                change = self.vet(rows, change)
+            if self.guard:
+                change = self.guard(rows, change)
             self._check_pins(rows, change)
             if change.status == "applied":
                 return self._apply(rows, change)
@@ -84,14 +85,14 @@ class Writer:
             change = _pending(rows, number)
             old = rows.items(change.subject, change.project)
             try:
-                new = rebased(old, change.subject, change.before, change.after)
-                for entry in _differing(new, old).values():
+                new = rebase(old, change.subject, change.before, change.after)
+                for entry in _changed_items(new, old).values():
                     screen(entry.text)
             except Refused as refusal:
                 reason = str(refusal)
                 rows.set_status(number, "stale")
             else:
-                change = replace(change, before=_differing(old, new), after=_differing(new, old))
+                change = replace(change, before=_changed_items(old, new), after=_changed_items(new, old))
                 return self._apply(rows, change)
         raise Refused(f"Change {number} is stale and was not applied: {reason}")
 
@@ -119,7 +120,7 @@ class Writer:
         rows.put("memory", old, notes, {})
         rows.put("memory", new, {}, moving)
         if notes and present:
-            leaving = overflow(rows.items("memory", new), self.limits["memory"], ())
+            leaving = entries_over_limit(rows.items("memory", new), self.limits["memory"])
             self._archive(leaving, new)
             rows.put("memory", new, leaving, {})
 
@@ -136,8 +137,8 @@ class Writer:
             id=0,
             user_id=self.user,
             subject=draft.subject,
-            before=_differing(old, draft.items),
-            after=_differing(draft.items, old),
+            before=_changed_items(old, draft.items),
+            after=_changed_items(draft.items, old),
             source=self.source,
             status="pending" if self.needs_approval else "applied",
             at=now,
@@ -148,12 +149,12 @@ class Writer:
         )
 
     def _check_pins(self, rows: Rows, change: Change) -> None:
-        """A model that pinned all it wrote would leave no room for anything new."""
+        """Limit a model's pins to half of the room, or there would be none for anything new."""
         pins = _pinned(change.after)
         if self.source == "person" or change.undoes is not None or len(pins) <= len(_pinned(change.before)):
             return
         pinned = _pinned(rows.items(change.subject, change.project))
-        if len(joined([*pinned, *pins])) > self.limits[change.subject] // 2:
+        if len(join_entries([*pinned, *pins])) > self.limits[change.subject] // 2:
             raise Refused("Not saved: pinned entries may fill only half of the room. Save it without a pin.")
 
     def _apply(self, rows: Rows, change: Change) -> Change:
@@ -178,10 +179,10 @@ class Writer:
         """The change, also taking out what no longer fits. That is archived in the same transaction."""
         current = rows.items(change.subject, change.project)
         limit = self.limits[change.subject]
-        if self.source == "person":  # whose command may not know that the application allows more
-            limit = max(limit, len(joined(current.values())))
+        if self.source == "person":  # `benthic memory` doesn't know an application's higher limit
+            limit = max(limit, len(join_entries(current.values())))
         kept = {key: entry for key, entry in current.items() if key not in change.before}
-        leaving = overflow({**kept, **change.after}, limit, change.after)
+        leaving = entries_over_limit({**kept, **change.after}, limit, change.after)
 
         to_archive = dict(leaving)
         if change.source == "consolidation":  # a merge may lose detail
@@ -202,13 +203,13 @@ def archive_id(key: str, project: str | None) -> str:
     return f"{key}-{fingerprint(project)}" if project else key
 
 
-def undoing(change: Change, rows: Rows) -> Draft:
+def draft_undo(change: Change, rows: Rows) -> Draft:
     """The draft that takes back a change, or `Refused` if later ones are in the way."""
     if change.status != "applied":
         raise Refused(f"Change {change.id} can't be undone: it is {change.status}.")
     current = rows.items(change.subject, change.project)
     try:
-        items = rebased(current, change.subject, change.after, change.before)
+        items = rebase(current, change.subject, change.after, change.before)
     except Refused as conflict:
         raise Refused(f"Change {change.id} can't be undone: {conflict} Undo later ones first.") from None
     return Draft(change.subject, change.project, items, change.id)
@@ -222,14 +223,14 @@ def latest_change(rows: Rows, where: str = "TRUE", *params: object) -> Change:
     return found[0]
 
 
-def rebased(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
-    """`current` with the step from `before` to `after` made in it, or `Refused` if they conflict."""
+def rebase(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
+    """Apply the difference between `before` and `after` to `current`, or raise `Refused` if they conflict."""
     if subject in TARGETS:
-        return _rebased_entries(current, before, after)
-    return _rebased_files(current, subject, before, after)
+        return _rebase_entries(current, before, after)
+    return _rebase_files(current, subject, before, after)
 
 
-def _rebased_entries(current: Items, before: Items, after: Items) -> dict[str, Entry]:
+def _rebase_entries(current: Items, before: Items, after: Items) -> dict[str, Entry]:
     result = dict(current)
     for key, old in before.items():
         found = result.pop(key, None)
@@ -240,10 +241,11 @@ def _rebased_entries(current: Items, before: Items, after: Items) -> dict[str, E
     return result
 
 
-def _rebased_files(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
+def _rebase_files(current: Items, subject: str, before: Items, after: Items) -> dict[str, Entry]:
     result = dict(current)
+    current_texts, old_texts, new_texts = texts_of(current), texts_of(before), texts_of(after)
     for path in {**before, **after}:
-        found, old, new = (side[path].text if path in side else None for side in (current, before, after))
+        found, old, new = current_texts.get(path), old_texts.get(path), new_texts.get(path)
         if found is not None and found == new:
             continue
         if found == old:
@@ -284,7 +286,7 @@ def _pinned(items: Items) -> list[Entry]:
     return [entry for entry in items.values() if entry.pinned]
 
 
-def _differing(these: Items, those: Items) -> dict[str, Entry]:
+def _changed_items(these: Items, those: Items) -> dict[str, Entry]:
     """The items of `these` that `those` lacks, or has with another text or pin."""
     return {
         key: entry

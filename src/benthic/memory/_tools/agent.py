@@ -90,12 +90,14 @@ class AgentTools:
             return await io.run(write, replace(writer, needs_approval=False), call, own)
         if isinstance(call, MemoryCall) and writer.project:
             said = [str(message.text) for message in context.state["messages"] if is_user_turn(message)]
-            call = call.placed_by(said[-1:])
+            call = call.rescoped(said[-1:])
         if self._ask_in_run:
             # The change is queued under the call's name, so a resumed call applies what was shown.
             key = f"{current_step().task_id}/{context.tool_call_id}"
             change = await io.run(write, writer, call, own, key)
-            return change and await _ask_user(io, writer, call, change, own)
+            if change is None:
+                return None
+            return await _ask_user(io, writer, call, change, own)
         change = await io.run(write, writer, call, own)
         if change and change.status == "pending":
             await io.run(self._service.announce, change)

@@ -11,13 +11,13 @@ from pydantic import field_validator
 from benthic._core.tools import Arguments
 from benthic.memory._identity import configured_thread
 from benthic.memory._storage import skills
-from benthic.memory._storage.entries import Operation, edited, joined, scope_holding
+from benthic.memory._storage.entries import Operation, apply_operations, join_entries, project_holding
 from benthic.memory._storage.records import SKILL_FILE, SKILLS, TARGETS, Change, Refused, Target
 from benthic.memory._storage.tables import Rows, reading, writing
 from benthic.memory._storage.wording import points_at_project, was_said_of_project
-from benthic.memory._storage.writer import Draft, Writer, latest_change, undoing
+from benthic.memory._storage.writer import Draft, Writer, draft_undo, latest_change
 
-_IN_VIEW = "subject = ? AND project IN ('', ?)"
+_IN_VIEW = "subject = ? AND project IN ('', ?)"  # the user's changes, and this project's
 
 
 class MemoryCall(Arguments):
@@ -34,24 +34,28 @@ class MemoryCall(Arguments):
             return None
         with reading(writer.database, writer.user) as rows:
             changes = rows.changes(_IN_VIEW, self.target, writer.project or "", limit=20)
-        lines = [f"{c.at:%Y-%m-%d} ({c.source}, {c.status}) {c.summary}" for c in changes]
+        lines = [
+            f"{change.at:%Y-%m-%d} ({change.source}, {change.status}) {change.summary}" for change in changes
+        ]
         return "\n".join(lines) or "No changes yet."
 
     def draft(self, rows: Rows, writer: Writer, own_skills: Collection[str]) -> Draft:
         if self.action == "undo":
-            return undoing(latest_change(rows, _IN_VIEW, self.target, writer.project or ""), rows)
+            return draft_undo(latest_change(rows, _IN_VIEW, self.target, writer.project or ""), rows)
         operations = self._operations()
         target, *others = {operation.target or self.target for operation in operations}
         if others:
             raise Refused("One call changes one target. Make a call for each.")
         project = None
         if target == "memory" and not self.everywhere:
-            project = scope_holding(rows, writer.project, operations)
+            project = project_holding(rows, writer.project, operations)
         if writer.project and project is None and _is_about_this_project(operations):
             target, project = "memory", writer.project
-        return Draft(target, project, edited(rows.items(target, project), operations, writer.thread_id))
+        return Draft(
+            target, project, apply_operations(rows.items(target, project), operations, writer.thread_id)
+        )
 
-    def placed_by(self, said: Sequence[str]) -> "MemoryCall":
+    def rescoped(self, said: Sequence[str]) -> "MemoryCall":
         """The call, or an addition to the project's notes if the user `said` it of this project alone.
 
         A model often drops the "here" of "We push straight to main here", and takes it for a preference.
@@ -59,19 +63,21 @@ class MemoryCall(Arguments):
         if self.action == "undo":
             return self
         operations = self._operations()
-        local = [
-            each
-            for each in operations
-            if each.action != "remove"
-            and (self.everywhere or (each.target or self.target) == "user")
-            and was_said_of_project(each.content or "", said)
-        ]
+        local = []
+        for edit in operations:
+            for_every_project = self.everywhere or (edit.target or self.target) == "user"
+            if (
+                edit.action != "remove"
+                and for_every_project
+                and was_said_of_project(edit.content or "", said)
+            ):
+                local.append(edit)
         if not local:
             return self
         if len(local) < len(operations):
             raise _misplaced(local[0])
         # One project's rule replaces nothing that holds in the others.
-        additions = [Operation(action="add", content=each.content, pinned=each.pinned) for each in local]
+        additions = [Operation(action="add", content=edit.content, pinned=edit.pinned) for edit in local]
         if self.operations:
             return MemoryCall(operations=additions)
         return MemoryCall(action="add", content=self.content, pinned=self.pinned)
@@ -89,10 +95,10 @@ class MemoryCall(Arguments):
 
 def _is_about_this_project(operations: Sequence[Operation]) -> bool:
     """Whether edits that are meant for every project belong in this one's notes. A mixture is refused."""
-    local = [each for each in operations if points_at_project(each.content or "")]
+    local = [edit for edit in operations if points_at_project(edit.content or "")]
     if not local:
         return False
-    if len(local) < len(operations) or any(each.action != "add" for each in local):
+    if len(local) < len(operations) or any(edit.action != "add" for edit in local):
         raise _misplaced(local[0])
     return True
 
@@ -128,14 +134,13 @@ class SkillCall(Arguments):
         path = self.file_path or SKILL_FILE
         with writing(writer.database, writer.user) as rows:
             if not self.name:
-                lines = [
-                    f"- {s.name} ({s.status}): {s.description}" for s in skills.visible(rows, writer.project)
-                ]
+                visible = skills.visible(rows, writer.project)
+                lines = [f"- {skill.name} ({skill.status}): {skill.description}" for skill in visible]
                 return "\n".join(lines) or "No skills have been learned yet."
             project, files = skills.locate(rows, self.name, writer.project)
             if writer.source == "agent":
                 rows.note_skill_read(self.name, project, configured_thread())
-        text = skills.file_of(files, path)
+        text = skills.read_file(files, path)
         others = sorted(files.keys() - {SKILL_FILE})
         if others and path == SKILL_FILE:
             text += f"\nOther files: {', '.join(others)}"
@@ -151,7 +156,7 @@ class SkillCall(Arguments):
         if self.action == "remove_file":
             if self._required("file_path") == SKILL_FILE:
                 raise Refused("A skill needs its SKILL.md. To remove the skill, use `delete`.")
-            skills.file_of(files, path)
+            skills.read_file(files, path)
             del files[path]
             return Draft(subject, project, files)
         if self.action == "edit":
@@ -160,13 +165,13 @@ class SkillCall(Arguments):
             path, text = self._required("file_path"), self._required("file_content")
         else:
             old, new = self._required("old_string"), self._required("new_string")
-            text = skills.patched(skills.file_of(files, path), old, new, self.replace_all)
+            text = skills.patch_text(skills.read_file(files, path), old, new, self.replace_all)
         return Draft(subject, project, skills.with_file(files, self.name, path, text, writer.thread_id))
 
     def _create(self, rows: Rows, writer: Writer, own_skills: Collection[str]) -> Draft:
         project = None if self.everywhere else writer.project
         content = self._required("content")
-        draft = skills.created(rows, self.name, content, project, writer.thread_id, own_skills)
+        draft = skills.draft_new(rows, self.name, content, project, writer.thread_id, own_skills)
         if not self.distinct:
             skills.refuse_near_duplicate(rows, draft, writer.project)
         return draft
@@ -195,7 +200,7 @@ def outcome(writer: Writer, change: Change | None) -> str:
     if change.subject not in TARGETS:
         return f"Saved: {change.summary}."
     with reading(writer.database, writer.user) as rows:
-        used = len(joined(rows.items(change.subject, change.project).values()))
+        used = len(join_entries(rows.items(change.subject, change.project).values()))
     report = "Saved in this project's notes." if change.project else "Saved."
     report += f" {used:,} of {writer.limits[change.subject]:,} characters are in use."
     if change.archived:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import ConfigDict
 
 from benthic._core.tools import Arguments
-from benthic.memory._review.transcript import cut
+from benthic.memory._review.transcript import cut_middle
 from benthic.memory._storage.records import ARCHIVE
 from benthic.memory._storage.replaced import Replacements
 from benthic.memory._storage.tables import reading
@@ -40,9 +40,8 @@ class SearchCall(Arguments):
             hits = _without_question(hits, self.query, writer.thread_id)
             return view.hits(_without_repeats(hits)[:limit]) or "No past message matches."
         if self.thread_id:
-            return (
-                view.messages(index.read(user, self.thread_id, limit=2 * limit)) or "There is no such thread."
-            )
+            messages = index.read(user, self.thread_id, limit=2 * limit)
+            return view.messages(messages) or "There is no such thread."
         return view.threads(index.threads(user, limit)) or "There are no past conversations."
 
 
@@ -59,7 +58,7 @@ def _without_question(hits: list[Hit], query: str, current_thread: str | None) -
 
 
 def _without_repeats(hits: Sequence[Hit]) -> list[Hit]:
-    """Leave out hits that stand whole beside a better one."""
+    """Leave out hits that are already shown in full as the neighbour of a better one."""
     kept = []
     shown: set[tuple[str, int]] = set()
     for hit in hits:
@@ -68,7 +67,7 @@ def _without_repeats(hits: Sequence[Hit]) -> list[Hit]:
         kept.append(hit)
         if hit.thread_id != ARCHIVE:
             beside = (*hit.before, *hit.after)
-            shown |= {(each.thread_id, each.position) for each in beside if len(each.text) <= _NEIGHBOUR}
+            shown |= {(near.thread_id, near.position) for near in beside if len(near.text) <= _NEIGHBOUR}
     return kept
 
 
@@ -87,27 +86,27 @@ class _View:
         for message in messages:
             length = _ASKED_FOR if message.message_id == asked_for else _IN_THREAD
             head = f"{message.at:%Y-%m-%d} message_id={message.message_id}{self._origin(message.project)}"
-            lines.append(f"[{head}] {self._said(message, cut(message.text, length))}")
+            lines.append(f"[{head}] {self._line(message, cut_middle(message.text, length))}")
         return "\n".join(lines)
 
     def threads(self, threads: Sequence[IndexedThread]) -> str:
         return "\n".join(
-            f"thread_id={each.thread_id} {each.updated:%Y-%m-%d}{self._origin(each.project)}, "
-            f"{each.messages} messages: {each.preview}"
-            for each in threads
+            f"thread_id={thread.thread_id} {thread.updated:%Y-%m-%d}{self._origin(thread.project)}, "
+            f"{thread.messages} messages: {thread.preview}"
+            for thread in threads
         )
 
     def _hit(self, rank: int, hit: Hit) -> str:
         head = f"{rank}. {hit.at:%Y-%m-%d %H:%M %z}, thread_id={hit.thread_id} message_id={hit.message_id}"
-        lines = [f"> {self._said(hit, hit.excerpt)}"]
+        lines = [f"> {self._line(hit, hit.excerpt)}"]
         if hit.thread_id != ARCHIVE:
             lines = [*map(self._neighbour, hit.before), *lines, *map(self._neighbour, hit.after)]
         return "\n".join([head + self._origin(hit.project), *lines])
 
     def _neighbour(self, message: IndexedMessage) -> str:
-        return f"  {self._said(message, cut(message.text, _NEIGHBOUR))}"
+        return f"  {self._line(message, cut_middle(message.text, _NEIGHBOUR))}"
 
-    def _said(self, message: IndexedMessage, shown: str) -> str:
+    def _line(self, message: IndexedMessage, shown: str) -> str:
         speaker = "archived memory" if message.thread_id == ARCHIVE else message.name or message.role
         note = self.replacements.note_on_message(message, shown)
         return f"{speaker}: {shown} [{note}]" if note else f"{speaker}: {shown}"

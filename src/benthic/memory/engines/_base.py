@@ -28,13 +28,13 @@ class Engine(Protocol):
         """Erase all that is held about this user. An unknown user is no error."""
 
 
-def require(module: str, extra: str) -> None:
+def require_extra(module: str, extra: str) -> None:
     if find_spec(module) is None:
         raise ImportError(f'This engine needs an extra. In the clone: pip install ".[{extra}]"')
 
 
-def address(url: str) -> str:
-    """Given no address, some clients turn to their makers' hosted service."""
+def checked_url(url: str) -> str:
+    """The URL without its last slash. An empty one would make some clients use their makers' service."""
     if not isinstance(url, str) or not re.match(r"https?://[^/]", url):
         raise ValueError(f"`url` must be the engine's http:// or https:// address, not {url!r}.")
     return url.rstrip("/")
@@ -48,21 +48,24 @@ def safe_name(id_: str) -> str:
     return "id_" + hashlib.sha256(id_.encode()).hexdigest()[:32]
 
 
-def spoken(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+def roles_and_texts(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
     """The role and text of what the user and the assistant said."""
-    return [(_ROLES[m.type], storable(m.text)) for m in messages if m.type in _ROLES and m.text.strip()]
+    said = [message for message in messages if message.type in _ROLES and message.text.strip()]
+    return [(_ROLES[message.type], storable(message.text)) for message in said]
 
 
 def transcript(messages: Sequence[BaseMessage]) -> str:
-    return "\n".join(f"{role}: {text}" for role, text in spoken(messages))
+    return "\n".join(f"{role}: {text}" for role, text in roles_and_texts(messages))
 
 
 def turn_name(thread_id: str, messages: Sequence[BaseMessage]) -> str:
-    """The same for the same turn, so that storing it again replaces it."""
-    return hashlib.sha256(repr((thread_id, spoken(messages))).encode()).hexdigest()[:32]
+    """A name made from the turn's content, so that storing the turn again replaces it."""
+    return hashlib.sha256(repr((thread_id, roles_and_texts(messages))).encode()).hexdigest()[:32]
 
 
 def short_query(query: str) -> str:
     """The start of `query`, or nothing if it has no word."""
     start = storable(query).strip()[:_MAX_QUERY]
-    return start.encode()[:_MAX_QUERY].decode(errors="ignore") if re.search(r"[^\W_]", start) else ""
+    if not re.search(r"[^\W_]", start):
+        return ""
+    return start.encode()[:_MAX_QUERY].decode(errors="ignore")

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._base import address, require, safe_name, short_query, transcript, turn_name
+from ._base import checked_url, require_extra, safe_name, short_query, transcript, turn_name
 
 
 class HindsightEngine:
@@ -16,17 +16,19 @@ class HindsightEngine:
     def __init__(
         self, url: str, api_key: str | None = None, *, namespace: str = "benthic", timeout: float = 120
     ) -> None:
-        require("hindsight_client", "hindsight")
-        self._url, self._api_key, self._timeout = address(url), api_key, timeout
+        require_extra("hindsight_client", "hindsight")
+        self._url, self._api_key, self._timeout = checked_url(url), api_key, timeout
         self._namespace = safe_name(namespace)
 
     def store(self, user_id: str, thread_id: str, messages: Sequence[BaseMessage]) -> None:
-        if text := transcript(messages):
+        text = transcript(messages)
+        if text:
             name = turn_name(thread_id, messages)
             self._call(lambda client: client.aretain(self._bank(user_id), text, document_id=name))
 
     def recall(self, user_id: str, query: str, limit: int = 5) -> list[str]:
-        if not (query := short_query(query)):
+        query = short_query(query)
+        if not query:
             return []
         found = self._call(lambda client: client.arecall(self._bank(user_id), query), missing_ok=True)
         return [result.text for result in found.results[:limit]] if found else []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from langchain_core.messages import BaseMessage
 
-from ._base import address, require, safe_name, short_query, spoken
+from ._base import checked_url, require_extra, roles_and_texts, safe_name, short_query
 
 if TYPE_CHECKING:
     from honcho import Honcho  # type: ignore[import-untyped]
@@ -24,27 +24,29 @@ class HonchoEngine:
     def __init__(
         self, url: str, api_key: str | None = None, *, namespace: str = "benthic", timeout: float = 120
     ) -> None:
-        require("honcho", "honcho")
-        self._url, self._api_key, self._timeout = address(url), api_key, timeout
+        require_extra("honcho", "honcho")
+        self._url, self._api_key, self._timeout = checked_url(url), api_key, timeout
         self._namespace = safe_name(namespace)
 
     def store(self, user_id: str, thread_id: str, messages: Sequence[BaseMessage]) -> None:
-        if not (said := spoken(messages)):
+        said = roles_and_texts(messages)
+        if not said:
             return
         with self._client(user_id) as client:
             peers = {role: client.peer(role) for role in dict(said)}
-            parts = [
-                peers[role].message(part)
-                for role, text in said
-                for start in range(0, len(text), _MAX_MESSAGE)
-                if (part := text[start : start + _MAX_MESSAGE]).strip()
-            ]
+            parts = []
+            for role, text in said:
+                for start in range(0, len(text), _MAX_MESSAGE):
+                    part = text[start : start + _MAX_MESSAGE]
+                    if part.strip():
+                        parts.append(peers[role].message(part))
             session = client.session(safe_name(thread_id))
             for start in range(0, len(parts), _MAX_BATCH):
                 session.add_messages(parts[start : start + _MAX_BATCH])
 
     def recall(self, user_id: str, query: str, limit: int = 5) -> list[str]:
-        if not (query := short_query(query)):
+        query = short_query(query)
+        if not query:
             return []
         with self._client(user_id) as client:
             return [message.content for message in client.peer("user").search(query, limit=min(limit, 100))]

@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._base import require, safe_name, short_query, spoken
+from ._base import require_extra, roles_and_texts, safe_name, short_query
 
 
 class Mem0Engine:
@@ -21,19 +21,21 @@ class Mem0Engine:
     """
 
     def __init__(self, memory: Mapping[str, Any] | Any, *, infer: bool = False) -> None:
-        require("mem0", "mem0")
+        require_extra("mem0", "mem0")
         self._memory: Any = memory
         self._infer = infer
         self._lock = threading.Lock()  # Mem0's default vector store isn't safe across threads
 
     def store(self, user_id: str, thread_id: str, messages: Sequence[BaseMessage]) -> None:
-        if said := [{"role": role, "content": text} for role, text in spoken(messages)]:
+        said = [{"role": role, "content": text} for role, text in roles_and_texts(messages)]
+        if said:
             with self._lock:
                 options = {"metadata": {"thread_id": thread_id}, "infer": self._infer}
                 self._open().add(said, user_id=safe_name(user_id), **options)
 
     def recall(self, user_id: str, query: str, limit: int = 5) -> list[str]:
-        if not (query := short_query(query)):
+        query = short_query(query)
+        if not query:
             return []
         with self._lock:
             found = self._open().search(query, filters={"user_id": safe_name(user_id)}, top_k=limit)

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from ._base import address, safe_name, short_query, transcript, turn_name
+from ._base import checked_url, safe_name, short_query, transcript, turn_name
 
 
 class OpenVikingEngine:
@@ -14,23 +14,25 @@ class OpenVikingEngine:
     def __init__(
         self, url: str, api_key: str | None = None, *, namespace: str = "benthic", timeout: float = 120
     ) -> None:
-        self._url, self._timeout = address(url), timeout
+        self._url, self._timeout = checked_url(url), timeout
         self._headers = {"X-OpenViking-Account": safe_name(namespace)}
         if api_key:
             self._headers["X-API-Key"] = api_key
 
     def store(self, user_id: str, thread_id: str, messages: Sequence[BaseMessage]) -> None:
-        if text := transcript(messages):
+        text = transcript(messages)
+        if text:
             uri = f"{_folder(user_id)}/{turn_name(thread_id, messages)}.md"
             self._call(user_id, "POST", "content/write", json={"uri": uri, "content": text, "wait": True})
 
     def recall(self, user_id: str, query: str, limit: int = 5) -> list[str]:
-        if not (query := short_query(query)):
+        query = short_query(query)
+        if not query:
             return []
         files_only = {"level": 2, "read_content": True}
         request = {"query": query, "target_uri": _folder(user_id), "limit": limit, **files_only}
         found = self._call(user_id, "POST", "search/find", json=request)
-        return [text for item in found.get("memories", []) if (text := item.get("content"))]
+        return [item["content"] for item in found.get("memories", []) if item.get("content")]
 
     def forget(self, user_id: str) -> None:
         self._call(user_id, "DELETE", "fs", params={"uri": _folder(user_id), "recursive": True, "wait": True})

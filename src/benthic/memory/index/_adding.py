@@ -50,10 +50,11 @@ def parse(messages: Iterable[Any], at: datetime, project: str | None, *, tools: 
     if isinstance(messages, str | bytes | Mapping) or hasattr(messages, "content"):
         raise TypeError("`messages` must be a list of messages. Put a single one in a list.")
     found: dict[str | int, Incoming] = {}
-    for given in messages:
-        for message_id, role, name, text in _parts(_fields(given), tools):
+    for message in messages:
+        for message_id, role, name, text in _parts(_fields(message), tools):
             if text.strip():
-                found[message_id or len(found)] = Incoming(message_id, role, name, text, at, project)
+                key = message_id or len(found)  # messages without ids are all kept
+                found[key] = Incoming(message_id, role, name, text, at, project)
     return list(found.values())
 
 
@@ -110,12 +111,12 @@ def _parts(fields: Mapping[str, Any], tools: bool) -> Iterator[tuple[str | None,
         message_id = identifier(fields["id"], "A message's id")
     text = _text(fields.get("content"))
     if role == TOOL_RESULT:
-        yield message_id, role, _name(fields), _shortened(text, _MAX_RESULT)
+        yield message_id, role, _name(fields), _shorten(text, _MAX_RESULT)
         return
     yield message_id, role, _name(fields), _masked(text)
     if tools:
-        for place, given in enumerate(fields.get("tool_calls") or ()):
-            call = given.get("function", given)  # OpenAI's form, or LangChain's
+        for place, tool_call in enumerate(fields.get("tool_calls") or ()):
+            call = tool_call.get("function", tool_call)  # OpenAI's form, or LangChain's
             call_id = f"{message_id}{CALL_SUFFIX}{place}" if message_id else None
             yield call_id, TOOL_CALL, _name(call), _call_text(call)
 
@@ -157,11 +158,11 @@ def _call_text(call: Mapping[str, Any]) -> str:
             written = f'"{value}"'
         else:
             written = json.dumps(value, ensure_ascii=False, default=str)
-        parts.append(_shortened(f"{key}={written}", _MAX_ARGUMENT))
-    return _shortened(" ".join(parts), _MAX_CALL)
+        parts.append(_shorten(f"{key}={written}", _MAX_ARGUMENT))
+    return _shorten(" ".join(parts), _MAX_CALL)
 
 
-def _shortened(text: str, limit: int) -> str:
+def _shorten(text: str, limit: int) -> str:
     """At most `limit` characters, masked: the start, the end, and lines between that report errors."""
     if len(text) > _MAX_SCANNED:
         text = text[: _MAX_SCANNED // 2] + _GAP + text[-_MAX_SCANNED // 2 :]
@@ -181,9 +182,11 @@ def add(tx: Transaction, user_id: str, thread_id: str, messages: list[Incoming])
     last = select(tx, user_id, "thread_id = ? ORDER BY position DESC LIMIT 1", thread_id)
     digests = [_digest(message) for message in messages if message.id is None]
     taken = {row.message.message_id for row in select_ids(tx, user_id, thread_id, digests)}
-    # The thread is read only if these messages may be in it: by their digest, or under ids of their own.
-    if digests and last and (digests[0] in taken or not last[0].message.message_id.startswith(_GENERATED_ID)):
-        messages = _without_repeats(tx, user_id, thread_id, messages)
+    if digests and last:
+        # The thread is read only if these messages may be in it: by their digest, or under ids of their own.
+        has_own_ids = not last[0].message.message_id.startswith(_GENERATED_ID)
+        if digests[0] in taken or has_own_ids:
+            messages = _without_repeats(tx, user_id, thread_id, messages)
 
     first_number = next_number(tx, user_id)
     thread, first_position = first_number, 0
@@ -196,7 +199,8 @@ def add(tx: Transaction, user_id: str, thread_id: str, messages: list[Incoming])
         if new.id is None:
             while message_id in taken:  # the same words were said before
                 message_id += f":{position}"
-                taken.update(r.message.message_id for r in select_ids(tx, user_id, thread_id, [message_id]))
+                if select_ids(tx, user_id, thread_id, [message_id]):
+                    taken.add(message_id)
             taken.add(message_id)
         message = IndexedMessage(thread_id, message_id, *new.content, new.at, position, project=new.project)
         rows.append(Row(first_number + offset, thread, message))

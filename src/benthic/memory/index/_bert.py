@@ -1,8 +1,4 @@
-"""Inference for small BERT models in NumPy, from the files that their authors publish.
-
-No library does this at a fitting cost. ONNX Runtime can't run a folder that has only safetensors, and
-sentence-transformers brings torch, on Linux with CUDA.
-"""
+"""Inference for small BERT models in NumPy, from the safetensors files that their authors publish."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -52,7 +48,7 @@ class Bert:
     def _run(self, inputs: Sequence[str | tuple[str, str]]) -> Iterator[Matrix]:
         """For each input, its tokens' vectors after the last layer."""
         for start in range(0, len(inputs), _BATCH):
-            batch = [self._tokenizer.encode(given) for given in inputs[start : start + _BATCH]]
+            batch = [self._tokenizer.encode(item) for item in inputs[start : start + _BATCH]]
             # A batch is laid end to end, so that no time goes on padding.
             lengths = [len(item.ids) for item in batch]
             spans = [slice(first, last) for first, last in pairwise(np.cumsum([0, *lengths]))]

@@ -12,7 +12,7 @@ from benthic.memory._storage.database import Database, identifier, storable
 from ._models import LocalModels
 from ._records import SCHEMA, Hit, IndexedMessage, IndexedThread, select, select_ids, select_range
 
-_ALL = 2**62
+_NO_LIMIT = 2**62
 
 log = logging.getLogger("benthic.memory")
 
@@ -47,7 +47,7 @@ class SessionIndex:
         from . import _adding, _postings, _searching
 
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
-        at = _aware(at, "at") or datetime.now().astimezone()
+        at = _with_time_zone(at, "at") or datetime.now().astimezone()
         incoming = _adding.parse(messages, at, _optional_id(project, "project"), tools=tools)
         _postings.build_missing(self._database, user_id)
         with self._database.write(SCHEMA, user_id) as tx:
@@ -86,10 +86,10 @@ class SessionIndex:
             identifier(user_id, "user_id"),
             Query(storable(query)),
             _optional_id(exclude_thread, "exclude_thread"),
-            _aware(since, "since"),
-            _aware(until, "until"),
+            _with_time_zone(since, "since"),
+            _with_time_zone(until, "until"),
             _optional_id(project, "project"),
-        ).run(_count(limit, "limit"), _count(neighbours, "neighbours"))
+        ).run(_checked_count(limit, "limit"), _checked_count(neighbours, "neighbours"))
 
     def around(
         self, user_id: str, thread_id: str, message_id: str, before: int = 5, after: int = 5
@@ -97,20 +97,21 @@ class SessionIndex:
         """A message with those around it, in order. Empty if the user has no such message."""
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
         message_id = identifier(message_id, "message_id")
-        before, after = _count(before, "before"), _count(after, "after")
+        before, after = _checked_count(before, "before"), _checked_count(after, "after")
         with self._database.read(SCHEMA) as tx:
-            for row in select_ids(tx, user_id, thread_id, [message_id]):
-                position = row.message.position
-                return select_range(tx, user_id, thread_id, position - before, position + after + 1)
-        return []
+            found = select_ids(tx, user_id, thread_id, [message_id])
+            if not found:
+                return []
+            position = found[0].message.position
+            return select_range(tx, user_id, thread_id, position - before, position + after + 1)
 
     def read(
         self, user_id: str, thread_id: str, start: int = 0, limit: int | None = None
     ) -> list[IndexedMessage]:
         """A thread's messages in order, from position `start`."""
         user_id, thread_id = identifier(user_id, "user_id"), identifier(thread_id, "thread_id")
-        start = _count(start, "start")
-        stop = _ALL if limit is None else min(start + _count(limit, "limit"), _ALL)
+        start = _checked_count(start, "start")
+        stop = _NO_LIMIT if limit is None else min(start + _checked_count(limit, "limit"), _NO_LIMIT)
         with self._database.read(SCHEMA) as tx:
             return select_range(tx, user_id, thread_id, start, stop)
 
@@ -125,7 +126,7 @@ class SessionIndex:
                 " FROM benthic_messages WHERE user_id = ? GROUP BY thread_id"
                 " ORDER BY MAX(at) DESC, MAX(number) DESC LIMIT ?",
                 user_id,
-                _ALL if limit is None else _count(limit, "limit"),
+                _NO_LIMIT if limit is None else _checked_count(limit, "limit"),
             )
         threads = []
         for thread_id, first, last, count, preview, project in rows:
@@ -171,7 +172,7 @@ class SessionIndex:
 
     def forget_thread(self, user_id: str, thread_id: str, start: int = 0) -> int:
         """Erase a thread's messages from position `start` on, and return how many there were."""
-        start = _count(start, "start")
+        start = _checked_count(start, "start")
         return self._erase(user_id, thread_id, lambda message: message.position >= start)
 
     def forget_messages(self, user_id: str, thread_id: str, message_ids: Iterable[str]) -> int:
@@ -216,13 +217,13 @@ def _optional_id(value: str | None, what: str) -> str | None:
     return None if value is None else identifier(value, what)
 
 
-def _count(value: int, what: str) -> int:
+def _checked_count(value: int, what: str) -> int:
     if not isinstance(value, int) or value < 0:
         raise ValueError(f"`{what}` must be a whole number, 0 or more, not {value!r}.")
-    return min(value, _ALL)
+    return min(value, _NO_LIMIT)
 
 
-def _aware(value: datetime | None, what: str) -> datetime | None:
+def _with_time_zone(value: datetime | None, what: str) -> datetime | None:
     """`value` with a time zone: the local one, if it has none."""
     if value is None:
         return None

@@ -42,7 +42,7 @@ _pack_entry = struct.Struct("<16sIBH").pack
 _FACTS_BUCKET = -1
 _FACTS = np.dtype(
     [(field, "<u4") for field in ("number", "thread", "project", "length", "day")]
-    + [("at", "<f8"), ("kind", "u1"), ("english", "?"), ("asks", "?")]
+    + [("at", "<f8"), ("kind", "u1"), ("english", "?"), ("is_question", "?")]
 )
 _pack_facts = struct.Struct("<5IdB??").pack
 
@@ -128,9 +128,10 @@ def _entries(row: Row) -> Iterator[tuple[int, bytes]]:
     english = kind == TOOL or is_english(message.text)
     groups = term_groups(message.text, english=english)
     is_one_passage = len(groups) < 2 * _MIN_PASSAGE
-    asks = kind != TOOL and is_one_passage and ("?" in message.text or "？" in message.text)
+    has_question_mark = "?" in message.text or "？" in message.text
+    is_question = kind != TOOL and is_one_passage and has_question_mark
     numbers = (row.number, row.thread, project_key(message.project), len(groups), message.at.toordinal())
-    yield _FACTS_BUCKET, _pack_facts(*numbers, message.at.timestamp(), kind, english, asks)
+    yield _FACTS_BUCKET, _pack_facts(*numbers, message.at.timestamp(), kind, english, is_question)
 
     counts = Counter(chain.from_iterable(groups))
     if kind != TOOL:

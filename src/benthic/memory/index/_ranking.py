@@ -30,7 +30,7 @@ HALF_DISTANCE = 50  # tokens between two messages that halve what they share
 REACH = 6  # messages
 
 PASSAGE = 0.1  # a word of the best passage, where a word's BM25 score tends to 1
-SETTING = 0.5  # being in the best thread, or in a named period, where the best message is 1
+CONTEXT = 0.5  # being in the best thread, or in a named period, where the best message is 1
 
 # Factors on the evidence.
 NAMED_SPEAKER = 1.7
@@ -64,18 +64,21 @@ class _Matches:
     literal: Table  # whether it has the word itself, and not only a related one
 
 
-class _Context:
-    """What each message shares with those near it. Arrays have a place for each message.
+class _Neighbours:
+    """What each message shares with those near it. Arrays have an element for each message.
 
     Tool calls and results are neighbours of each other only, so they don't part a turn from its reply.
     """
 
     def __init__(self, facts: Table, norms: Table) -> None:
+        # Each thread makes two chains of neighbours: its tools' messages, and the others.
         chains = 2 * facts["thread"].astype(int) + (facts["kind"] == TOOL)
-        self._order = order = np.argsort(chains, kind="stable")
+        order = np.argsort(chains, kind="stable")
+        self._order = order
         chains, kinds, norms = chains[order], facts["kind"][order], norms[order].astype(np.float32)
+        # What is left of a share after it has passed over each message.
         fading = np.exp2(-np.minimum(facts["length"][order] / HALF_DISTANCE, 10), dtype=np.float32)
-        # For each distance d, the shares that pass from place i of `_order` to place i + d, and back.
+        # For each distance d, the shares that pass from index i of `_order` to index i + d, and back.
         self._shares: list[tuple[Table, Table]] = []
         between = np.ones(len(order) - 1, np.float32)
         for distance in range(1, REACH + 1):
@@ -85,7 +88,7 @@ class _Context:
             forward = backward = NEIGHBOUR * link
             if distance == 1:
                 is_exchange = (kinds[:-1] == USER) & (kinds[1:] == ASSISTANT) & _has_long_replies(facts)
-                forward = np.where(facts["asks"][order[:-1]], ANSWER * link, REACTION * link)
+                forward = np.where(facts["is_question"][order[:-1]], ANSWER * link, REACTION * link)
                 forward = np.where(is_exchange, EXCHANGE * link, forward)
                 backward = np.where(is_exchange, EXCHANGE * link, backward)
             self._shares.append((forward, backward))
@@ -109,11 +112,12 @@ class Ranking:
     def __init__(self, query: Query, postings: Postings, related: Related, project: str | None) -> None:
         self._query, self._postings, self._related = query, postings, related
         self._facts = facts = postings.facts
-        self._places = np.zeros(facts["number"][-1] + 1, np.intp)
-        self._places[facts["number"]] = np.arange(len(facts))
+        # From a message's number to its index in the arrays. Deleted messages leave gaps in the numbers.
+        self._indices = np.zeros(facts["number"][-1] + 1, np.intp)
+        self._indices[facts["number"]] = np.arange(len(facts))
         self._threads = np.unique(facts["thread"], return_inverse=True)[1]
         self._norms = _length_norms(facts["length"])
-        self._context = _Context(facts, self._norms)
+        self._neighbours = _Neighbours(facts, self._norms)
 
         self.speakers: set[str] = set()
         """The query's terms that name someone who spoke."""
@@ -122,16 +126,16 @@ class Ranking:
             numbers = postings.of(speaker_term(word.term))["number"]
             if len(numbers):
                 self.speakers.add(word.term)
-                spoke[self._places[numbers]] = True
-        dated = _closeness(query, facts["day"])
+                spoke[self._indices[numbers]] = True
+        in_period = _period_match(query, facts["day"])
 
         self._evidence, self._has_all, self._has_any = self._match_words()
         if query.subject <= self.speakers:  # "What did we discuss yesterday?", or only a name
-            self._evidence += dated + SETTING * spoke
-            self._has_any |= dated > 0
+            self._evidence += in_period + CONTEXT * spoke
+            self._has_any |= in_period > 0
         else:  # a date alone finds nothing on a subject that was never discussed
-            self._evidence += SETTING * dated * (self._evidence > 0)
-        self._prior = np.where(spoke, NAMED_SPEAKER, 1) * (1 + (NAMED_PERIOD - 1) * dated)
+            self._evidence += CONTEXT * in_period * (self._evidence > 0)
+        self._prior = np.where(spoke, NAMED_SPEAKER, 1) * (1 + (NAMED_PERIOD - 1) * in_period)
         self._prior *= np.where(facts["thread"] == facts["number"], OPENING, 1)
         self._prior *= _role_prior(facts, query) * _project_prior(facts, project)
 
@@ -140,32 +144,32 @@ class Ranking:
         if similarity is None:
             scores = self._evidence * self._prior
             best = scores[self._has_any].max(initial=0)
-            return self._unmatched_below(scores, scores[self._has_all].min(initial=best))
+            return self._cap_unmatched(scores, scores[self._has_all].min(initial=best))
         above = np.maximum(similarity - similarity.mean(), 0)
-        meaning = above + self._context.shared(above * self._norms) / 2
-        scores = (self._evidence + _scaled(meaning)) * self._prior
-        return self._unmatched_below(scores, scores[self._has_all].max(initial=0))
+        meaning = above + self._neighbours.shared(above * self._norms) / 2
+        scores = (self._evidence + _normalized(meaning)) * self._prior
+        return self._cap_unmatched(scores, scores[self._has_all].max(initial=0))
 
-    def around(self, place: int, count: int) -> tuple[list[int], list[int]]:
-        """The places of up to `count` messages before one in its thread and after it, in order."""
-        thread = np.flatnonzero(self._threads == self._threads[place])
-        own = int(np.searchsorted(thread, place))
+    def around(self, index: int, count: int) -> tuple[list[int], list[int]]:
+        """The indices of up to `count` messages before one in its thread and after it, in order."""
+        thread = np.flatnonzero(self._threads == self._threads[index])
+        own = int(np.searchsorted(thread, index))
         return thread[max(own - count, 0) : own].tolist(), thread[own + 1 : own + 1 + count].tolist()
 
-    def _unmatched_below(self, scores: Table, ceiling: float) -> Table:
+    def _cap_unmatched(self, scores: Table, ceiling: float) -> Table:
         """Move messages with none of the query's words to just under `ceiling`, keeping their order."""
         over = ~self._has_any & (scores > 0.98 * ceiling)
         if ceiling and over.any():
-            scores[over] = ceiling * (0.98 + 0.01 * _scaled(scores[over]))
+            scores[over] = ceiling * (0.98 + 0.01 * _normalized(scores[over]))
         return scores
 
     def _match_words(self) -> tuple[Table, Table, Table]:
-        """Each message's evidence, whether it has all the words that can find it, and whether it has any."""
+        """Each message's evidence, whether it has all of the query's key words, and whether it has any."""
         words = self._query.words
         # A speaker's name in a message's text is mostly a greeting.
         words = [word for word in words if word.term not in self.speakers] or words
         # Framing words add to a message's score, but find nothing unless the query has no others.
-        finding = [word for word in words if not word.is_framing] or words
+        key_words = [word for word in words if not word.is_framing] or words
 
         size = len(self._facts)
         bm25, passages = np.zeros(size), np.zeros((PASSAGES, size), np.float32)
@@ -174,47 +178,48 @@ class Ranking:
         threads = np.zeros(len(thread_norms))
         for word in words:
             matches = self._matches(word)
-            places = np.flatnonzero(matches.counts)
-            if not len(places):
+            indices = np.flatnonzero(matches.counts)
+            if not len(indices):
                 continue
             weight = word.weight * _idf(matches.counts)
-            frequency = matches.counts / self._norms + self._context.shared(matches.counts)
+            frequency = matches.counts / self._norms + self._neighbours.shared(matches.counts)
             bm25 += weight * _saturated(frequency)
-            gain = weight * np.minimum(matches.counts[places], 1)
-            bits = matches.passages[places]
+            gain = weight * np.minimum(matches.counts[indices], 1)
+            bits = matches.passages[indices]
             for passage in range(int(bits.max()).bit_length()):
-                passages[passage, places] += gain * ((bits >> passage) & 1)
+                passages[passage, indices] += gain * ((bits >> passage) & 1)
             totals = np.bincount(self._threads, matches.counts)
             threads += word.weight * _idf(totals) * _saturated(totals / thread_norms)
-            if word in finding:
+            if word in key_words:
                 found |= frequency > 0
                 words_matched += matches.literal
-        evidence = _scaled(bm25 + PASSAGE * passages.max(axis=0)) + SETTING * _scaled(threads)[self._threads]
-        return evidence * found, words_matched == len(finding), words_matched > 0
+        evidence = _normalized(bm25 + PASSAGE * passages.max(axis=0))
+        evidence += CONTEXT * _normalized(threads)[self._threads]
+        return evidence * found, words_matched == len(key_words), words_matched > 0
 
     def _matches(self, word: Word) -> _Matches:
         size = len(self._facts)
         matches = _Matches(np.zeros(size), np.zeros(size, np.uint16), np.zeros(size, bool))
-        self._note(matches, self._postings.of(word.term), 1)
+        self._add_matches(matches, self._postings.of(word.term), 1)
         for stem in word.foreign_stems:
             entries = self._postings.of(stem)
             if word.is_ascii:  # "planet" is "plan" in Norwegian, but not in an English message
-                entries = entries.compress(~self._facts["english"][self._places[entries["number"]]])
-            self._note(matches, entries, LOOSE_MATCH)
+                entries = entries.compress(~self._facts["english"][self._indices[entries["number"]]])
+            self._add_matches(matches, entries, LOOSE_MATCH)
         for short_hash in word.short_hashes:
-            self._note(matches, self._postings.of(short_hash), LOOSE_MATCH)
+            self._add_matches(matches, self._postings.of(short_hash), LOOSE_MATCH)
         if word.prefix:
-            self._note(matches, self._postings.starting_with(word.prefix), LOOSE_MATCH)
+            self._add_matches(matches, self._postings.starting_with(word.prefix), LOOSE_MATCH)
         matches.literal = matches.counts > 0
         for term, likeness in self._related.get(word.term, {}).items():
-            self._note(matches, self._postings.of(term), RELATED_MATCH * likeness)
+            self._add_matches(matches, self._postings.of(term), RELATED_MATCH * likeness)
         return matches
 
-    def _note(self, matches: _Matches, entries: Table, strength: float) -> None:
+    def _add_matches(self, matches: _Matches, entries: Table, strength: float) -> None:
         """Add `entries` to `matches`. One word of a message may match in several ways: the best counts."""
-        places = self._places[entries["number"]]
-        np.maximum.at(matches.counts, places, entries["count"] * float(strength))
-        matches.passages[places] |= entries["passages"]
+        indices = self._indices[entries["number"]]
+        np.maximum.at(matches.counts, indices, entries["count"] * float(strength))
+        matches.passages[indices] |= entries["passages"]
 
 
 def _length_norms(lengths: Table) -> Table:
@@ -231,7 +236,7 @@ def _saturated(counts: Table) -> Table:
     return counts / (counts + K1)
 
 
-def _scaled(scores: Table) -> Table:
+def _normalized(scores: Table) -> Table:
     return np.asarray(scores / (scores.max() or 1))
 
 
@@ -260,7 +265,7 @@ def _project_prior(facts: Table, project: str | None) -> Table:
     return np.select([is_ours, has_none], [1, NO_PROJECT], OTHER_PROJECT)
 
 
-def _closeness(query: Query, days: Table) -> Table:
+def _period_match(query: Query, days: Table) -> Table:
     """1 within a period that the query names, and fading after it."""
     days = days.astype(float)
     years = range(date.fromordinal(int(days.min())).year, date.fromordinal(int(days.max())).year + 1)

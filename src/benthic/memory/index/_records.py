@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
 from benthic._core.batches import batched
-from benthic.memory._storage.database import Schema, Transaction, marks
+from benthic.memory._storage.database import Schema, Transaction, placeholders
 
 # `number` counts a user's messages, and `position` a thread's. `thread` is the number that the thread's
 # first message got. Only version 1 reads `previous`.
@@ -115,7 +115,8 @@ def select_ids(tx: Transaction, user_id: str, thread_id: str, message_ids: Seque
     """Those of `message_ids` that the thread has."""
     rows = []
     for batch in batched(message_ids, 500):
-        rows += select(tx, user_id, f"thread_id = ? AND message_id IN ({marks(batch)})", thread_id, *batch)
+        condition = f"thread_id = ? AND message_id IN ({placeholders(batch)})"
+        rows += select(tx, user_id, condition, thread_id, *batch)
     return rows
 
 

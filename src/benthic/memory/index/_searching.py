@@ -8,7 +8,7 @@ import numpy as np
 import regex
 
 from benthic._core.batches import batched
-from benthic.memory._storage.database import Database, Transaction, marks
+from benthic.memory._storage.database import Database, Transaction, placeholders
 from benthic.text.terms import STOP_WORDS, questions, terms
 
 from ._models import LocalModels
@@ -60,13 +60,13 @@ class Search:
             found = self._candidates(limit, neighbours)
         return [
             Hit(
-                **vars(each.message),
-                score=each.score,
-                excerpt=self.query.excerpt(each.message.text),
-                before=tuple(each.before) if neighbours else (),
-                after=tuple(each.after) if neighbours else (),
+                **vars(candidate.message),
+                score=candidate.score,
+                excerpt=self.query.excerpt(candidate.message.text),
+                before=tuple(candidate.before) if neighbours else (),
+                after=tuple(candidate.after) if neighbours else (),
             )
-            for each in found[:limit]
+            for candidate in found[:limit]
         ]
 
     def _candidates(self, count: int, neighbours: int, vector: Table | None = None) -> list[_Candidate]:
@@ -81,13 +81,15 @@ class Search:
             if self.models and vector is not None:
                 similarity = _similarity(tx, self.user_id, self.models, vector)
             scores = ranking.scores(similarity) * self._allowed(tx, postings.facts)
-            sides = {place: ranking.around(place, neighbours) for place in _best(scores, count)}
-            needed = set(sides).union(*(before + after for before, after in sides.values()))
+            around = {index: ranking.around(index, neighbours) for index in _best(scores, count)}
+            needed = set(around)
+            for before, after in around.values():
+                needed.update(before, after)
             messages = _fetch(tx, self.user_id, postings.facts, sorted(needed))
         candidates = []
-        for place, (before, after) in sides.items():
+        for index, (before, after) in around.items():
             earlier, later = [messages[other] for other in before], [messages[other] for other in after]
-            candidates.append(_Candidate(messages[place], float(scores[place]), earlier, later))
+            candidates.append(_Candidate(messages[index], float(scores[index]), earlier, later))
         return candidates
 
     def _allowed(self, tx: Transaction, facts: Table) -> Table:
@@ -105,14 +107,14 @@ class Search:
         embed_missing(self.database, models, self.user_id)
         first = self._candidates(_FIRST_PASS, 0, models._embed([self.query.text])[0])
         topic = _without_speakers(self.query.text, self._speakers)
-        self._related = _related_terms(models, topic, (each.message.text for each in first))
+        self._related = _related_terms(models, topic, (candidate.message.text for candidate in first))
         found = self._candidates(max(limit, models.candidates), neighbours, models._embed([topic])[0])
         if models.reranker and found:
             best = found[: models.candidates]
-            logits = models._rerank(self.query.text, [self._passage(each) for each in best])
-            for each, logit in zip(best, logits - logits.min(), strict=True):
-                each.score *= float(np.exp(_RERANKER_WEIGHT * logit))
-        return sorted(found, key=lambda each: -each.score)
+            logits = models._rerank(self.query.text, [self._passage(candidate) for candidate in best])
+            for candidate, logit in zip(best, logits - logits.min(), strict=True):
+                candidate.score *= float(np.exp(_RERANKER_WEIGHT * logit))
+        return sorted(found, key=lambda candidate: -candidate.score)
 
     def _passage(self, candidate: _Candidate) -> str:
         """What the reranker reads: the message, after the question that it answers."""
@@ -124,20 +126,20 @@ class Search:
 
 
 def _best(scores: Table, count: int) -> list[int]:
-    """The places of the highest scores above zero. Of equals, the one added later comes first."""
-    places = np.flatnonzero(scores)[::-1]
-    if len(places) > count:  # sorting them all would take longer
-        places = places[scores[places] >= np.partition(scores[places], -count)[-count]]
-    return list(places[np.argsort(-scores[places], kind="stable")[:count]].tolist())
+    """The indices of the highest scores above zero. Of equals, the one added later comes first."""
+    indices = np.flatnonzero(scores)[::-1]
+    if len(indices) > count:  # sorting them all would take longer
+        indices = indices[scores[indices] >= np.partition(scores[indices], -count)[-count]]
+    return list(indices[np.argsort(-scores[indices], kind="stable")[:count]].tolist())
 
 
-def _fetch(tx: Transaction, user_id: str, facts: Table, places: list[int]) -> dict[int, IndexedMessage]:
-    """The messages at these places of `facts`."""
-    place_of = dict(zip(facts["number"][places].tolist(), places, strict=True))
+def _fetch(tx: Transaction, user_id: str, facts: Table, indices: list[int]) -> dict[int, IndexedMessage]:
+    """The messages at these indices of `facts`."""
+    index_of = dict(zip(facts["number"][indices].tolist(), indices, strict=True))
     messages = {}
-    for numbers in batched(list(place_of), 500):
-        for row in select(tx, user_id, f"number IN ({marks(numbers)})", *numbers):
-            messages[place_of[row.number]] = row.message
+    for numbers in batched(list(index_of), 500):
+        for row in select(tx, user_id, f"number IN ({placeholders(numbers)})", *numbers):
+            messages[index_of[row.number]] = row.message
     return messages
 
 
@@ -161,12 +163,12 @@ def embed_missing(database: Database, models: LocalModels, user_id: str, start: 
 
 
 def _is_mostly_latin(query: str) -> bool:
-    """The default models know English, and would spoil the ranking in other scripts."""
+    """Whether to use the models. The default ones know English, and would spoil other scripts' ranking."""
     return len(regex.findall(r"\p{Latin}", query)) > 0.8 * len(regex.findall(r"\p{L}", query))
 
 
 def _without_speakers(query: str, speakers: Collection[str]) -> str:
-    """A name outweighs the subject in an embedding, and who spoke is scored already."""
+    """The query without speakers' names, which are scored already and would dominate its embedding."""
     return _LATIN_WORD.sub(lambda word: "" if terms(word[0])[0] in speakers else word[0], query)
 
 
@@ -196,7 +198,7 @@ def _related_terms(models: LocalModels, query: str, texts: Iterable[str]) -> Rel
     related = {}
     for term, likeness in zip(asked, (cosines - _UNRELATED) / (1 - _UNRELATED), strict=True):
         nearest = np.argsort(-likeness)[:_MAX_RELATED]
-        related[term] = {others[place]: float(likeness[place]) for place in nearest if likeness[place] > 0}
+        related[term] = {others[index]: float(likeness[index]) for index in nearest if likeness[index] > 0}
     return related
 
 

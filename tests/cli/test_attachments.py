@@ -14,7 +14,6 @@ from PIL import Image
 from benthic import create_deep_agent
 from benthic._core.models import resolve_model
 from benthic._files.paths import ProjectPaths
-from benthic.cli.commands import piped
 from benthic.cli.session.attachments import Unattachable, from_media, from_pipe
 from benthic.cli.session.events import NotAttached
 from benthic.cli.session.project import Project
@@ -244,7 +243,7 @@ def test_what_is_piped_in_is_attached_and_isnt_the_users_words(benthic, pipe, co
 
 @pytest.mark.parametrize(("written", "word"), [(b"", "nothing has come"), (b"a line", "so far")])
 def test_a_pipe_that_never_closes_is_given_up_on(benthic, pipe, monkeypatch, written, word):
-    monkeypatch.setattr(piped, "_SILENT_SECONDS" if written else "_FIRST_BYTE_SECONDS", 0.01)
+    monkeypatch.setattr(attachments, "_SILENT_SECONDS" if written else "_FIRST_BYTE_SECONDS", 0.01)
     pipe.write(written)
     with ModelServer(["Done."]) as server:
         ran = benthic("run", "go", *served_by(server))
@@ -252,7 +251,7 @@ def test_a_pipe_that_never_closes_is_given_up_on(benthic, pipe, monkeypatch, wri
 
 
 def test_flags_make_it_wait_for_stdin_or_leave_it_alone(benthic, pipe, monkeypatch):
-    monkeypatch.setattr(piped, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(attachments, "_SILENT_SECONDS", 0)
     pipe.write(b"early ")
     with ModelServer(["Done."] * 2) as server:
         benthic("run", "go", "--no-stdin", *served_by(server))

@@ -5,10 +5,10 @@ import json
 import pytest
 from langchain_core.messages import AIMessageChunk
 
-from benthic.cli.chat import effort_command
+from benthic.cli.chat.slash import slash_effort
 from benthic.cli.common import Failure
 from benthic.cli.session.events import Reader, Reasoning, Words
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from tests.support.providers import ModelServer
 from tests.support.wire_others import DeepSeek, ThinkingClaude
 
@@ -64,12 +64,12 @@ async def test_the_chats_command_changes_the_client(project):
     with ModelServer() as server:
         flags = {"model": "openai:gpt-5.5", "base_url": f"{server.url}/v1", "learning": False}
         async with open_session(project, flags) as session:
-            assert effort_command.run(session, "Low").startswith("Effort: low.")
+            assert slash_effort(session, "Low").startswith("Effort: low.")
             for wrong, told in (("max", "takes only"), ("hard", "The effort can't be 'hard'")):
                 with pytest.raises(Failure, match=told):
-                    effort_command.run(session, wrong)
+                    slash_effort(session, wrong)
             assert session.model.reasoning_effort == session.settings.kept_by_thread()["effort"] == "low"
-            assert effort_command.run(session, "default").startswith("Effort: default.")
+            assert slash_effort(session, "default").startswith("Effort: default.")
             assert session.model.reasoning_effort is None
 
 

@@ -10,7 +10,7 @@ import pytest
 from langchain_core.tools import StructuredTool
 
 from benthic.cli.session.events import Notice
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.cli.session.trust import set_trusted
 from benthic.testing import ScriptedModel, call
 from tests.support.command import Terminal, is_running, pid_in, served_by

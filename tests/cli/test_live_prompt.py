@@ -9,7 +9,7 @@ from benthic import create_deep_agent
 from benthic.backends import LocalShellBackend
 from benthic.cli.chat.view import Status, View
 from benthic.cli.session.events import Reader
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.middleware import JobsMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.command import Terminal, is_running, pid_in, served_by

@@ -13,7 +13,7 @@ from mcp.shared.auth import OAuthClientInformationFull
 from benthic.cli.commands.mcp import slash
 from benthic.cli.session.mcp import Server
 from benthic.cli.session.mcp_connection import Connection
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.testing import ScriptedModel, call
 from tests.support.command import served_by
 from tests.support.oauth_mcp_server import OAuthServer, browse

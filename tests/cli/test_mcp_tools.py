@@ -18,7 +18,7 @@ from PIL import Image
 from benthic.cli.commands.mcp import slash
 from benthic.cli.common import Failure
 from benthic.cli.session.mcp_tools import content_of, fitted_schema, tool_names
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.cli.session.trust import set_trusted
 from benthic.testing import ScriptedModel, call
 from tests.support.command import is_running, served_by

@@ -11,7 +11,7 @@ import pytest
 from langchain_core.tools import StructuredTool
 from rich.console import Console
 
-from benthic.cli.chat.jobs import slash_jobs
+from benthic.cli.chat.slash import slash_jobs
 from benthic.cli.common import Failure
 from benthic.cli.session.hosts import Hosts
 from benthic.cli.session.saved_keys import save_key

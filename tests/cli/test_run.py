@@ -320,7 +320,7 @@ def test_a_running_thread_is_exclusive_and_goes_on_after_its_process_dies(benthi
 
 
 def test_learning_is_on_by_default_and_reaches_the_next_thread(benthic, monkeypatch):
-    monkeypatch.setattr("benthic.cli.session.session.finish_learning", lambda learning, *_: learning.close())
+    monkeypatch.setattr("benthic.cli.session.opening.finish_learning", lambda learning, *_: learning.close())
 
     def reply(messages):
         asked = messages[-1].type == "human" and messages[-1].text == "I like tabs"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from langchain_core.messages import messages_to_dict
 
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.testing import ScriptedModel, call
 from tests.released.stored import PLACEHOLDER
 

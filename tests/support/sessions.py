@@ -4,7 +4,7 @@ import re
 from contextlib import asynccontextmanager
 
 from benthic.cli.session.events import Call
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.testing import ScriptedModel, call
 
 

@@ -17,10 +17,9 @@ from benthic.cli import memory, workers
 from benthic.cli.commands import mcp as mcp_commands
 from benthic.cli.commands import threads as thread_commands
 from benthic.cli.commands.json_lines import JsonLines, error_result
-from benthic.cli.commands.piped import piped_input
 from benthic.cli.common import Failure, Interrupted, did_you_mean, run_async, safe, to_json, warn
 from benthic.cli.flags import Flags, with_flags, with_ignored_flags
-from benthic.cli.session.attachments import from_image_flag
+from benthic.cli.session.attachments import from_image_flag, piped_input
 from benthic.text.encodings import decode
 
 _COMMAND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")

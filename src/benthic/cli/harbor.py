@@ -27,8 +27,7 @@ from benthic.backends.sandbox import MAX_OUTPUT_BYTES, BaseSandbox
 from benthic.cli.commands import atif
 from benthic.cli.common import to_json
 from benthic.cli.session import models
-from benthic.cli.session.coding_prompt import CODING_PROMPT
-from benthic.cli.session.project import coding_file_tools
+from benthic.cli.session.coding import CODING_PROMPT, coding_file_tools
 from benthic.cli.settings import LIMITS
 from benthic.middleware import (
     EnvironmentMiddleware,

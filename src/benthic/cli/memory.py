@@ -246,14 +246,13 @@ def review(
 ) -> None:
     """Review the conversations that are waiting for it."""
     from benthic.cli.session import models
-    from benthic.cli.session.learning import review_profile
+    from benthic.cli.session.learning import make_reviewer, review_profile
 
     given = {"model": model, "base_url": base_url, "openai_api": openai_api, "profile": profile}
     settings = _settings({key: value for key, value in given.items() if value is not None})
-    url = settings.base_url
-    spec = model or settings.review_model or models.choose(settings.model, url)
+    spec = model or settings.review_model or models.choose(settings.model, settings.base_url)
     options: dict[str, Any] = {
-        "review_model": models.make_model(spec, url, models.ModelOptions(openai_api=settings.openai_api)),
+        "review_model": make_reviewer(spec, settings),
         "review_profile": profile or review_profile(settings),
         "on_change": lambda change: _say(views.done(change)),
     }

@@ -43,7 +43,7 @@ class Chat:
             self.console.print(f"Commands run in a {sandbox} sandbox.", style="dim")
         await self.commands.recap()
         # What still waited when an earlier chat was killed.
-        self.prompt.hand_back(await atake_back_steers(self.session.agent(), self.session.config))
+        self.prompt.hand_back(await atake_back_steers(self.session.latest_agent(), self.session.config))
 
     async def _handle(self, text: str) -> None:
         if text != LEAVE:

@@ -2,23 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.console import Console
 from rich.text import Text
 
 from benthic.cli import memory
-from benthic.cli.chat import describe, effort_command, resuming
-from benthic.cli.chat.jobs import slash_jobs
+from benthic.cli.chat import describe, resuming
 from benthic.cli.chat.view import Status
 from benthic.cli.commands import mcp
-from benthic.cli.common import Failure, did_you_mean, safe, short_path
+from benthic.cli.common import Failure, ago, did_you_mean, safe, short_path
 from benthic.cli.session import threads, user_shell
 from benthic.cli.session.custom_commands import find_command, load_commands
 from benthic.cli.session.events import turns
+from benthic.cli.session.models import why_no_effort
 from benthic.cli.session.session import Session
-from benthic.cli.settings import MODES
+from benthic.cli.settings import MODES, checked
 from benthic.cli.slash_names import ALIASES, COMMANDS
+from benthic.middleware import JobsMiddleware
+from benthic.middleware.jobs import JobInfo
 from benthic.middleware.summarization import acompact, acontext_usage
 
 _WIDE = 76  # columns; in fewer, a table would cut its figures
@@ -49,7 +51,7 @@ class Commands:
         """Run `/name argument`, or `!argument`. `/exit` raises EOFError, as Ctrl-D does."""
         name = ALIASES.get(name, name)
         if name == "!":
-            notes = self.session.typed_commands.setdefault(self.session.thread_id, [])
+            notes = self.session.shell_notes
             with self.session.explaining():
                 await user_shell.run_typed(self.session.project, argument, notes, self._print_output)
             return
@@ -149,7 +151,7 @@ class Commands:
         self._say(f"Model: {settings.model}" + (f" at {settings.base_url}" if settings.base_url else ""))
 
     async def _do_effort(self, argument: str) -> None:
-        self._say(effort_command.run(self.session, argument))
+        self._say(slash_effort(self.session, argument))
 
     async def _do_mode(self, argument: str) -> None:
         policy = self.session.policy
@@ -270,3 +272,68 @@ def _has_option(argument: str, word: str) -> bool:
     if argument.removeprefix("--") not in ("", word):
         raise Failure(f"Only {word!r} can follow this command.")
     return bool(argument)
+
+
+def slash_effort(session: Session, argument: str) -> str:
+    """Set the effort, if `argument` names a level or "default". Returns a line that says what is in force."""
+    assert session.model is not None
+    name = session.settings.model
+    if argument:
+        effort = None
+        if argument.lower() != "default":
+            effort = checked({"effort": argument.lower()}, {"effort": "The effort"})["effort"]
+            problem = why_no_effort(session.model, effort)
+            if problem:
+                raise Failure(f"{name} {problem}.")
+        session.settings = replace(session.settings, effort=effort)
+        session.use_model(name, session.settings.base_url)
+    effort = session.settings.effort
+    problem = why_no_effort(session.model, effort or "high")
+    if problem:
+        return f"Effort: the model's default. {name} {problem}."
+    levels = (session.model.profile or {}).get("reasoning_effort_levels") or ["low", "medium", "high"]
+    return f"Effort: {effort or 'default'}. /effort takes {', '.join(levels)} or default."
+
+
+async def slash_jobs(jobs: JobsMiddleware, console: Console, argument: str) -> None:
+    """List the session's jobs, show one's output, or stop one or all."""
+    match argument.split():
+        case []:
+            _list_jobs(jobs.jobs(None), console)
+        case ["stop", name]:
+            chosen = jobs.jobs(None) if name == "all" else [_find_job(jobs, name)]
+            running = [job for job in chosen if job.status == "running"]
+            if not running:
+                raise Failure("No job is running." if name == "all" else "That job has already ended.")
+            for job in running:
+                await asyncio.to_thread(jobs.stop, None, job.id)
+                console.print(f"Stopped {job.id}.")
+        case [name] if name != "stop":
+            job = _find_job(jobs, name)
+            console.print(safe(f"{job.id} ({_job_state(job)}): {job.command}"), style="bold")
+            console.print(safe(job.last_output.rstrip("\n")) or "It has printed nothing.")
+        case _:
+            raise Failure("Use /jobs, /jobs N, /jobs stop N or /jobs stop all.")
+
+
+def _list_jobs(jobs: list[JobInfo], console: Console) -> None:
+    if not jobs:
+        console.print("No job has been started. The agent starts one for a server or a long command.")
+        return
+    rows = [
+        [str(number), job.id, _job_state(job), ago(job.started_at), job.command]
+        for number, job in enumerate(jobs, 1)
+    ]
+    console.print(describe.table(rows))
+    console.print("/jobs N shows its output · /jobs stop N ends it", style="dim")
+
+
+def _job_state(job: JobInfo) -> str:
+    return f"exit {job.exit_code}" if job.status == "exited" else job.status.replace("_", " ")
+
+
+def _find_job(jobs: JobsMiddleware, name: str) -> JobInfo:
+    for number, job in enumerate(jobs.jobs(None), 1):
+        if name in (str(number), job.id):
+            return job
+    raise Failure(f"There is no job {name}. /jobs lists them.")

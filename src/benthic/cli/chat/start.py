@@ -33,9 +33,10 @@ async def run_chat(flags: Mapping[str, Any], thread_id: str | None, first_messag
             await _offer_trust(folder, prompt)
         except Interrupted:
             return 130
-        await asyncio.to_thread(import_module, "benthic.cli.chat.loop")
+        for module in ("benthic.cli.chat.loop", "benthic.cli.session.opening"):
+            await asyncio.to_thread(import_module, module)
         from benthic.cli.chat.loop import Chat
-        from benthic.cli.session.session import open_session
+        from benthic.cli.session.opening import open_session
 
         session = await stack.enter_async_context(open_session(folder, flags, thread_id))
         await asyncio.to_thread(session.agent)  # building the first one imports the rest

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from functools import cached_property
 from typing import Any
 
 from benthic import acancel, asteer, atake_back_steers
@@ -68,12 +67,7 @@ class Steering:
         self._session.steering_attachments.clear()
         if not self._has_steered:
             return []
-        return await atake_back_steers(self._agent, self._session.config)
-
-    @cached_property
-    def _agent(self) -> Any:
-        """Any agent of the session reaches the run, since they all share its checkpointer."""
-        return self._session.agent()
+        return await atake_back_steers(self._session.latest_agent(), self._session.config)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.append(asyncio.create_task(work))
@@ -87,7 +81,7 @@ class Steering:
                     if session.hooks.has("UserPromptSubmit"):
                         await session.hooks.submit(text, Moment(await session.messages(), _say))
                     await self._attach_files(text)
-                    await asteer(self._agent, session.config, text)
+                    await asteer(session.latest_agent(), session.config, text)
                 self._has_steered = True
             except Failure as error:
                 self.waiting.remove(text)
@@ -103,7 +97,7 @@ class Steering:
     async def _cancel_runs(self) -> None:
         """A turn has a run for each pause, and between two there is none to cancel. So keep trying."""
         while not self._has_ended:
-            await acancel(self._agent, self._session.config)
+            await acancel(self._session.latest_agent(), self._session.config)
             await asyncio.sleep(0.05)
 
 

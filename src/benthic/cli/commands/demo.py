@@ -15,7 +15,7 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
 from benthic.cli.commands.run import exit_status, print_answer, run_turn
 from benthic.cli.common import safe
-from benthic.cli.session.session import open_session
+from benthic.cli.session.opening import open_session
 from benthic.cli.settings import load_settings
 from benthic.testing import ScriptedModel, call
 

@@ -105,15 +105,14 @@ class _Checks:
         return f"{spec} answers" + (f" at {base_url}" if base_url else "")
 
     async def check_learning(self) -> str:
-        from benthic.cli.session.learning import configured_engine, open_learning, project_of
+        from benthic.cli.session.learning import configured_engine, make_reviewer, open_learning, project_of
 
         settings = self.settings
         if not settings.learning:
             return "off"
         if settings.review_model:
-            options = models.ModelOptions(openai_api=settings.openai_api)
             try:
-                reviewer = models.make_model(settings.review_model, settings.base_url, options)
+                reviewer = make_reviewer(settings.review_model, settings)
                 await _try_model(reviewer, settings.review_model, settings.base_url)
             except Failure as failure:
                 raise Failure(f"The review_model {settings.review_model} fails: {failure}") from None

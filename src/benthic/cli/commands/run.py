@@ -16,7 +16,8 @@ from benthic.cli.commands.json_events import JsonFrontend
 from benthic.cli.commands.json_lines import JsonLines, error_result
 from benthic.cli.common import STOPPED, WAITING, Failure, Interrupted, safe, to_json
 from benthic.cli.session import threads
-from benthic.cli.session.session import Decision, Outcome, Session, open_session
+from benthic.cli.session.opening import open_session
+from benthic.cli.session.session import Decision, Outcome, Session
 from benthic.cli.settings import LIMITS, flag_name
 
 _EXIT = {"done": 0, "paused": WAITING, "stopped": STOPPED}

@@ -145,7 +145,7 @@ async def redo(thread_id: str | None, force: bool) -> None:
 def _session(thread_id: str | None) -> "AbstractAsyncContextManager[Session]":
     """The thread in its own folder, which is the only one where its changes mean anything."""
     from benthic.cli.session import threads
-    from benthic.cli.session.session import open_session
+    from benthic.cli.session.opening import open_session
 
     thread = threads.resolve(thread_id, to_change=True) if thread_id else threads.latest(Path.cwd())
     if not thread.folder.is_dir():

@@ -5,12 +5,17 @@ Each is checked here, before it reaches a thread. The command line loads this, s
 
 import io
 import logging
+import os
+import queue
+import sys
+import threading
+import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from benthic.cli.common import Failure
+from benthic.cli.common import Failure, warn
 from benthic.text import encodings, lines
 from benthic.text.terminal import plain
 
@@ -28,6 +33,8 @@ _IMAGE_FORMATS = (*_SENT_AS_THEY_ARE, "BMP", "TIFF", "AVIF")
 _IMAGE_SUFFIXES = ("png", "jpg", "jpeg", "gif", "webp", "bmp", "tif", "tiff", "avif", "heic", "heif")
 _PDF_PAGES = 100  # Anthropic's limit, too
 _PDF_PAGES_AS_TEXT = 500
+# How long to wait on a pipe, which nobody may ever close.
+_FIRST_BYTE_SECONDS, _SILENT_SECONDS, _TOTAL_SECONDS = 3.0, 10.0, 120.0
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,18 @@ def from_image_flag(given: str) -> Attachment:
     if not found.data:
         raise Unattachable(given, "it is not an image or a PDF. Name it in the message, after an @")
     return found
+
+
+def piped_input(*, wait: bool = False) -> list[Attachment]:
+    """What stdin holds, unless it is a terminal or empty. With `wait`, there is no limit on the time."""
+    try:
+        descriptor = sys.stdin.fileno()
+    except (AttributeError, OSError, ValueError):  # it is closed
+        return []
+    if os.isatty(descriptor) and not wait:
+        return []
+    data = _read_pipe(descriptor, wait)
+    return [from_pipe(data)] if data.strip() else []
 
 
 def from_pipe(data: bytes) -> Attachment:
@@ -144,6 +163,44 @@ def _decoded(name: str, data: bytes) -> str:
     if encodings.is_binary(data):
         raise Unattachable(name, "it is not text, an image or a PDF")
     return encodings.decode(data).text
+
+
+def _read_pipe(descriptor: int, wait: bool) -> bytes:
+    chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_pump, args=(descriptor, chunks), daemon=True).start()
+    data, deadline = bytearray(), time.monotonic() + _TOTAL_SECONDS
+    while len(data) <= MAX_BYTES:
+        seconds = min(_SILENT_SECONDS if data else _FIRST_BYTE_SECONDS, deadline - time.monotonic())
+        try:
+            chunk = chunks.get(timeout=None if wait else max(seconds, 0))
+        except queue.Empty:
+            outcome = (
+                "what has come so far is attached" if data else "nothing has come, so the task goes alone"
+            )
+            warn(f"stdin is still open, and {outcome}. --stdin waits for its end, and --no-stdin ignores it.")
+            return bytes(data)
+        if not chunk:
+            return bytes(data)
+        data += chunk
+    warn(
+        f"stdin is over {MAX_BYTES // 10**6} MB, and the rest isn't read. For its end, pipe it through tail."
+    )
+    return bytes(data)
+
+
+def _pump(descriptor: int, chunks: "queue.SimpleQueue[bytes]") -> None:
+    """Pass on what is read, and then b"". It runs in a thread, since a read can't be given a time limit."""
+    total = 0
+    try:
+        while total <= MAX_BYTES:
+            chunk = os.read(descriptor, 1 << 16)
+            if not chunk:
+                break
+            chunks.put(chunk)
+            total += len(chunk)
+    except OSError as error:
+        warn(f"Can't read stdin: {error.strerror}.")
+    chunks.put(b"")
 
 
 def _listing(name: str, folder: Path) -> Attachment:

@@ -7,11 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benthic.cli.common import Failure, home, memory_folder, short_path, warn
+from benthic.cli.session import models
 from benthic.cli.settings import Settings
 from benthic.memory import Learning, LocalModels, Refused, engines
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
 
 _ADAPTERS = {"hindsight": "HindsightEngine", "honcho": "HonchoEngine", "openviking": "OpenVikingEngine"}
 _KEY_VARIABLE = "BENTHIC_MEMORY_ENGINE_KEY"
@@ -77,6 +81,11 @@ def finish_learning(learning: Learning, settings: Settings) -> None:
     )
     if sys.stderr.isatty():
         print("Reviewing what to remember, in the background. --no-learning turns this off.", file=sys.stderr)
+
+
+def make_reviewer(spec: str, settings: Settings) -> "BaseChatModel":
+    """The client for reviews. It gets neither the window nor the effort that is set for the agent's."""
+    return models.make_model(spec, settings.base_url, models.ModelOptions(openai_api=settings.openai_api))
 
 
 def review_profile(settings: Settings) -> str:

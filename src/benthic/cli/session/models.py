@@ -1,4 +1,4 @@
-"""Choosing the model, and saying what to do when calling it fails."""
+"""Choosing the model, making its client, and saying what to do when calling it fails."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from benthic.cli.common import Failure, warn
-from benthic.cli.session.effort import effort_arguments, why_no_effort
 from benthic.cli.session.saved_keys import saved_key
 
 if TYPE_CHECKING:
@@ -25,6 +24,8 @@ _KEYS = {
 # A local model on a CPU can take longer over a prompt than the client's usual two minutes.
 # With socket options the client would build a transport of its own, which ignores HTTP_PROXY and warns.
 _OPENAI_STYLE_SERVER = {"stream_usage": True, "stream_chunk_timeout": 900, "http_socket_options": ()}
+# The profiles of these clients list a model's levels, so a model that they know and give none has none.
+_CLIENTS_THAT_LIST_EFFORTS = {"ChatAnthropic", "ChatBedrockConverse", "ChatGoogleGenerativeAI", "ChatOpenAI"}
 WAYS_TO_A_MODEL = """Do one of these:
   run `benthic setup` in a terminal, to choose a model and save it
   set ANTHROPIC_API_KEY or OPENAI_API_KEY (or GEMINI_API_KEY, or DEEPSEEK_API_KEY)
@@ -96,7 +97,7 @@ def make_model(
             if problem:
                 warn(f"{spec} {problem}, so the effort {options.effort} is ignored.")
             else:
-                model = resolve_model(spec, **arguments, **effort_arguments(model, options.effort))
+                model = resolve_model(spec, **arguments, **_effort_arguments(model, options.effort))
     except ImportError as error:
         raise Failure(str(error), 2) from None
     except Exception as error:
@@ -107,6 +108,43 @@ def make_model(
     if options.context_window:
         model.profile = {**(model.profile or {}), "max_input_tokens": options.context_window}
     return model
+
+
+def why_no_effort(model: "BaseChatModel", effort: str) -> str | None:
+    """What keeps the model from taking this level, as the rest of a sentence about it.
+
+    None if nothing is known to: the server of a model that has no profile decides for itself.
+    """
+    profile = model.profile or {}
+    levels = profile.get("reasoning_effort_levels")
+    if levels:
+        return None if effort in levels else f"takes only the efforts {', '.join(levels)}"
+    reasons = profile.get("reasoning_output")
+    is_known_without = reasons is False or (reasons and type(model).__name__ in _CLIENTS_THAT_LIST_EFFORTS)
+    if is_known_without or not _effort_arguments(model, effort):
+        return "has no setting for its reasoning effort"
+    return None
+
+
+def _effort_arguments(model: "BaseChatModel", effort: str) -> dict[str, Any]:
+    """The arguments that give a client like `model` this effort, and have it show its reasoning."""
+    client = type(model).__name__
+    if client == "ChatOllama":
+        return {"reasoning": False if effort == "none" else effort}
+    if client == "ChatOpenRouter":
+        return {"reasoning": {"effort": effort}}
+    if client == "ChatGoogleGenerativeAI":
+        return {"thinking_level": effort, "include_thoughts": True}
+    if getattr(model, "use_responses_api", False) and effort != "none":
+        return {"reasoning": {"effort": effort, "summary": "auto"}}
+    if client == "ChatAnthropic":
+        levels = (model.profile or {}).get("reasoning_effort_levels", ())
+        # Claude 4.6 thinks only when it is asked to. The client asks for the later ones, which have "xhigh".
+        if "max" in levels and "xhigh" not in levels:
+            return {"reasoning_effort": effort, "thinking": {"type": "adaptive"}}
+    if "reasoning_effort" in type(model).model_fields:
+        return {"reasoning_effort": effort}
+    return {}
 
 
 def with_saved_key(spec: str) -> "str | BaseChatModel":

@@ -1,6 +1,6 @@
-"""A project folder as the agent meets it: its backend, its paths and the tools that suit code."""
+"""A project folder as the agent meets it: its backend, its paths and the folders that are added to it."""
 
-from collections.abc import Mapping
+import os
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,19 +9,14 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from benthic._core.checks import ShellCommand
 from benthic._files.paths import ProjectPaths
-from benthic.backends import LocalShellBackend
+from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend
+from benthic.backends._shell.mounts import bind_options
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure
 from benthic.cli.session import toolchain
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.saved_keys import holds_keys, keys_file
 from benthic.cli.settings import Settings
-from benthic.middleware import (
-    FilesystemMiddleware,
-    SyntaxCheckMiddleware,
-    VerificationMiddleware,
-)
 
 
 @dataclass(frozen=True)
@@ -40,9 +35,6 @@ class Project:
             shell = LocalShellBackend(folder, inherit_env=True)
             shell._path_map = paths = ProjectPaths(shell.cwd.as_posix(), added=added)
             return cls(folder, shell, paths)
-        from benthic.backends import BubblewrapSandbox, DockerSandbox
-        from benthic.backends._shell.mounts import bind_options
-
         options: dict[str, Any] = {"workdir": str(folder), "network": settings.sandbox_network}
         sandbox: BubblewrapSandbox | DockerSandbox
         try:
@@ -59,6 +51,20 @@ class Project:
         sandbox._path_map = paths = ProjectPaths(str(folder), partial(_exists_in, sandbox), added)
         return cls(folder, stack.enter_context(sandbox), paths, str(folder))
 
+    def add_folder(self, name: str) -> Path:
+        """Add a folder in mid-session, and return its real path. Raises Failure if it can't be added."""
+        folder = checked_folder(name, self.folder)
+        if any(map(folder.is_relative_to, [self.folder.resolve(), *self.paths.added])):
+            raise Failure(f"The agent can already work in {folder}.")
+        if isinstance(self.backend, DockerSandbox):
+            raise Failure(
+                "A running container can't take another folder. Start Benthic again with --add-dir."
+            )
+        if isinstance(self.backend, BubblewrapSandbox):
+            self.backend._add_folder(folder)
+        self.paths.added.append(str(folder))
+        return folder
+
     def path_of(self, uri: str) -> str:
         """The agent's path for a `file:` URI in the project. Any other URI stays as it is."""
         if not uri.startswith("file:"):
@@ -73,23 +79,13 @@ def _exists_in(sandbox: SandboxBackendProtocol, path: str) -> bool:
     return "path_not_found" not in (sandbox.ls(path).error or "")
 
 
-def coding_file_tools(
-    backend: SandboxBackendProtocol, descriptions: Mapping[str, str] | None = None
-) -> FilesystemMiddleware:
-    """The file tools as they suit code: long pages, with line numbers."""
-    return FilesystemMiddleware(
-        backend=backend, custom_tool_descriptions=descriptions, read_limit=1000, line_numbers=True
-    )
-
-
-def checks_of_work(policy: Policy, *, attended: bool) -> list[Any]:
-    """The middleware that checks edits' syntax, and asks for a passing check after code has changed.
-
-    With nobody to approve a check, the agent is asked only for one that may run unasked. Any other would
-    leave a script's finished run paused.
-    """
-    if attended or policy.mode in ("auto", "everything") or "execute" in policy.tools:
-        return [SyntaxCheckMiddleware(), VerificationMiddleware()]
-    allowed = [prefix for prefix in policy.commands.prefixes if ShellCommand(prefix).is_check]
-    reminders = 2 if allowed else 0
-    return [SyntaxCheckMiddleware(), VerificationMiddleware(max_reminders=reminders, checks=allowed)]
+def checked_folder(name: str, project: Path) -> Path:
+    """The real path of a folder to add. Raises Failure if it can't be added."""
+    folder = Path(os.path.realpath(project / os.path.expanduser(name)))
+    if not os.path.isdir(folder):
+        raise Failure(f"Can't add {name}: there is no such folder.", 2)
+    if Path.home().resolve().is_relative_to(folder) or folder == folder.parent:
+        raise Failure(f"Can't add {name}: it holds your home folder, and so your keys. Add a smaller one.", 2)
+    if holds_keys(folder):
+        raise Failure(f"Can't add {name}: it holds your saved keys, in {keys_file()}. Add a smaller one.", 2)
+    return folder

@@ -4,16 +4,14 @@ import asyncio
 import os
 import shlex
 import sqlite3
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
@@ -30,26 +28,29 @@ from benthic import (
     create_deep_agent,
 )
 from benthic._agent.plan import profile_for
-from benthic._core import keys
 from benthic._core.model_size import uses_small_profile
-from benthic.cli.common import Failure, Interrupted, home, memory_folder, warn
-from benthic.cli.session import mcp, models, reach, threads, trust
-from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
+from benthic.cli.common import Failure, Interrupted, memory_folder, warn
+from benthic.cli.session import mcp, models, threads
 from benthic.cli.session.attachments import Attachment
-from benthic.cli.session.coding_prompt import CODING_PROMPT
+from benthic.cli.session.coding import (
+    CODING_PROMPT,
+    checks_of_work,
+    coding_file_tools,
+    tool_search,
+    with_fetch_url,
+)
 from benthic.cli.session.custom_commands import expand
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Frontend, Notice, Reader, is_question
 from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
-from benthic.cli.session.learning import finish_learning, review_profile, start_learning
 from benthic.cli.session.mcp_servers import Servers
 from benthic.cli.session.modes import Modes
 from benthic.cli.session.policy import Policy
-from benthic.cli.session.project import Project, checks_of_work, coding_file_tools
+from benthic.cli.session.project import Project
 from benthic.cli.session.user_message import SteeringAttachments, UserMessage
-from benthic.cli.settings import Settings, changes_provider, checked, load_settings
+from benthic.cli.settings import Settings, changes_provider, checked
 from benthic.journal import Change
 from benthic.memory import Learning
 from benthic.middleware import EnvironmentMiddleware, JobsMiddleware, MemoryMiddleware
@@ -69,6 +70,11 @@ class Outcome:
     usage: Mapping[str, Any]
     pending: list[Action]
     verification: str | None = None
+
+
+def _new_jobs() -> JobsMiddleware:
+    """A server that an earlier turn started lasts until the session ends, whatever turn is stopped."""
+    return JobsMiddleware(timeout=None, cancel_ends_all=False)
 
 
 @dataclass
@@ -98,11 +104,11 @@ class Session:
     """Whether the frontend can put the agent's own questions to someone."""
     ends: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
-    typed_commands: dict[str, list[str]] = field(default_factory=dict)
-    """By thread, what the model is told with the next message about the user's own `!commands`."""
-    jobs: JobsMiddleware = field(default_factory=reach.new_jobs)
+    jobs: JobsMiddleware = field(default_factory=_new_jobs)
     steering_attachments: SteeringAttachments = field(default_factory=SteeringAttachments)
     hooks: Hooks = field(init=False)
+    _shell_notes_by_thread: dict[str, list[str]] = field(default_factory=dict)
+    _latest_agent: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.hooks = Hooks(self.policy)
@@ -122,6 +128,11 @@ class Session:
             return None
         return self.model.profile.get("max_input_tokens")
 
+    @property
+    def shell_notes(self) -> list[str]:
+        """What the model is told, with this thread's next message, about the user's own `!commands`."""
+        return self._shell_notes_by_thread.setdefault(self.thread_id, [])
+
     def command(self, *words: str) -> str:
         """A command line that goes on with this thread."""
         return shlex.join(["benthic", *words, "--thread", self.thread_id])
@@ -136,9 +147,8 @@ class Session:
 
     def switch_model(self, spec: str, base_url: str | None) -> None:
         """Change the model, keeping the server unless it is another provider's."""
-        base_url = checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})[
-            "base_url"
-        ]
+        values = checked({"model": spec, "base_url": base_url}, {"model": "NAME", "base_url": "URL"})
+        base_url = values["base_url"]
         if not base_url and not changes_provider(self.settings.model, spec):
             base_url = self.settings.base_url
         self.use_model(spec, base_url or None)
@@ -151,12 +161,12 @@ class Session:
     def agent(self) -> Any:
         """The agent, built afresh so that it sees the instructions, skills and subagents as they are now."""
         limits = self.settings.limits()
-        tools = self.tools if self.small else reach.with_fetch_url(self.tools, self.policy)
+        tools = self.tools if self.small else with_fetch_url(self.tools, self.policy)
         self.policy.added_tools = {tool.name: tool for tool in tools}
         by_profile = self._profile_arguments()
         self.policy.learn(by_profile["shared_middleware"])
         questions = [ask_user] if self.asks_user and not self.small else []
-        return create_deep_agent(
+        self._latest_agent = create_deep_agent(
             self.model,
             [*tools, *questions],
             backend=self.project.backend,
@@ -167,6 +177,11 @@ class Session:
             learning=self.learning,
             **by_profile,
         )
+        return self._latest_agent
+
+    def latest_agent(self) -> Any:
+        """The agent as it was last built. That is enough to read the thread, or to steer or stop its run."""
+        return self._latest_agent or self.agent()
 
     def _profile_arguments(self) -> dict[str, Any]:
         if self.small:
@@ -174,11 +189,11 @@ class Session:
             instructions = [
                 each for each in self.customizations.middleware() if isinstance(each, MemoryMiddleware)
             ]
-            return {"profile": "small", "shared_middleware": self._governed(instructions)}
+            return {"profile": "small", "shared_middleware": self._with_policy_and_hooks(instructions)}
         checks = checks_of_work(self.policy, attended=self.attended) if self.settings.check_work else []
         overrides = profile_for(self.model, self.model).tool_description_overrides if self.model else {}
         coding: list[Any] = [coding_file_tools(self.project.backend, overrides), EnvironmentMiddleware()]
-        coding += [self.jobs, *reach.tool_search(self.tools)]
+        coding += [self.jobs, *tool_search(self.tools)]
         profile = self.settings.profile
         if profile == "auto":  # passed on, it would ask the model's server again
             profile = "gpt" if self.model and is_trained_on_patches(self.model) else "standard"
@@ -186,11 +201,12 @@ class Session:
             "profile": profile if self.model else "standard",
             "system_prompt": CODING_PROMPT,
             "subagents": self.customizations.subagents(),
-            "shared_middleware": self._governed([*coding, *self.customizations.middleware(), *checks]),
+            "shared_middleware": self._with_policy_and_hooks(
+                [*coding, *self.customizations.middleware(), *checks]
+            ),
         }
 
-    def _governed(self, middleware: list[Any]) -> list[Any]:
-        """The middleware, with the policy and the hooks."""
+    def _with_policy_and_hooks(self, middleware: list[Any]) -> list[Any]:
         gate = Gate(self.policy)
         own = [self.steering_attachments, Modes(self.policy, small=self.small), gate]
         return with_hooks(self.hooks, [*middleware, *own], gate.record)
@@ -203,28 +219,22 @@ class Session:
         return Moment(messages, say)
 
     async def state(self) -> Mapping[str, Any]:
-        return dict((await self.agent().aget_state(self.config)).values)
+        return dict((await self.latest_agent().aget_state(self.config)).values)
 
     async def messages(self) -> list[AnyMessage]:
         return list((await self.state()).get("messages", ()))
 
     async def unfinished(self) -> bool:
         """Whether the last turn was paused, interrupted or killed."""
-        return bool((await self.agent().aget_state(self.config)).tasks)
+        return bool((await self.latest_agent().aget_state(self.config)).tasks)
 
     async def undo(self, to: int | None = None, *, force: bool = False) -> RewindResult:
-        with threads.claim(self.thread_id):
-            try:
-                return await arewind(self._agent_for_undo(), self.config, to=to, force=force)
-            except (ValueError, sqlite3.DatabaseError) as error:
-                raise Failure(str(error)) from None
+        with self._changing_history() as agent:
+            return await arewind(agent, self.config, to=to, force=force)
 
     async def redo(self, *, force: bool = False) -> RedoResult:
-        with threads.claim(self.thread_id):
-            try:
-                return await aredo(self._agent_for_undo(), self.config, force=force)
-            except (ValueError, sqlite3.DatabaseError) as error:
-                raise Failure(str(error)) from None
+        with self._changing_history() as agent:
+            return await aredo(agent, self.config, force=force)
 
     async def fork(self, thread_id: str | None = None) -> str:
         """Copy the thread to a new one, and return that one's id."""
@@ -234,13 +244,23 @@ class Session:
         threads.check_id(thread_id)
         if threads.find(thread_id):
             raise Failure(f"Thread {thread_id!r} exists already. Give the fork another id.")
-        with threads.claim(self.thread_id), threads.claim(thread_id):
-            try:
-                await afork(self._agent_for_undo(), self.config, thread_id)
-            except ValueError as error:
-                raise Failure(str(error)) from None
+        with self._changing_history() as agent, threads.claim(thread_id):
+            await afork(agent, self.config, thread_id)
             threads.record(thread_id, original.folder, f"Fork: {original.title}", original.settings)
         return thread_id
+
+    @contextmanager
+    def _changing_history(self) -> Iterator[Any]:
+        """Claim the thread, and give an agent that can rewind or fork it. A refusal becomes a `Failure`."""
+        with threads.claim(self.thread_id):
+            try:
+                session = self
+                # Learning may be off now, and yet have recorded the turn.
+                if not self.learning and memory_folder().exists():
+                    session = replace(self, learning=Learning(memory_folder()))
+                yield session.agent()
+            except (ValueError, sqlite3.DatabaseError) as error:
+                raise Failure(str(error)) from None
 
     async def changes(self, turn: str | None = None) -> list[Change]:
         """What the thread, or one turn of it, changed in files, by path from the project if it is inside."""
@@ -250,15 +270,9 @@ class Session:
 
     def add_folder(self, name: str) -> Path:
         """Treat another folder as part of the project from now on, and return its real path."""
-        folder = reach.add_folder(name, self.project.backend, self.policy)
+        folder = self.project.add_folder(name)
         self.settings = replace(self.settings, add_dir=[*self.settings.add_dir, str(folder)])
         return folder
-
-    def _agent_for_undo(self) -> Any:
-        """The agent with learning, even where that is off now: the turn may have been recorded."""
-        if self.learning or not memory_folder().exists():
-            return self.agent()
-        return replace(self, learning=Learning(memory_folder())).agent()
 
     async def turn(self, text: str | None, frontend: Frontend) -> Outcome:
         """Send a message, or with None go on with the unfinished turn."""
@@ -284,29 +298,17 @@ class Session:
         readable = [*self.policy.folders, *self.policy.readable]
         return UserMessage(self.project, self.model, readable, media_from_anywhere=self.attended)
 
-    async def _user_messages(self, text: str, frontend: Frontend) -> list[HumanMessage]:
-        """The text, any custom command's prompt, and the attachments, of which the frontend is told."""
-        command = await expand(text, self.customizations, self.policy, self.thread_id, frontend)
-        given, self.attachments = self.attachments, []
-        message = self.new_message()
-        template = command.mentions if command else ""
-        typed, *attached = await asyncio.to_thread(message.compose, text, given, template)
-        for event in message.events:
-            await frontend.show(event)
-        notes = self.typed_commands.pop(self.thread_id, [])
-        if command and self.small:  # that profile goes by the words of the request itself
-            typed = HumanMessage(f"{text}\n\n{command.prompt}")
-        elif command:
-            notes.append(command.prompt)
-        marks = {keys.SOURCE: "command"}
-        return [typed, *(HumanMessage(note, additional_kwargs=marks) for note in notes), *attached]
-
     async def _turn(self, text: str | None, frontend: Frontend) -> Outcome:
         agent, reader = self.agent(), Reader()
         # An empty resume answers nothing: it goes on, or raises again the questions that are still open.
         graph_input: Any = Command(resume={})
         if text is not None:
-            graph_input = {"messages": await self._user_messages(text, frontend)}
+            command = await expand(text, self.customizations, self.policy, self.thread_id, frontend)
+            given, self.attachments = self.attachments, []
+            messages = await self.new_message().start_turn(
+                text, frontend, given=given, command=command, shell_notes=self.shell_notes, small=self.small
+            )
+            graph_input = {"messages": messages}
         else:
             for call in reader.expect(await self.messages()):
                 await frontend.show(call)
@@ -358,102 +360,3 @@ def _outcome(state: Mapping[str, Any], pending: list[Action]) -> Outcome:
     if messages and isinstance(messages[-1], AIMessage):
         answer = str(messages[-1].text)
     return Outcome("stopped" if reason else "done", answer, reason, usage, [], state.get("verification"))
-
-
-@asynccontextmanager
-async def open_session(
-    folder: Path,
-    flags: Mapping[str, Any],
-    thread_id: str | None = None,
-    *,
-    model: BaseChatModel | None = None,
-    offline: bool = False,
-    servers: Mapping[str, mcp.Server] | None = None,
-) -> AsyncIterator[Session]:
-    """A session in `folder`. One that is `offline` has no model, MCP server or learning, and runs no turn."""
-    thread = threads.find_in(folder, thread_id) if thread_id else None
-    trusted = trust.is_trusted(folder)
-    settings = load_settings(folder, flags, trusted=trusted, thread=thread.settings if thread else None)
-    if not offline:
-        ignored = trust.open_requests(folder)
-        if ignored:
-            warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
-    _check_prefixes(settings.allow_commands, flags.get("allow_commands", ()))
-    added = reach.folders_to_add(settings.add_dir, flags.get("add_dir", ()), folder)
-    settings = replace(settings, add_dir=added)
-    async with AsyncExitStack() as stack:
-        project = Project.open(folder, settings, stack)
-        commands = AllowedCommands([*settings.allow_commands])
-        policy = Policy(folder, settings.mode, {*settings.allow_tools}, commands, project.paths)
-        reach.equip(policy, settings, stack)
-        saver = await stack.enter_async_context(threads.checkpointer())
-        journal = Journal(home() / "journal", commands=True, exclude=[home()])
-        session = Session(
-            project, settings, policy, thread_id or threads.new_id(), saver, journal, trusted, model
-        )
-        session.attachments += flags.get("attachments", ())
-        stack.callback(reach.end_jobs, session.jobs)
-        if not offline:
-            await asyncio.to_thread(policy.enter, settings.mode)
-            session.hooks.open()
-            await asyncio.to_thread(_prune_daily, journal, settings.undo_days)
-            if model is None:
-                await asyncio.to_thread(session.use_model, settings.model, settings.base_url)
-            # A small model's reviews would fill the memory with junk, and hold up its server.
-            learning_was_asked_for = settings.review_model or "learning" in settings.explicit
-            if settings.learning and (learning_was_asked_for or not session.small):
-                _start_learning(session, stack)
-            session.servers = Servers(folder, servers or {})
-            stack.push_async_callback(session.servers.close)
-            session.servers.read(trusted=trusted)
-            await session.servers.start()
-            session.servers.warn_of_failures()
-            session.take_mcp_tools()
-        yield session
-
-
-def _check_prefixes(prefixes: Sequence[str], from_flags: Sequence[str]) -> None:
-    """Refuse a flag's prefix that could match no command, and warn of a file's."""
-    for prefix in prefixes:
-        if prefix_words(prefix) is None:
-            problem = f"{prefix!r} must be the first words of one command, such as 'npm test'."
-            if prefix in from_flags:
-                raise Failure(f"--allow-commands {problem}", 2)
-            warn(f"Ignored in allow_commands: {problem}")
-
-
-def _prune_daily(journal: Journal, days: int) -> None:
-    """Drop undo history older than `days`, at most once a day: it reads the whole journal, which is slow."""
-    stamp = home() / "journal.pruned"
-    if stamp.exists() and time.time() - stamp.stat().st_mtime < 86400:
-        return
-    stamp.touch()
-    if (home() / "journal").exists():
-        try:
-            journal.prune(older_than=timedelta(days=min(days, 100_000)))
-        except sqlite3.DatabaseError as error:
-            raise Failure(str(error)) from None
-
-
-def _start_learning(session: Session, stack: AsyncExitStack) -> None:
-    """Give the session its `Learning`, which `stack` closes."""
-    settings = session.settings
-    reviewer = None
-    if settings.review_model:
-        options = models.ModelOptions(openai_api=settings.openai_api)
-        reviewer = models.make_model(settings.review_model, settings.base_url, options)
-    learning = start_learning(
-        settings,
-        session.project.folder,
-        review_model=reviewer,
-        review_profile=review_profile(settings),
-        on_change=session.learned.append,
-    )
-    session.learning = learning
-
-    @stack.callback
-    def close() -> None:
-        if session.ends:
-            finish_learning(learning, session.settings)
-        else:
-            learning.close()

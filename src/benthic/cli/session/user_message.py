@@ -1,5 +1,6 @@
 """From what the user typed to the messages that start a turn, with the files that it names as `@path`."""
 
+import asyncio
 import base64
 import re
 import secrets
@@ -20,7 +21,8 @@ from benthic._core.io import IO
 from benthic._core.media import ATTACHMENT, text_block
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
 from benthic.cli.session.attachments import MAX_BYTES, Attachment, Unattachable, from_path, pdf_as_text
-from benthic.cli.session.events import Attached, NotAttached, Notice
+from benthic.cli.session.custom_commands import Expansion
+from benthic.cli.session.events import Attached, Frontend, NotAttached, Notice
 from benthic.cli.session.project import Project
 
 # An @ after a space, a bracket or Chinese text, so not the one in an address. `@@` starts a diff's hunk.
@@ -33,6 +35,7 @@ _CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 _WORDS_IN_NAME = 10
 _MENTIONS_READ = 500
 _MAX_ATTACHMENTS = 20
+_COMMAND_SOURCE = "command"  # the `lc_source` of a custom command's prompt, and of a `!command`'s output
 
 
 @dataclass
@@ -62,6 +65,36 @@ class UserMessage:
         self.media_from_anywhere = False
         self._add_mentioned(template)
         return [HumanMessage(text), *map(_as_message, self.attachments)]
+
+    async def start_turn(
+        self,
+        text: str,
+        frontend: Frontend,
+        *,
+        given: Sequence[Attachment],
+        command: Expansion | None,
+        shell_notes: list[str],
+        small: bool,
+    ) -> list[HumanMessage]:
+        """The messages that start a turn. The frontend is told what they attach.
+
+        Args:
+            command: What `text` stands for, if it is a custom command.
+            shell_notes: What the user's `!commands` have printed. The list is emptied once they are used.
+            small: Whether the profile for small models applies.
+        """
+        template = command.mentions if command else ""
+        typed, *attached = await asyncio.to_thread(self.compose, text, given, template)
+        for event in self.events:
+            await frontend.show(event)
+        notes = shell_notes.copy()
+        shell_notes.clear()
+        if command and small:  # that profile goes by the words of the request itself
+            typed = HumanMessage(f"{text}\n\n{command.prompt}")
+        elif command:
+            notes.append(command.prompt)
+        marked = [HumanMessage(note, additional_kwargs={keys.SOURCE: _COMMAND_SOURCE}) for note in notes]
+        return [typed, *marked, *attached]
 
     def _add_mentioned(self, text: str) -> None:
         found: dict[Path, None] = {}

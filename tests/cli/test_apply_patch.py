@@ -1,6 +1,6 @@
 import pytest
 
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.approvals.policy import Policy
 from benthic.testing import call
 from tests.support.command import Terminal, served_by
 from tests.support.providers import ModelServer

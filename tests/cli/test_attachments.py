@@ -14,6 +14,7 @@ from PIL import Image
 from benthic import create_deep_agent
 from benthic._core.models import resolve_model
 from benthic._files.paths import ProjectPaths
+from benthic.cli.session import attachments
 from benthic.cli.session.attachments import Unattachable, from_media, from_pipe
 from benthic.cli.session.events import NotAttached
 from benthic.cli.session.project import Project

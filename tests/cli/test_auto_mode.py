@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from benthic.cli.common import Failure
-from benthic.cli.session.toolchain import toolchain
+from benthic.cli.session.approvals.toolchain import toolchain
 from benthic.testing import call
 from tests.support.command import Terminal, served_by
 from tests.support.file_tools import put

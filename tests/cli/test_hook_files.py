@@ -7,10 +7,10 @@ import pytest
 
 from benthic.cli.common import Failure, warn
 from benthic.cli.session import trust
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.hooks.claude_format import uses_of
 from benthic.cli.session.hooks.files import read_hooks
 from benthic.cli.session.hooks.runner import Hooks
-from benthic.cli.session.policy import Policy
 from benthic.testing import call
 
 RELEASED = Path(__file__).parents[1] / "released"

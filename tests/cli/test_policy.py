@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from langchain_core.tools import tool
 
 from benthic import ToolTraits, with_traits
-from benthic.cli.session.allowed_commands import AllowedCommands
-from benthic.cli.session.gate import interrupt_on
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.approvals.allowed_commands import AllowedCommands
+from benthic.cli.session.approvals.gate import interrupt_on
+from benthic.cli.session.approvals.policy import Policy
 from benthic.testing import call
 from benthic.text.shell import parse
 from tests.support.command import served_by

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from benthic.cli.chat.slash import slash_jobs
 from benthic.cli.common import Failure
-from benthic.cli.session.hosts import Hosts
+from benthic.cli.session.approvals.hosts import Hosts
 from benthic.cli.session.saved_keys import save_key
 from benthic.testing import call
 from tests.support.command import is_running, pid_in, served_by

@@ -4,7 +4,6 @@ import itertools
 import re
 import shlex
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -37,11 +36,13 @@ class _Commands(TyperGroup):
         if "--stream-json" not in options or {"--help", "-h"} & set(options):
             return super().parse_args(ctx, args)
         lines = ctx.meta[_LINES] = JsonLines()
-        with lines.in_charge():
+        with lines.owning_stdout():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with ctx.meta[_LINES].in_charge() if _LINES in ctx.meta else nullcontext():
+        if _LINES not in ctx.meta:
+            return super().invoke(ctx)
+        with ctx.meta[_LINES].owning_stdout():
             return super().invoke(ctx)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
@@ -69,6 +70,11 @@ app = typer.Typer(
 ThreadId = Annotated[
     str | None, Option("--thread", "-t", metavar="ID", help="Start or continue this thread.")
 ]
+ThreadOrLatest = Annotated[
+    str | None, Option("--thread", "-t", metavar="ID", help="By default, this folder's latest thread.")
+]
+ThreadArgument = Annotated[str | None, Argument(metavar="[ID]", help="The same as --thread.")]
+Force = Annotated[bool, Option("--force", help="Also restore files that were changed since.")]
 Continue = Annotated[bool, Option("--continue", "-c", help="Continue this folder's latest thread.")]
 Resume = Annotated[
     str | None,
@@ -162,7 +168,8 @@ def run(
     Progress goes to stderr, and the answer alone to stdout. What is piped in is attached to the task. With
     --thread and no task, it goes on after an approval, an interruption or a crash.
     """
-    task, images = " ".join(words) if words else None, _images(context, images)
+    task = " ".join(words) if words else None
+    images = _images(context, images)
     thread = _choose_thread(thread, latest, resume, may_start=task is not None)
     if task is None and (thread is None or images or stdin):
         raise Failure('Give a task, as in: benthic run "Fix the failing test"', 2)
@@ -195,14 +202,12 @@ def demo(context: typer.Context, flags: Flags) -> None:
 def rewind(
     context: typer.Context,
     flags: Flags,
-    named: Annotated[str | None, Argument(metavar="[ID]", help="The same as --thread.")] = None,
-    thread: Annotated[
-        str | None, Option("--thread", "-t", metavar="ID", help="By default, this folder's latest thread.")
-    ] = None,
+    named: ThreadArgument = None,
+    thread: ThreadOrLatest = None,
     to: Annotated[
         int | None, Option(metavar="N", help="Undo turn N (1 is the first) and all after it.")
     ] = None,
-    force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
+    force: Force = False,
 ) -> None:
     """Undo a thread's last turn and its file changes."""
     raise typer.Exit(run_async(thread_commands.rewind(thread or named, to, force)))
@@ -213,11 +218,9 @@ def rewind(
 def redo(
     context: typer.Context,
     flags: Flags,
-    named: Annotated[str | None, Argument(metavar="[ID]", help="The same as --thread.")] = None,
-    thread: Annotated[
-        str | None, Option("--thread", "-t", metavar="ID", help="By default, this folder's latest thread.")
-    ] = None,
-    force: Annotated[bool, Option("--force", help="Also restore files that were changed since.")] = False,
+    named: ThreadArgument = None,
+    thread: ThreadOrLatest = None,
+    force: Force = False,
 ) -> None:
     """Take back a thread's last rewind."""
     run_async(thread_commands.redo(thread or named, force))

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -56,6 +56,10 @@ def to_json(value: object) -> str:
     """JSON that is exact, readable in any script, and safe for a terminal."""
     text = json.dumps(value, ensure_ascii=False, indent=2, default=str)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def ago(moment: float) -> str:
@@ -125,3 +129,26 @@ def read_text(path: Path) -> str | None:
     if text is None:
         raise Failure(f"{path} isn't text in a known encoding. Save it as UTF-8.", 2)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_record(path: Path, version: int, parse: Callable[[Any], T], *, made_by: str) -> T | None:
+    """What `parse` makes of a JSON file with a `version`, if it exists. A newer or damaged one is refused."""
+    text = read_text(path)
+    if text is None:
+        return None
+    try:
+        record = json.loads(text)
+        if record["version"] > version:
+            raise Failure(f"{path} was written by a newer Benthic. Upgrade Benthic.")
+        return parse(record)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise Failure(f"{path} is damaged. Delete it, then run `{made_by}` again.") from None
+
+
+def write_record(path: Path, version: int, fields: Mapping[str, Any]) -> None:
+    """Replace a JSON file in one step. It is readable by its owner alone from the start."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        json.dump({"version": version, **fields}, draft, indent=2)
+    os.replace(draft.name, path)

@@ -30,13 +30,7 @@ MODES: dict[Mode, str] = {
 
 PROJECT_FILE = "benthic.toml"
 LIMITS = ("max_model_calls", "max_tokens", "max_cost_usd", "max_seconds")
-_NUMBERS = (
-    *LIMITS,
-    "context_window",
-    "undo_days",
-    "user_chars",
-    "memory_chars",
-)  # each must be greater than 0
+_POSITIVE_NUMBERS = (*LIMITS, "context_window", "undo_days", "user_chars", "memory_chars")
 # All projects share one journal and one memory, so no project may set these.
 _USER_ONLY = (
     *("undo_days", "user_chars", "memory_chars"),
@@ -235,14 +229,14 @@ def _convert(key: str, value: Any, name: str) -> Any:
     def refusal(reason: str, bad_value: object = value) -> Failure:
         return Failure(f"{name} can't be {bad_value!r}: {reason}.", 2)
 
-    if key in _NUMBERS and isinstance(value, bool):
+    if key in _POSITIVE_NUMBERS and isinstance(value, bool):
         raise refusal("it should be a number")
     try:
         converted = _adapter(key).validate_python(value)
     except ValidationError as error:
         first = error.errors()[0]
         raise refusal(first["msg"].replace("Input should", "it should"), first["input"]) from None
-    if key in _NUMBERS and converted is not None and converted <= 0:
+    if key in _POSITIVE_NUMBERS and converted is not None and converted <= 0:
         raise refusal("it should be greater than 0")
     if key == "base_url" and converted and not re.match(r"https?://[^\s/]+\S*$", converted):
         raise refusal("it must start with http:// or https://, as in http://localhost:11434/v1")

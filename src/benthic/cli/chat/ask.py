@@ -15,8 +15,8 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import Markdown, can_ask, drop_typed_keys, read_line
 from benthic.cli.chat.view import View
 from benthic.cli.common import Failure, safe, to_json
+from benthic.cli.session.approvals.policy import PROPOSE_PLAN, Policy
 from benthic.cli.session.events import Event, Replied, is_question
-from benthic.cli.session.policy import PROPOSE_PLAN, Policy
 from benthic.cli.session.session import Action, Decision
 
 _VERBS = {

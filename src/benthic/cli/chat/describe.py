@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -15,10 +15,10 @@ from rich.text import Text
 from benthic._core import keys
 from benthic._core.traits import paths_in
 from benthic.cli.chat.terminal import Markdown
-from benthic.cli.common import safe
+from benthic.cli.common import count, safe
+from benthic.cli.session.approvals.hosts import FETCH_URL, Host
+from benthic.cli.session.approvals.policy import OUTSIDE_SANDBOX
 from benthic.cli.session.events import Call, is_typed
-from benthic.cli.session.hosts import FETCH_URL, Host
-from benthic.cli.session.policy import OUTSIDE_SANDBOX
 from benthic.middleware._apply_patch import PATCH_TRAITS
 from benthic.text import encodings, lines
 
@@ -129,10 +129,6 @@ def _exit_code(call: Call) -> int | None:
     return artifact.get("exit_code") if isinstance(artifact, dict) else None
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def tokens(number: float) -> str:
     if number >= 999_950:
         return f"{round(number / 1e6, 1):g}M"
@@ -190,18 +186,21 @@ def _lines(content: bytes) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[str]], figures: Sequence[str] = (), *, cut: bool = True) -> Table:
-    """Columns with no frame. With the headings `figures`, all but the first are right-aligned numbers."""
+    """Columns with no frame.
+
+    With the headings `figures`, all but the first are right-aligned numbers. Without, the last column takes
+    the rest of the width, and wraps unless `cut`.
+    """
     grid = Table(box=None, show_header=bool(figures), header_style="dim", pad_edge=False, expand=not figures)
-    columns = max(map(len, rows))
-    for n in range(columns):
-        rest = n == columns - 1 and not figures
-        grid.add_column(
-            figures[n] if figures else "",
-            style="" if n else "bold",
-            justify="right" if figures and n else "left",
-            no_wrap=cut or not rest,
-            ratio=1 if rest else None,
-        )
+    if figures:
+        grid.add_column(figures[0], no_wrap=True)
+        for heading in figures[1:]:
+            grid.add_column(heading, justify="right", no_wrap=True)
+    else:
+        for _ in range(max(map(len, rows)) - 1):
+            grid.add_column(no_wrap=True)
+        grid.add_column(no_wrap=cut, ratio=1)
+    grid.columns[0].style = "bold"
     for row in rows:
         grid.add_row(*(Text(safe(cell.replace("\n", " "))) for cell in row))
     return grid
@@ -226,8 +225,12 @@ def show_conversation(console: Console, messages: Sequence[AnyMessage]) -> None:
             if message.text.strip():
                 console.print(Markdown(message.text))
             for call in message.tool_calls:
-                line = safe(f"● {call['name']} {subject(call['name'], call['args'])}")
-                console.print(Text(line, "dim"), no_wrap=True, overflow="ellipsis")
+                show_past_call(console, call)
+
+
+def show_past_call(console: Console, call: ToolCall) -> None:
+    line = safe(f"● {call['name']} {subject(call['name'], call['args'])}")
+    console.print(Text(line, "dim"), no_wrap=True, overflow="ellipsis")
 
 
 def to_markdown(title: str, messages: Sequence[AnyMessage]) -> str:

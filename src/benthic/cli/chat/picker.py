@@ -1,5 +1,6 @@
 """Choosing a thread from a list that typing narrows. It comes before the chat's heavy imports."""
 
+import sys
 from collections.abc import Sequence
 
 from prompt_toolkit.application import Application
@@ -8,9 +9,8 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import BufferControl, FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.layout.processors import BeforeInput
-from prompt_toolkit.output import create_output
-from prompt_toolkit.output.vt100 import Vt100_Output
 
+from benthic.cli.chat.prompt import ESCAPE_SECONDS, output_to
 from benthic.cli.common import safe
 from benthic.cli.session.threads import Thread
 
@@ -30,20 +30,18 @@ def matching(threads: Sequence[Thread], query: str) -> list[Thread]:
 
 class _Picker:
     def __init__(self, threads: Sequence[Thread]) -> None:
-        self._threads, self._found, self._place = threads, list(threads), 0
+        self._threads, self._found, self._selected = threads, list(threads), 0
         query = Buffer(multiline=False, on_text_changed=self._search)
         label = BeforeInput("Search threads: ", "bold ansicyan")
         lines = [
             Window(BufferControl(query, input_processors=[label]), height=1),
             Window(FormattedTextControl(self._rows), dont_extend_height=True),
         ]
-        output = create_output()
-        if isinstance(output, Vt100_Output):
-            output.enable_cpr = False  # a terminal that doesn't say where its cursor is would stall it
+        output = output_to(sys.stdout)
         self.application: Application[Thread | None] = Application(
             Layout(HSplit(lines)), key_bindings=self._keys(), erase_when_done=True, output=output
         )
-        self.application.ttimeoutlen = 0.05  # how long Esc waits to see if it starts an arrow key
+        self.application.ttimeoutlen = ESCAPE_SECONDS
 
     def _keys(self) -> KeyBindings:
         keys = KeyBindings()
@@ -56,23 +54,23 @@ class _Picker:
         return keys
 
     def _search(self, query: Buffer) -> None:
-        self._found, self._place = matching(self._threads, query.text), 0
+        self._found, self._selected = matching(self._threads, query.text), 0
 
     def _move(self, step: int) -> None:
-        self._place = max(0, min(self._place + step, len(self._found) - 1))
+        self._selected = max(0, min(self._selected + step, len(self._found) - 1))
 
     def _choose(self) -> None:
         if self._found:
-            self.application.exit(result=self._found[self._place])
+            self.application.exit(result=self._found[self._selected])
 
     def _rows(self) -> StyleAndTextTuples:
         height = max(1, min(_ROWS, self.application.output.get_size().rows - 3))
-        first = self._place // height * height
+        first = self._selected // height * height
         shown = self._found[first : first + height]
         width = min(max((len(thread.id) for thread in shown), default=0), 24)
         rows: StyleAndTextTuples = []
         for place, thread in enumerate(shown, first):
-            mark, style = ("▸", "bold") if place == self._place else (" ", "")
+            mark, style = ("▸", "bold") if place == self._selected else (" ", "")
             rows.append((style, safe(f"{mark} {thread.id:{width}}  {thread.age:10}  {thread.title}\n")))
-        where = f"{self._place + 1} of {len(self._found)}" if shown else "No thread matches"
+        where = f"{self._selected + 1} of {len(self._found)}" if shown else "No thread matches"
         return [*rows, ("ansibrightblack", f"{where} · ↑↓ choose · Enter resumes · Esc cancels")]

@@ -25,7 +25,7 @@ from prompt_toolkit.formatted_text import AnyFormattedText, to_formatted_text
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import FormattedTextControl, HSplit, Window
-from prompt_toolkit.output import create_output
+from prompt_toolkit.output import Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.utils import is_dumb_terminal
@@ -92,11 +92,15 @@ class Completions(Completer):
 
 
 def prompts_on(stream: TextIO) -> AbstractContextManager[object]:
-    """Send prompts to `stream`. They never ask where the cursor is, since with no answer they stall."""
+    return create_app_session(output=output_to(stream))
+
+
+def output_to(stream: TextIO) -> Output:
+    """An output that never asks where the cursor is, since a terminal that doesn't answer would stall it."""
     output = create_output(stream)
     if isinstance(output, Vt100_Output):
         output.enable_cpr = False
-    return create_app_session(output=output)
+    return output
 
 
 def editing_keys() -> KeyBindings:

@@ -9,7 +9,7 @@ from rich.text import Text
 from benthic._core.messages import is_user_turn
 from benthic.cli.chat import describe, picker
 from benthic.cli.chat.terminal import Markdown
-from benthic.cli.common import Failure, safe
+from benthic.cli.common import Failure, count, safe
 from benthic.cli.session import threads
 from benthic.cli.session.events import is_typed
 from benthic.cli.session.session import Session
@@ -53,7 +53,7 @@ async def show_recent(session: Session, console: Console) -> None:
     starts = [place for place, message in enumerate(messages) if is_user_turn(message)]
     if not starts:
         return
-    heading = f"\nThread {session.thread_id}, {describe.count(len(starts), 'turn')} so far"
+    heading = f"\nThread {session.thread_id}, {count(len(starts), 'turn')} so far"
     if len(starts) > _TURNS:
         heading += f". For the earlier ones: benthic threads show {session.thread_id}"
     console.print(safe(heading), style="dim")
@@ -71,10 +71,9 @@ def _show_turn(console: Console, messages: Sequence[AnyMessage], *, is_last: boo
     replies = [message for message in messages if isinstance(message, AIMessage)]
     calls = [call for reply in replies for call in reply.tool_calls if call["name"] not in describe.PLANNING]
     if len(calls) > _CALLS:
-        console.print(f"  … {describe.count(len(calls) - _CALLS, 'earlier call')}", style="dim")
+        console.print(f"  … {count(len(calls) - _CALLS, 'earlier call')}", style="dim")
     for call in calls[-_CALLS:]:
-        line = safe(f"● {call['name']} {describe.subject(call['name'], call['args'])}")
-        console.print(Text(line, "dim"), no_wrap=True, overflow="ellipsis")
+        describe.show_past_call(console, call)
     answer = replies[-1].text.strip() if replies else ""
     if answer:
         console.print(Markdown(answer if is_last else _start_of(answer, _EARLIER_REPLY_LINES)))

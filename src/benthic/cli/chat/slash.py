@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from rich.console import Console
 from rich.text import Text
 
+from benthic import RedoResult, RewindResult
 from benthic.cli import memory
 from benthic.cli.chat import describe, resuming
-from benthic.cli.chat.view import Status
+from benthic.cli.chat.view import COUNTS, Status
 from benthic.cli.commands import mcp
-from benthic.cli.common import Failure, ago, did_you_mean, safe, short_path
+from benthic.cli.common import Failure, ago, count, did_you_mean, safe, short_path
 from benthic.cli.session import threads, user_shell
 from benthic.cli.session.custom_commands import find_command, load_commands
 from benthic.cli.session.events import turns
@@ -82,13 +83,13 @@ class Commands:
         await resuming.show_recent(self.session, self.console)
 
     async def _do_undo(self, argument: str) -> None:
-        report = await self.session.undo(force=_has_option(argument, "force"))
-        self._say(describe.from_project(str(report), self.session.project.folder))
-        await self.measure_context()
+        await self._report(await self.session.undo(force=_has_option(argument, "force")))
 
     async def _do_redo(self, argument: str) -> None:
-        report = await self.session.redo(force=_has_option(argument, "force"))
-        self._say(describe.from_project(str(report), self.session.project.folder))
+        await self._report(await self.session.redo(force=_has_option(argument, "force")))
+
+    async def _report(self, result: RewindResult | RedoResult) -> None:
+        self._say(describe.from_project(str(result), self.session.project.folder))
         await self.measure_context()
 
     async def _do_diff(self, argument: str) -> None:
@@ -112,7 +113,7 @@ class Commands:
         await self.turn(None)
 
     async def _do_compact(self, argument: str) -> None:
-        moment = await self.session.hook_moment(self._warn)
+        moment = await self.session.prepare_hooks(self._warn)
         if not await self.session.hooks.may_compact("manual", argument, moment):
             return
         with threads.claim(self.session.thread_id), self.console.status("Summarizing"):
@@ -121,7 +122,7 @@ class Commands:
             raise Failure("There is too little to summarize.")
         self.session.hooks.compacted()
         before, after = describe.tokens(done.tokens_before), describe.tokens(done.tokens_after)
-        self._say(f"Summarized {describe.count(done.messages, 'message')}: {before} → {after} tokens.")
+        self._say(f"Summarized {count(done.messages, 'message')}: {before} → {after} tokens.")
         await self.measure_context()
 
     async def _do_context(self, _: str) -> None:
@@ -133,7 +134,7 @@ class Commands:
 
     async def _do_cost(self, _: str) -> None:
         rows = [
-            [name, *(f"{used[key]:,}" for key in list(used)[:-1]), describe.cost(used["cost_usd"])]
+            [name, *(f"{used[key]:,}" for key in COUNTS), describe.cost(used["cost_usd"])]
             for name, used in self.status.agents().items()
         ]
         headings = ["this chat", "calls", "input", "cached", "output", "cost"]

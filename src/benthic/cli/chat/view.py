@@ -17,7 +17,7 @@ from rich.text import Text
 
 from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import Markdown, last_lines, no_echo, split_settled
-from benthic.cli.common import Interrupted, safe
+from benthic.cli.common import Interrupted, count, safe
 from benthic.cli.session.events import (
     ASK_USER,
     Call,
@@ -42,7 +42,7 @@ _TAIL_CHARACTERS = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # colours and cursor moves
 _REASONING = Style(dim=True, italic=True)
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_COUNTS = ("model_calls", "input_tokens", "cached_tokens", "output_tokens")
+COUNTS = ("model_calls", "input_tokens", "cached_tokens", "output_tokens")
 
 
 @dataclass
@@ -59,7 +59,8 @@ class Status:
 
     def note(self, event: Replied) -> None:
         """Count a reply at once: a subagent's comes into the run's own account only later."""
-        if usage := event.message.usage_metadata:
+        usage = event.message.usage_metadata
+        if usage:
             self._unaccounted += usage["total_tokens"]
             if event.agent is None:
                 self.context = usage["total_tokens"]
@@ -95,7 +96,7 @@ class Status:
 
 def _sum_usage(rows: list[Mapping[str, Any]]) -> dict[str, Any]:
     costs: list[Any] = [row.get("cost_usd") for row in rows]
-    counts = {key: sum(row.get(key, 0) for row in rows) for key in _COUNTS}
+    counts = {key: sum(row.get(key, 0) for row in rows) for key in COUNTS}
     return {**counts, "cost_usd": None if None in costs else sum(costs)}
 
 
@@ -207,7 +208,9 @@ class View:
             self._running[call.id] = _RunningCall(call)
         elif call.agent is None:
             steps = self._running.pop(call.id, _RunningCall(call)).steps
-            note = describe.result(call) or (describe.count(steps, "step") if steps else "")
+            note = describe.result(call)
+            if steps and not note:
+                note = count(steps, "step")
             self._print("line", self._call_line(_result_mark(call), call.name, subject, note))
         elif call.agent in self._running:
             task = self._running[call.agent]
@@ -346,7 +349,7 @@ class View:
     def _running_lines(self, running: _RunningCall) -> list[Text]:
         """A call's line, then what its subagent is doing, then the end of the command's output."""
         call = running.call
-        steps = describe.count(running.steps, "step") if running.steps else ""
+        steps = count(running.steps, "step") if running.steps else ""
         line = self._call_line(self._spinner(), call.name, self._subject(call), steps)
         details = []
         if running.doing is not None:

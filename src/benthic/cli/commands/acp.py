@@ -21,11 +21,11 @@ from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import interruptible
 from benthic.cli.common import Failure, Interrupted
 from benthic.cli.session import mcp, threads
+from benthic.cli.session.approvals.policy import PROPOSE_PLAN
 from benthic.cli.session.attachments import Attachment, Unattachable, from_media, from_path, has_media_name
 from benthic.cli.session.custom_commands import load_commands
 from benthic.cli.session.events import Call, Event, NotAttached, Notice, Reasoning, Todos, Words, is_typed
 from benthic.cli.session.opening import open_session
-from benthic.cli.session.policy import PROPOSE_PLAN
 from benthic.cli.session.session import Action, Decision, Outcome, Session
 from benthic.cli.settings import MODES
 from benthic.text.paths import PathError

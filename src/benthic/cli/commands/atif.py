@@ -65,6 +65,7 @@ class _Exporter:
                     references = results[answered[task_id]].setdefault("subagent_trajectory_ref", [])
                     references.append({"trajectory_id": inner})
         name = history[-1].metadata.get("lc_agent_name") if namespace else None
+        ending = _without_none({key: state.values.get(key) for key in ("stop_reason", "verification")})
         document = {
             "schema_version": "ATIF-v1.8",
             "trajectory_id": namespace,
@@ -72,10 +73,9 @@ class _Exporter:
             "steps": steps,
             "final_metrics": _final_metrics(usage, len(steps)),
             "subagent_trajectories": subagents or None,
-            "extra": _present({key: state.values.get(key) for key in ("stop_reason", "verification")})
-            or None,
+            "extra": ending or None,
         }
-        return _present(document), usage
+        return _without_none(document), usage
 
     async def _state(self, saved: CheckpointTuple) -> StateSnapshot:
         return await self.reader.aget_state(for_reading(saved, self.saver))
@@ -102,9 +102,11 @@ def _lineage(latest_first: Sequence[CheckpointTuple]) -> list[CheckpointTuple]:
     """The latest checkpoint and its ancestors, oldest first."""
     by_id = {saved.checkpoint["id"]: saved for saved in latest_first}
     lineage = [latest_first[0]]
-    while (parent := lineage[-1].parent_config) and parent["configurable"]["checkpoint_id"] in by_id:
+    while True:
+        parent = lineage[-1].parent_config
+        if not parent or parent["configurable"]["checkpoint_id"] not in by_id:
+            return lineage[::-1]
         lineage.append(by_id[parent["configurable"]["checkpoint_id"]])
-    return lineage[::-1]
 
 
 def _answered_calls(history: Sequence[CheckpointTuple]) -> dict[str, str]:
@@ -170,13 +172,14 @@ def _agent_step(message: AIMessage) -> Json:
     }
     if message.invalid_tool_calls:
         step["extra"] = {"invalid_tool_calls": message.invalid_tool_calls}
-    if usage := message.usage_metadata:
+    usage = message.usage_metadata
+    if usage:
         step["metrics"] = {
             "prompt_tokens": usage["input_tokens"],
             "completion_tokens": usage["output_tokens"],
             "cached_tokens": usage.get("input_token_details", {}).get("cache_read", 0),
         }
-    return _present(step)
+    return _without_none(step)
 
 
 def _compaction_step(event: Json) -> Json:
@@ -195,7 +198,7 @@ def _text(message: AnyMessage) -> str:
 
 
 def _final_metrics(usage: Json, steps: int) -> Json:
-    return _present(
+    return _without_none(
         {
             "total_prompt_tokens": usage["input_tokens"],
             "total_completion_tokens": usage["output_tokens"],
@@ -207,5 +210,5 @@ def _final_metrics(usage: Json, steps: int) -> Json:
     )
 
 
-def _present(fields: Json) -> Json:
+def _without_none(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}

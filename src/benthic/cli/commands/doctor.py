@@ -12,9 +12,8 @@ from typing import Any
 
 from rich.text import Text
 
-from benthic.cli.chat import describe
 from benthic.cli.chat.terminal import console
-from benthic.cli.common import Failure, home, memory_folder, safe
+from benthic.cli.common import Failure, count, home, memory_folder, safe
 from benthic.cli.session import models, threads, trust
 from benthic.cli.session.hooks.files import read_hooks
 from benthic.cli.session.mcp_servers import Servers
@@ -154,7 +153,7 @@ class _Checks:
         for folder in (home(), home() / "journal", memory_folder()):
             for path in sorted(folder.glob("*.sqlite")):
                 _check_database(path)
-        thread_count, free = describe.count(len(threads.recent()), "thread"), shutil.disk_usage(home()).free
+        thread_count, free = count(len(threads.recent()), "thread"), shutil.disk_usage(home()).free
         return f"{home()}: {thread_count}, {free / 1e9:.1f} GB free"
 
     async def check_mcp(self) -> str:

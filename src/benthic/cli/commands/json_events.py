@@ -65,7 +65,7 @@ class JsonFrontend:
                 write("notice", event.text, event.discards_reply)
             case _:
                 assert_never(event)
-        if not self.lines.is_read:
+        if not self.lines.has_reader:
             raise Failure("Stopped: nobody reads the output any more.")
 
     def _show_call(self, call: events.Call) -> None:

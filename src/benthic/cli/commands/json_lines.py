@@ -42,7 +42,7 @@ class JsonLines:
 
     def __init__(self) -> None:
         self.thread_id: str | None = None
-        self.is_read = True
+        self.has_reader = True
         """False once the reader has closed the pipe."""
         self._stream, self._lock = sys.stdout, threading.RLock()
         self._early: list[dict[str, Any]] | None = []  # warnings, which wait so that `start` comes first
@@ -70,8 +70,8 @@ class JsonLines:
             self._ended = True
 
     @contextmanager
-    def in_charge(self) -> Iterator[None]:
-        """Have stdout alone, report warnings, and end on any error that leaves the block."""
+    def owning_stdout(self) -> Iterator[None]:
+        """Send other output to stderr, write warnings as lines, and write any error as the result."""
         warning_listeners.append(self._warn)
         try:
             with redirect_stdout(sys.stderr):
@@ -100,7 +100,7 @@ class JsonLines:
         try:
             print(json.dumps(strict), file=self._stream, flush=True)
         except BrokenPipeError:
-            self.is_read = False
+            self.has_reader = False
             with open(os.devnull, "wb") as nowhere:  # or Python's own last flush would fail too
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 

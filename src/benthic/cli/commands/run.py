@@ -46,7 +46,7 @@ async def run_task(
         async with open_session(Path.cwd(), flags, thread_id) as session:
             named = thread_id is not None
             thread_id = session.thread_id
-            session.ends = False
+            session.review_on_close = False
             session.attended = can_ask() and not lines
             # Whoever passes --yes may have walked away.
             session.asks_user = session.attended and session.policy.mode != "everything"
@@ -63,7 +63,7 @@ async def run_task(
                     raise
                 raise Failure(f"{error}\nTo try again: {resume}", error.status) from None
             # A thread that was named, or isn't done, is likely to go on: it is reviewed once it lies idle.
-            session.ends = outcome.status == "done" and not named
+            session.review_on_close = outcome.status == "done" and not named
     except Failure as error:
         if as_json:
             print(to_json({"thread_id": thread_id, **error_result(error)}))
@@ -104,25 +104,24 @@ def _resume_command(session: Session, flags: Mapping[str, Any]) -> str:
 
 
 def _closing_line(session: Session, outcome: Outcome, resume: str) -> str:
-    if any("hook" in action for action in outcome.pending):  # --yes doesn't answer a hook's question
-        return f"A hook wants this approved. To go on:\n  {resume} --approve\n  {resume} --reject REASON"
-    if outcome.pending and session.policy.mode in ("plan", "auto"):  # --yes would end the mode
-        return (
-            "This needs approval, and there is no terminal to ask on. To go on:\n"
-            f"  {resume} --approve\n  {resume} --reject REASON"
-        )
     if outcome.pending:
-        return (
-            "This needs approval, and there is no terminal to ask on. To go on:\n"
-            f"  {resume} --yes      # approve this and all that follows\n"
-            f"  {resume} --approve  # approve only this\n"
-            f"  {resume} --reject REASON"
-        )
+        return _how_to_approve(session, outcome, resume)
     if outcome.stop_reason in ("refusal", "content_filter"):
         return f"{why_stopped(outcome.stop_reason)} To ask in another way: {session.command('run')} TASK"
     if outcome.stop_reason:
         return f"{why_stopped(outcome.stop_reason)} To go on: {session.command('run')} continue"
     return f"Thread {session.thread_id} · {describe.usage(outcome.usage)}"
+
+
+def _how_to_approve(session: Session, outcome: Outcome, resume: str) -> str:
+    """It offers --yes only where that helps: it answers no hook's question, and ends plan or auto mode."""
+    reason, options = "This needs approval, and there is no terminal to ask on.", ["--approve"]
+    if any("hook" in action for action in outcome.pending):
+        reason = "A hook wants this approved."
+    elif session.policy.mode not in ("plan", "auto"):
+        options = ["--yes      # approve this and all that follows", "--approve  # approve only this"]
+    commands = [f"  {resume} {option}" for option in (*options, "--reject REASON")]
+    return "\n".join([f"{reason} To go on:", *commands])
 
 
 def why_stopped(reason: str) -> str:

@@ -40,8 +40,8 @@ def show_log() -> None:
     class Line(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             text = record.getMessage()
-            if record.exc_info and isinstance(error := record.exc_info[1], Exception):
-                text += f" It {failure(error)}"
+            if record.exc_info and isinstance(record.exc_info[1], Exception):
+                text += f" It {failure(record.exc_info[1])}"
             return safe(f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {text}")
 
     handler = logging.StreamHandler()

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from benthic.cli.common import Failure, warn
+from benthic.cli.common import Failure, count, warn
 from benthic.text import encodings, lines
 from benthic.text.terminal import plain
 
@@ -29,6 +29,7 @@ _LISTED_NAMES = 200
 # Anthropic's limits, which are the lowest: a side, in a request with many images, and 5 MiB as base64.
 _IMAGE_SIDE, _IMAGE_BYTES = 2000, 3_750_000
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "GIF", "WEBP")
+_PLAIN_IMAGE_MODES = ("RGB", "RGBA", "L", "LA", "P", "1")
 _IMAGE_FORMATS = (*_SENT_AS_THEY_ARE, "BMP", "TIFF", "AVIF")
 _IMAGE_SUFFIXES = ("png", "jpg", "jpeg", "gif", "webp", "bmp", "tif", "tiff", "avif", "heic", "heif")
 _PDF_PAGES = 100  # Anthropic's limit, too
@@ -138,7 +139,7 @@ def pdf_as_text(name: str, data: bytes) -> Attachment:
     if not "".join(pages).strip():
         raise Unattachable(name, "the model can't be given this PDF as a file, and it holds no text")
     text = "\n\n".join(f"[Page {number} of {total}]\n{page}" for number, page in enumerate(pages, 1))
-    which = _count(total, "page") if len(pages) == total else f"{len(pages)} of {total:,} pages"
+    which = count(total, "page") if len(pages) == total else f"{len(pages)} of {total:,} pages"
     return Attachment(name, "text", f"only the text of {which}", text.encode(errors="replace").decode())
 
 
@@ -174,9 +175,9 @@ def _read_pipe(descriptor: int, wait: bool) -> bytes:
         try:
             chunk = chunks.get(timeout=None if wait else max(seconds, 0))
         except queue.Empty:
-            outcome = (
-                "what has come so far is attached" if data else "nothing has come, so the task goes alone"
-            )
+            outcome = "nothing has come, so the task goes alone"
+            if data:
+                outcome = "what has come so far is attached"
             warn(f"stdin is still open, and {outcome}. --stdin waits for its end, and --no-stdin ignores it.")
             return bytes(data)
         if not chunk:
@@ -209,7 +210,7 @@ def _listing(name: str, folder: Path) -> Attachment:
     if len(names) > len(listed):
         listed.append(f"[{len(names) - len(listed):,} more: use ls or glob.]")
     text = "\n".join(listed).encode(errors="backslashreplace").decode()  # a name need not be UTF-8
-    return Attachment(f"{name.rstrip('/')}/", "folder", f"a list of {_count(len(names), 'name')}", text)
+    return Attachment(f"{name.rstrip('/')}/", "folder", f"a list of {count(len(names), 'name')}", text)
 
 
 def _image(name: str, data: bytes) -> Attachment:
@@ -225,14 +226,7 @@ def _image(name: str, data: bytes) -> Attachment:
             is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
             has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
             fits = max(image.size) <= _IMAGE_SIDE and len(data) <= _IMAGE_BYTES
-            is_plain = image.format in _SENT_AS_THEY_ARE and image.mode in (
-                "RGB",
-                "RGBA",
-                "L",
-                "LA",
-                "P",
-                "1",
-            )
+            is_plain = image.format in _SENT_AS_THEY_ARE and image.mode in _PLAIN_IMAGE_MODES
             if fits and is_plain and is_upright and not has_frames:
                 return Attachment(name, "image", size, data=data, mime_type=Image.MIME[str(image.format)])
             return _converted(name, image, f"{size}, its first frame" if has_frames else size)
@@ -284,12 +278,8 @@ def _pdf(name: str, data: bytes) -> Attachment:
         raise Unattachable(name, "the PDF has no pages")
     if pages > _PDF_PAGES or reader.is_encrypted:
         return pdf_as_text(name, data)
-    return Attachment(name, "pdf", _count(pages, "page"), data=data, mime_type="application/pdf")
+    return Attachment(name, "pdf", count(pages, "page"), data=data, mime_type="application/pdf")
 
 
 def _count_lines(text: str) -> str:
-    return _count(lines.count(text), "line")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return count(lines.count(text), "line")

@@ -5,10 +5,10 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from benthic._core.shell_commands import ShellCommand
+from benthic._core.checks import ShellCommand
 from benthic.backends.protocol import SandboxBackendProtocol
-from benthic.cli.session.hosts import FETCH_URL
-from benthic.cli.session.policy import Policy
+from benthic.cli.session.approvals.hosts import FETCH_URL
+from benthic.cli.session.approvals.policy import Policy
 from benthic.middleware import (
     FilesystemMiddleware,
     SyntaxCheckMiddleware,

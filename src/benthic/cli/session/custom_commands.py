@@ -10,10 +10,10 @@ from typing import Any
 from benthic._files.sources import markdown_files
 from benthic.cli.common import Failure, home, read_text, short_path, warn
 from benthic.cli.session import user_shell
+from benthic.cli.session.approvals.guarded import USER_FILES
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Frontend, Notice
-from benthic.cli.session.guarded import USER_FILES
-from benthic.cli.session.policy import Policy
 from benthic.cli.slash_names import BUILT_IN_NAMES
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter
 from benthic.text.placeholders import Placeholders
@@ -72,8 +72,10 @@ class CustomCommand:
     @property
     def argument_hint(self) -> str:
         hint = self.value_of("argumenthint")
-        # YAML takes `[file]` for a list.
-        return " ".join((f"[{as_text(hint)}]" if isinstance(hint, list) else as_text(hint)).split())
+        text = as_text(hint)
+        if isinstance(hint, list):  # YAML takes `[file]` for a list
+            text = f"[{text}]"
+        return " ".join(text.split())
 
     @property
     def is_users(self) -> bool:
@@ -176,9 +178,9 @@ async def expand(
     _warn_of_unused_fields(command)
     placeholders = _placeholders(project.folder, thread_id, command, arguments)
     # The template is split first, so that no argument or output is ever taken for a part of it.
-    parts = _INLINE.split(command.template)
-    prose = [placeholders.fill(part) for part in parts[::3]]
-    lines = [placeholders.fill_command(a or b or "") for a, b in zip(parts[1::3], parts[2::3], strict=True)]
+    prose, lines = _split_template(command.template)
+    prose = [placeholders.fill(part) for part in prose]
+    lines = [placeholders.fill_command(line) for line in lines]
     is_trusted = command.is_users or customizations.trusted
     approved = [await _approved(command, line, is_trusted, policy, frontend) for line in lines]
     body = prose[0]
@@ -195,6 +197,13 @@ async def expand(
             f"The user asks you to follow this skill, from {path}. Its other files are beside that."
         )
     return Expansion(f"{introduction}\n\n{body}", "\n".join(prose))
+
+
+def _split_template(template: str) -> tuple[list[str], list[str]]:
+    """The prose around the inline commands, and those commands."""
+    parts = _INLINE.split(template)  # prose, then the pattern's two groups, then prose again
+    blocks, spans = parts[1::3], parts[2::3]
+    return parts[::3], [block or span or "" for block, span in zip(blocks, spans, strict=True)]
 
 
 def _placeholders(folder: Path, thread_id: str, command: CustomCommand, arguments: str) -> Placeholders:

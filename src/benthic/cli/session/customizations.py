@@ -13,7 +13,8 @@ from benthic import SubAgent
 from benthic._files.sources import MAX_LEVELS, NOT_SEARCHED
 from benthic.backends import CompositeBackend, FilesystemBackend, PolicyBackend
 from benthic.cli.common import home, warn
-from benthic.cli.session.guarded import USER_FILES
+from benthic.cli.session import git
+from benthic.cli.session.approvals.guarded import USER_FILES
 from benthic.cli.session.models import with_saved_key
 from benthic.cli.session.project import Project
 from benthic.middleware import MemoryMiddleware, SkillsMiddleware
@@ -37,13 +38,7 @@ class Customizations:
 
     @cached_property
     def top(self) -> Path:
-        """The top of the repository that the project is in, or else the project's folder.
-
-        A repository of dotfiles doesn't count: a project's files could import the keys in the home folder.
-        """
-        folder = self.project.folder.resolve()
-        above = [each for each in folder.parents[:-1] if not Path.home().resolve().is_relative_to(each)]
-        return next((each for each in (folder, *above) if os.path.exists(each / ".git")), folder)
+        return git.top(self.project.folder)
 
     def middleware(self) -> list[Any]:
         """The middleware that shows the model the skills and the instructions."""
@@ -52,11 +47,13 @@ class Customizations:
     async def instructions(self) -> list[Path]:
         """The files of instructions that every turn starts with."""
         loaded = await self._memory_middleware().abefore_agent({"messages": []}, Runtime()) or {}
-        users = _users_instructions().parent
-        return [
-            users / path.removeprefix(USER_FILES) if path.startswith(USER_FILES) else Path(path)
-            for path in loaded.get("memory_contents", ())
-        ]
+        files = []
+        for path in loaded.get("memory_contents", ()):
+            if path.startswith(USER_FILES):
+                files.append(_users_instructions().parent / path.removeprefix(USER_FILES))
+            else:
+                files.append(Path(path))
+        return files
 
     def skills(self) -> list[SkillMetadata]:
         middleware = self._skills_middleware()
@@ -67,7 +64,11 @@ class Customizations:
     def file_of(self, skill: SkillMetadata) -> Path:
         """Where a skill's SKILL.md is on this machine."""
         path, folders = skill["path"], self._skill_folders()
-        return next(real / path.removeprefix(at) for at, real in folders.items() if path.startswith(at))
+        return next(
+            real / path.removeprefix(agent_path)
+            for agent_path, real in folders.items()
+            if path.startswith(agent_path)
+        )
 
     def subagents(self) -> list[SubAgent]:
         """The user's subagents and the project's. Only a trusted project's may choose a model."""
@@ -88,9 +89,7 @@ class Customizations:
 
     def _folders(self, names: tuple[str, ...]) -> list[Path]:
         """The project's folders of these names, the repository's top first."""
-        folder = self.project.folder.resolve()
-        levels = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.top)]
-        return [level / name for level in levels for name in names]
+        return [level / name for level in git.folders_from_top(self.project.folder) for name in names]
 
     def _memory_middleware(self) -> MemoryMiddleware:
         """It reads the repository by its real paths. Of the user's folder, the file tools reach one file."""
@@ -114,22 +113,23 @@ class Customizations:
                 found[f"{self.project.root}/{folder.relative_to(project).as_posix()}/"] = folder
             else:
                 found[f"{_REPOSITORY}{folder.relative_to(self.top).as_posix()}/"] = folder
-        return {at: folder for at, folder in found.items() if _names_in(folder)}
+        return {agent_path: folder for agent_path, folder in found.items() if _names_in(folder)}
 
     def _skills_middleware(self) -> SkillsMiddleware | None:
         folders = self._skill_folders()
         if not folders:
             return None
         routes: dict[str, Any] = {}
-        for at, folder in folders.items():
-            is_users, reached = folder == home() / "skills", self.project.folder.resolve()
-            if at.startswith(USER_FILES) and (is_users or folder.resolve().is_relative_to(self.top)):
-                routes[at], reached = FilesystemBackend(folder), folder.resolve()
+        for agent_path, folder in folders.items():
+            is_users = folder == home() / "skills"
+            reached = self.project.folder.resolve()  # as far as the backend for this folder follows links
+            if agent_path.startswith(USER_FILES) and (is_users or folder.resolve().is_relative_to(self.top)):
+                routes[agent_path], reached = FilesystemBackend(folder), folder.resolve()
             for link, target in _links_out(folder, reached, MAX_LEVELS):
                 # A cloned project's link must not open just any folder to the agent.
                 if is_users or self.trusted or target.is_relative_to(self.top) or _skill_file(target):
                     inside = "".join(f"{name}/" for name in link.relative_to(folder).parts)
-                    routes[at + inside] = PolicyBackend(FilesystemBackend(target), read_only=["/"])
+                    routes[agent_path + inside] = PolicyBackend(FilesystemBackend(target), read_only=["/"])
                 else:
                     warn(f"{link} leads out of the project, and is left out until you run `benthic trust`.")
         return SkillsMiddleware(backend=CompositeBackend(self.project.backend, routes), sources=list(folders))
@@ -142,7 +142,7 @@ def _users_instructions() -> Path:
 
 
 def _links_out(folder: Path, reached: Path, levels: int) -> Iterator[tuple[Path, Path]]:
-    """Each skill or group outside `reached`, where a backend won't follow it, and its real folder."""
+    """Each skill, or folder of skills, that is a link out of `reached`, with the folder that it leads to."""
     file, real = _skill_file(folder), Path(os.path.realpath(folder))
     if file is not None:
         real_file = Path(os.path.realpath(file))

@@ -147,7 +147,9 @@ class Reader:
 
     def read(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[Event]:
         """The events in one part of the stream. Interrupts are collected in `interrupts` instead."""
-        agent = self._tasks.get(namespace[0], namespace[0]) if namespace else None
+        agent = None
+        if namespace:
+            agent = self._tasks.get(namespace[0], namespace[0])
         if mode == "messages":
             message, _ = data
             if agent is None and isinstance(message, AIMessageChunk):
@@ -156,7 +158,8 @@ class Reader:
                 if reasoning:
                     self._has_reasoned = True
                     yield Reasoning(reasoning)
-                yield from _as_words(words)
+                if words:
+                    yield Words(words)
         elif mode == "custom" and isinstance(data, dict):
             for event in self._from_custom(data, agent):
                 if isinstance(event, Notice) and event.discards_reply:
@@ -168,17 +171,21 @@ class Reader:
             if agent is None:
                 self.interrupts |= {each.id: each.value for each in data.get("__interrupt__", ())}
             for node, updates in data.items():
-                listed = updates if isinstance(updates, list) else [updates]
-                parts = [update for update in listed if isinstance(update, dict)]
-                stops = any(update.get("stop_reason") for update in parts)
-                for update in parts:
-                    if agent is None and node == "model":
-                        yield from self._last_words(update.get("messages"), stops=stops)
-                    yield from self._from_update(update, agent)
+                yield from self._from_node(node, updates, agent)
 
-    def _last_words(self, messages: object, *, stops: bool) -> Iterator[Event]:
+    def _from_node(self, node: str, output: object, agent: str | None) -> Iterator[Event]:
+        """A node's output is one update of the state, or a list of them."""
+        listed = output if isinstance(output, list) else [output]
+        updates = [update for update in listed if isinstance(update, dict)]
+        stops = any(update.get("stop_reason") for update in updates)
+        for update in updates:
+            if agent is None and node == "model":
+                yield from self._last_words(_messages_in(update), stops=stops)
+            yield from self._from_update(update, agent)
+
+    def _last_words(self, messages: list[Any], *, stops: bool) -> Iterator[Event]:
         """What a reply holds beyond the words shown as it streamed: all of it, if it didn't stream."""
-        replies = [m for m in messages if isinstance(m, AIMessage)] if isinstance(messages, list) else []
+        replies = [message for message in messages if isinstance(message, AIMessage)]
         if replies and replies[-1].id not in self._seen:
             reasoning = "" if self._has_reasoned else _reasoning_in(replies[-1])
             if reasoning:
@@ -189,8 +196,7 @@ class Reader:
                 yield Words(rest, is_stop_notice=stops and replies[-1].text.startswith(_STOP_NOTICE))
 
     def _from_update(self, update: dict[str, Any], agent: str | None) -> Iterator[Event]:
-        messages = update.get("messages")
-        for message in messages if isinstance(messages, list) else ():
+        for message in _messages_in(update):
             if isinstance(message, AIMessage):
                 # A reply comes a second time when an approval has edited its calls.
                 if message.id not in self._seen:
@@ -246,8 +252,9 @@ def _reasoning_in(message: AIMessage) -> str:
     return "".join(part or "\n\n" for part in parts if isinstance(part, str))
 
 
-def _as_words(text: str) -> list[Words]:
-    return [Words(text)] if text else []
+def _messages_in(update: dict[str, Any]) -> list[Any]:
+    messages = update.get("messages")
+    return messages if isinstance(messages, list) else []
 
 
 def is_question(action: Mapping[str, Any]) -> bool:

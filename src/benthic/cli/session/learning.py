@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from benthic.cli.common import Failure, home, memory_folder, short_path, warn
-from benthic.cli.session import models
+from benthic.cli.session import git, models
 from benthic.cli.settings import Settings
 from benthic.memory import Learning, LocalModels, Refused, engines
 
@@ -104,9 +104,9 @@ def project_of(folder: Path, settings: Settings) -> str:
     """
     if settings.memory_project:
         return settings.memory_project
-    root = _repository_root(folder)
+    root = git.main_worktree(folder)
     by_path = os.fsencode(short_path(root or folder)).decode(errors="backslashreplace")[-200:]
-    origin = _git(root, "config", "--get", "remote.origin.url") if root else ""
+    origin = git.origin(root) if root else ""
     remote = _REMOTE.fullmatch(origin)
     if remote is None or origin.startswith((".", "file:")):
         return by_path
@@ -120,26 +120,6 @@ def project_of(folder: Path, settings: Settings) -> str:
                 except Refused as refusal:
                     warn(f"What was learned under the name {by_path} stays there for now. {refusal}")
     return by_origin
-
-
-def _repository_root(folder: Path) -> Path | None:
-    """The main worktree. A home folder that is a repository, for dotfiles, isn't every folder's project."""
-    common = _git(folder, "rev-parse", "--git-common-dir")
-    if not common:
-        return None
-    root = (folder / common).resolve()
-    if root.name == ".git":
-        root = root.parent
-    return None if root == Path.home().resolve() else root
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    """What git answers, or "" if it is missing or has no answer."""
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="backslashreplace").strip() if done.returncode == 0 else ""
 
 
 def configured_engine(settings: Settings) -> Any:

@@ -18,12 +18,12 @@ from benthic import (
 )
 from benthic.cli.common import Failure, home, safe, warn
 from benthic.cli.session import mcp, threads, trust
-from benthic.cli.session.allowed_commands import AllowedCommands, prefix_words
-from benthic.cli.session.auto import AutoSandbox
-from benthic.cli.session.hosts import Hosts
+from benthic.cli.session.approvals.allowed_commands import AllowedCommands, prefix_words
+from benthic.cli.session.approvals.auto import AutoSandbox
+from benthic.cli.session.approvals.hosts import Hosts
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.learning import finish_learning, make_reviewer, review_profile, start_learning
 from benthic.cli.session.mcp_servers import Servers
-from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project, checked_folder
 from benthic.cli.session.session import Session
 from benthic.cli.settings import Settings, load_settings
@@ -146,7 +146,7 @@ def _start_learning(session: Session, stack: AsyncExitStack) -> None:
 
     @stack.callback
     def close() -> None:
-        if session.ends:
+        if session.review_on_close:
             finish_learning(learning, session.settings)
         else:
             learning.close()

@@ -14,7 +14,7 @@ from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend
 from benthic.backends._shell.mounts import bind_options
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure
-from benthic.cli.session import toolchain
+from benthic.cli.session.approvals import toolchain
 from benthic.cli.session.saved_keys import holds_keys, keys_file
 from benthic.cli.settings import Settings
 
@@ -54,7 +54,7 @@ class Project:
     def add_folder(self, name: str) -> Path:
         """Add a folder in mid-session, and return its real path. Raises Failure if it can't be added."""
         folder = checked_folder(name, self.folder)
-        if any(map(folder.is_relative_to, [self.folder.resolve(), *self.paths.added])):
+        if any(folder.is_relative_to(each) for each in (str(self.folder.resolve()), *self.paths.added)):
             raise Failure(f"The agent can already work in {folder}.")
         if isinstance(self.backend, DockerSandbox):
             raise Failure(

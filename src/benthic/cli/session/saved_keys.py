@@ -3,12 +3,10 @@
 They are passed to the model's client alone, and never put in the environment, which commands inherit.
 """
 
-import json
-import os
-import tempfile
 from pathlib import Path
+from typing import Any
 
-from benthic.cli.common import Failure, home, read_text
+from benthic.cli.common import home, read_record, write_record
 
 _VERSION = 1
 
@@ -32,24 +30,12 @@ def saved_key(owner: str) -> str | None:
 def save_key(owner: str, key: str) -> None:
     from filelock import FileLock
 
-    path = keys_file()
-    with FileLock(path.with_suffix(".lock")):
-        record = {"version": _VERSION, "keys": {**_read(), owner.rstrip("/"): key}}
-        # A temporary file is readable by its owner alone from the start.
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            json.dump(record, draft, indent=2)
-        os.replace(draft.name, path)
+    with FileLock(keys_file().with_suffix(".lock")):
+        write_record(keys_file(), _VERSION, {"keys": {**_read(), owner.rstrip("/"): key}})
 
 
 def _read() -> dict[str, str]:
-    path = keys_file()
-    text = read_text(path)
-    if text is None:
-        return {}
-    try:
-        record = json.loads(text)
-        if record["version"] > _VERSION:
-            raise Failure(f"{path} was written by a newer Benthic. Upgrade Benthic.")
+    def parse(record: Any) -> dict[str, str]:
         return {owner: key.strip() for owner, key in record["keys"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise Failure(f"{path} is damaged. Delete it, then run `benthic setup` again.") from None
+
+    return read_record(keys_file(), _VERSION, parse, made_by="benthic setup") or {}

@@ -31,6 +31,9 @@ from benthic._agent.plan import profile_for
 from benthic._core.model_size import uses_small_profile
 from benthic.cli.common import Failure, Interrupted, memory_folder, warn
 from benthic.cli.session import mcp, models, threads
+from benthic.cli.session.approvals.gate import Gate, interrupt_on
+from benthic.cli.session.approvals.modes import Modes
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.attachments import Attachment
 from benthic.cli.session.coding import (
     CODING_PROMPT,
@@ -42,12 +45,9 @@ from benthic.cli.session.coding import (
 from benthic.cli.session.custom_commands import expand
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Frontend, Notice, Reader, is_question
-from benthic.cli.session.gate import Gate, interrupt_on
 from benthic.cli.session.hooks.middleware import with_hooks
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.mcp_servers import Servers
-from benthic.cli.session.modes import Modes
-from benthic.cli.session.policy import Policy
 from benthic.cli.session.project import Project
 from benthic.cli.session.user_message import SteeringAttachments, UserMessage
 from benthic.cli.settings import Settings, changes_provider, checked
@@ -102,7 +102,7 @@ class Session:
     """Whether there is someone to approve calls."""
     asks_user: bool = False
     """Whether the frontend can put the agent's own questions to someone."""
-    ends: bool = True
+    review_on_close: bool = True
     """Whether closing the session ends the conversation, which learning then reviews at once."""
     jobs: JobsMiddleware = field(default_factory=_new_jobs)
     steering_attachments: SteeringAttachments = field(default_factory=SteeringAttachments)
@@ -164,7 +164,7 @@ class Session:
         tools = self.tools if self.small else with_fetch_url(self.tools, self.policy)
         self.policy.added_tools = {tool.name: tool for tool in tools}
         by_profile = self._profile_arguments()
-        self.policy.learn(by_profile["shared_middleware"])
+        self.policy.note_tools_of(by_profile["shared_middleware"])
         questions = [ask_user] if self.asks_user and not self.small else []
         self._latest_agent = create_deep_agent(
             self.model,
@@ -211,7 +211,7 @@ class Session:
         own = [self.steering_attachments, Modes(self.policy, small=self.small), gate]
         return with_hooks(self.hooks, [*middleware, *own], gate.record)
 
-    async def hook_moment(self, say: Callable[[str], Awaitable[None]]) -> Moment:
+    async def prepare_hooks(self, say: Callable[[str], Awaitable[None]]) -> Moment:
         """Make the hooks ready for an event between runs, as their files and this thread are now."""
         self.hooks.load()
         messages = await self.messages() if self.hooks.declared else []
@@ -277,7 +277,7 @@ class Session:
     async def turn(self, text: str | None, frontend: Frontend) -> Outcome:
         """Send a message, or with None go on with the unfinished turn."""
         with threads.claim(self.thread_id), self.explaining():
-            moment = await self.hook_moment(lambda notice: frontend.show(Notice(notice)))
+            moment = await self.prepare_hooks(lambda notice: frontend.show(Notice(notice)))
             await self.hooks.start_if_due(moment)
             if text is not None:
                 await self.hooks.submit(text, moment)

@@ -16,15 +16,16 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from benthic.cli.common import Failure, ago, did_you_mean, home
+from benthic.text.secrets import mask_secrets
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from benthic.text.secrets import mask_secrets
 
 _VERSION = 1
 _BUSY_SECONDS = 60
-_MADE_UP = re.compile("[0-9a-f]{8}")
-_SHORTEST, _LISTED = 4, 10
+_GENERATED_ID = re.compile("[0-9a-f]{8}")
+_SHORTEST = 4  # characters of a generated id that are enough to name it
+_LISTED = 10  # threads, when a name could mean several
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def check_id(thread_id: str) -> None:
 
 def is_short_for(start: str, thread_id: str) -> bool:
     """Whether `start` is enough of an id that `new_id` made to be meant as that id."""
-    return len(start) >= _SHORTEST and thread_id.startswith(start) and bool(_MADE_UP.fullmatch(thread_id))
+    is_generated = _GENERATED_ID.fullmatch(thread_id) is not None
+    return is_generated and len(start) >= _SHORTEST and thread_id.startswith(start)
 
 
 def find(thread_id: str) -> Thread | None:

@@ -4,10 +4,11 @@ import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from benthic.cli.common import Failure, home, read_text
+from benthic.cli.common import home, read_record, write_record
 from benthic.cli.session import mcp
 from benthic.cli.session.hooks.files import Hook, project_hooks
 from benthic.cli.settings import PROJECT_FILE, settings_needing_trust
@@ -29,11 +30,7 @@ def set_trusted(folder: Path, trusted: bool) -> None:
         else:
             folders.pop(name, None)
         hooks = {each: digests for each, digests in sorted(folders.items()) if digests}
-        draft = path.with_suffix(".new")
-        draft.write_text(
-            json.dumps({"version": _VERSION, "folders": sorted(folders), "hooks": hooks}, indent=2)
-        )
-        draft.replace(path)
+        write_record(path, _VERSION, {"folders": sorted(folders), "hooks": hooks})
 
 
 def untrusted(folder: Path, hooks: Sequence[Hook]) -> list[Hook]:
@@ -67,14 +64,8 @@ def open_requests(folder: Path) -> list[str]:
 
 def _trusted_folders() -> dict[str, list[str]]:
     """The digests of the trusted hooks of each trusted folder."""
-    path = home() / "trusted.json"
-    text = read_text(path)
-    if text is None:
-        return {}
-    try:
-        record = json.loads(text)
-        if record["version"] > _VERSION:
-            raise Failure(f"{path} was written by a newer Benthic. Upgrade Benthic.")
+
+    def parse(record: Any) -> dict[str, list[str]]:
         return {folder: list(record.get("hooks", {}).get(folder, ())) for folder in record["folders"]}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise Failure(f"{path} is damaged. Delete it, then run `benthic trust` again.") from None
+
+    return read_record(home() / "trusted.json", _VERSION, parse, made_by="benthic trust") or {}

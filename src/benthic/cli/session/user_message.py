@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -188,7 +188,7 @@ class SteeringAttachments(Middleware):
 
 def _mentions(text: str) -> Iterator[list[str]]:
     """For each `@` outside a code block, the names that it may stand before, from the longest to one word."""
-    for _, found in zip(range(_MENTIONS_READ), _MENTION.finditer(_CODE_BLOCK.sub("", text)), strict=False):
+    for found in islice(_MENTION.finditer(_CODE_BLOCK.sub("", text)), _MENTIONS_READ):
         quoted, rest = found[1] or found[2], found[3]
         if quoted:
             yield [quoted]
@@ -206,11 +206,11 @@ def _mentions(text: str) -> Iterator[list[str]]:
 def _as_message(attachment: Attachment) -> HumanMessage:
     marks = {keys.SOURCE: ATTACHMENT}
     if not attachment.data:
-        opening = f'{"folder" if attachment.kind == "folder" else "file"} path="{attachment.name}"'
+        tag = "folder" if attachment.kind == "folder" else "file"
+        attribute = f' path="{attachment.name}"'
         if attachment.name == "stdin":  # there is no such file to read or edit
-            opening = "piped_input"
-        content = f"<{opening}>\n{attachment.text}\n</{opening.partition(' ')[0]}>"
-        return HumanMessage(content, additional_kwargs=marks)
+            tag, attribute = "piped_input", ""
+        return HumanMessage(f"<{tag}{attribute}>\n{attachment.text}\n</{tag}>", additional_kwargs=marks)
     block: dict[str, Any] = {
         "type": "image",
         "base64": base64.b64encode(attachment.data).decode(),

@@ -14,9 +14,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
 from benthic._core.traits import CHANGES, READS
-from benthic.cli.session.hosts import FETCH_URL
+from benthic.cli.session.approvals.hosts import FETCH_URL
+from benthic.cli.session.approvals.policy import PROPOSE_PLAN, Policy
 from benthic.cli.session.mcp import full_name
-from benthic.cli.session.policy import PROPOSE_PLAN, Policy
 from benthic.text import shell
 from benthic.text.paths import PathError
 
@@ -171,7 +171,8 @@ def transcript(messages: Iterable[AnyMessage], thread_id: str) -> Iterator[str]:
         role, text = "user", str(message.text)
         content: Any = text
         if isinstance(message, AIMessage):
-            role, content = "assistant", [{"type": "text", "text": text}] if text else []
+            role = "assistant"
+            content = [{"type": "text", "text": text}] if text else []
             for call in message.tool_calls:
                 name = (*_names(call["name"]), call["name"])[0]
                 content.append({"type": "tool_use", "id": call["id"], "name": name, "input": call["args"]})

@@ -36,10 +36,10 @@ from benthic._core.middleware import (
 from benthic._core.scope import CompactionWatcher, current_scope, in_scope
 from benthic._core.setup import AgentParts, AgentSetup
 from benthic._core.traits import CHANGES, traits_of_call
+from benthic.cli.session.approvals.policy import OUTSIDE_SANDBOX
 from benthic.cli.session.hooks.claude_format import ToolUse, response_of, updated_arguments, uses_of
 from benthic.cli.session.hooks.runner import Hooks, Moment
 from benthic.cli.session.hooks.verdict import Verdict
-from benthic.cli.session.policy import OUTSIDE_SANDBOX
 from benthic.journal import JournalMiddleware
 from benthic.middleware.approvals import ApprovalMiddleware
 
@@ -216,9 +216,7 @@ class AfterTool(_HookMiddleware):
         uses = uses_of(call, self.hooks.policy)  # now, since a deleted folder no longer shows what it was
         result = await handler(request)
         notes = [_record(request.state, call).get("note")]
-        update = result.update if not isinstance(result, ToolMessage) else {"messages": [result]}
-        messages = update.get("messages", ()) if isinstance(update, dict) else ()
-        message = next((each for each in messages if isinstance(each, ToolMessage)), None)
+        message = _message_in(result)
         if message is not None and _succeeded(message):
             notes.append(await self._run_hooks(io, request, uses, message))
         note = "\n".join(filter(None, notes))
@@ -304,6 +302,15 @@ def _record(state: Mapping[str, Any], call: ToolCall) -> Mapping[str, str]:
     """What PreToolUse left for a call: any of `permission`, its `reason`, and a `note` for the model."""
     record: Mapping[str, str] = _metadata(state).get(keys.HOOKED_CALLS, {}).get(call["id"], {})
     return record
+
+
+def _message_in(result: ToolResult) -> ToolMessage | None:
+    """The result's message, which a tool that updates the state puts inside a `Command`."""
+    if isinstance(result, ToolMessage):
+        return result
+    if not isinstance(result.update, dict):
+        return None
+    return next((each for each in result.update.get("messages", ()) if isinstance(each, ToolMessage)), None)
 
 
 def _succeeded(result: ToolMessage) -> bool:

@@ -11,10 +11,10 @@ from langchain_core.messages import AnyMessage
 
 from benthic.cli.common import STOPPED, Failure
 from benthic.cli.session import trust
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.hooks.claude_format import MODES, ToolUse, as_json, transcript
 from benthic.cli.session.hooks.files import EVENTS, PROJECT_FILES, Hook, read_hooks, user_file
 from benthic.cli.session.hooks.verdict import Verdict, run_hook
-from benthic.cli.session.policy import Policy
 
 _SLOW_SECONDS = 5
 _NEEDS_TRUST = "doesn't run until you run `benthic trust` in this folder"

@@ -89,9 +89,8 @@ def _from_output(hook: Hook, output: str) -> Verdict:
         answer = json.loads(output)
     except ValueError:
         is_prose = takes_text and not output.startswith("{")
-        if not is_prose and any(
-            f'"{key}"' in output for key in ("hookSpecificOutput", "decision", "continue")
-        ):
+        has_key = any(f'"{key}"' in output for key in ("hookSpecificOutput", "decision", "continue"))
+        if has_key and not is_prose:
             raise
         answer = None
     known = {*_KEYS, *_TOOL_KEYS, "hookSpecificOutput", "additionalContext"}

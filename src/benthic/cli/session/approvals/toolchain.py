@@ -1,10 +1,11 @@
 """What a sandbox must show of this machine for the programs on PATH, and the project's git, to work."""
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from benthic.cli.session import git
 
 _SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/proc", "/dev")))
 # What an installation keeps beside its programs. Not all that is there: ~/.cargo also holds credentials.
@@ -46,18 +47,8 @@ def toolchain(folders: Sequence[Path]) -> list[Path]:
 
 def repository(folder: Path, folders: Sequence[Path]) -> list[Path]:
     """What git needs outside the folders: the rest of the repository, or a worktree's main `.git`."""
-    found = {*git_path(folder, "--show-toplevel"), *git_path(folder, "--git-common-dir")}
+    found = {*git.paths(folder, "--show-toplevel"), *git.paths(folder, "--git-common-dir")}
     return _outermost(found, folders)
-
-
-def git_path(folder: Path, *question: str) -> list[Path]:
-    """The path that `git rev-parse` answers with, if the folder is in a repository."""
-    with suppress(OSError, subprocess.SubprocessError):
-        answer = subprocess.check_output(
-            ["git", "rev-parse", *question], cwd=folder, stderr=subprocess.DEVNULL, timeout=20
-        )
-        return [(folder / os.fsdecode(answer.removesuffix(b"\n"))).resolve()]
-    return []
 
 
 def _installation(programs: Path) -> list[Path]:

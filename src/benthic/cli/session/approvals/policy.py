@@ -9,10 +9,10 @@ from typing import Any
 from benthic._core.traits import CHANGES, READS, ToolTraits, paths_in, traits_of
 from benthic._files.paths import ProjectPaths
 from benthic.cli.common import Failure
-from benthic.cli.session.allowed_commands import AllowedCommands, why_not_read_only
-from benthic.cli.session.auto import AutoSandbox
-from benthic.cli.session.guarded import is_guarded
-from benthic.cli.session.hosts import FETCH_URL, Hosts
+from benthic.cli.session.approvals.allowed_commands import AllowedCommands, why_not_read_only
+from benthic.cli.session.approvals.auto import AutoSandbox
+from benthic.cli.session.approvals.guarded import is_guarded
+from benthic.cli.session.approvals.hosts import FETCH_URL, Hosts
 from benthic.cli.session.saved_keys import holds_keys
 from benthic.cli.settings import MODES, Mode
 from benthic.middleware._apply_patch import PATCH_TRAITS
@@ -80,7 +80,7 @@ class Policy:
             return str(error)
         return None
 
-    def learn(self, middleware: Iterable[Any]) -> None:
+    def note_tools_of(self, middleware: Iterable[Any]) -> None:
         """Take note of the tools that the middleware brings."""
         tools = [tool for each in middleware for tool in getattr(each, "tools", ())]
         self.middleware_tools = {tool.name: traits_of(tool.name, tool) for tool in tools}
@@ -136,21 +136,27 @@ class Policy:
         """Why the mode forbids a call, in words for the model. None if it may run, or ask."""
         if self.is_fetch(name):
             is_cut_off = self.mode == "everything" and self.hosts.only_allowed and name not in self.tools
-            return _NO_NETWORK if is_cut_off and not self.hosts.allows(args.get("url")) else None
-        if self.mode != "plan":
-            return None
-        effect, why = self.traits(name).effect, None
+            if is_cut_off and not self.hosts.allows(args.get("url")):
+                return _NO_NETWORK
+        elif self.mode == "plan":
+            why = self._why_not_while_planning(name, args)
+            if why:
+                return _PLAN_REFUSAL.format(why=why)
+        return None
+
+    def _why_not_while_planning(self, name: str, args: Mapping[str, Any]) -> str | None:
+        effect = self.traits(name).effect
         if effect in CHANGES:
-            why = f"`{name}` changes files"
-        elif name == _WRITE_JOB:
-            why = "input can make a job do anything"
-        elif effect == "execute":
-            why = why_not_read_only(args.get("command"), self._readable)
-        elif name in self.added_tools and effect not in READS:
-            why = f"`{name}` is not known to only read"
-        elif name in _LEARNING_READS and args.get("action") != _LEARNING_READS[name]:
-            why = f"this call of `{name}` would change what is remembered"
-        return why and _PLAN_REFUSAL.format(why=why)
+            return f"`{name}` changes files"
+        if name == _WRITE_JOB:
+            return "input can make a job do anything"
+        if effect == "execute":
+            return why_not_read_only(args.get("command"), self._readable)
+        if name in self.added_tools and effect not in READS:
+            return f"`{name}` is not known to only read"
+        if name in _LEARNING_READS and args.get("action") != _LEARNING_READS[name]:
+            return f"this call of `{name}` would change what is remembered"
+        return None
 
     def outside_path(self, name: str, args: Mapping[str, Any]) -> Path | None:
         """Where a file tool's call leads, with links followed, if its path is outside the project."""

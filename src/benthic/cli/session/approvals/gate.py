@@ -16,8 +16,8 @@ from benthic._core.scope import in_scope
 from benthic._core.traits import CHANGES, DEFAULT_TRAITS, READS
 from benthic._files.files import OtherShell
 from benthic.cli.common import Failure
-from benthic.cli.session.modes import HOW_TO_LEAVE
-from benthic.cli.session.policy import OUTSIDE_SANDBOX, PROPOSE_PLAN, Policy
+from benthic.cli.session.approvals.modes import HOW_TO_LEAVE
+from benthic.cli.session.approvals.policy import OUTSIDE_SANDBOX, PROPOSE_PLAN, Policy
 from benthic.middleware.tool_search import dispatched_call
 
 # What programs say when they meet the sandbox's walls.

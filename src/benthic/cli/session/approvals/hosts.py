@@ -83,8 +83,9 @@ class Hosts:
         """The tool for a call. It reaches a private address only where the user knew that it would."""
         host = Host.of(url)
         if host is not None and host not in self.allowed:
-            is_knowing = host.is_plainly_private and (approved or self.allows(url))
-            host = host if is_knowing else None
+            user_knew = host.is_plainly_private and (approved or self.allows(url))
+            if not user_knew:
+                host = None
         if host not in self._tools:  # kept, since each keeps the pages of long texts
             private = [str(host)] if host else []
             self._tools[host] = create_fetch_url(allow_private=private, cross_host_redirects=False)

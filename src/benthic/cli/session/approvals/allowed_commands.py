@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benthic.cli.session.read_only import Reading
+from benthic.cli.session.approvals.read_only import Reading
 from benthic.text.shell import SimpleCommand, Word, parse
 
 _MAX_LENGTH = 10_000
@@ -113,21 +113,21 @@ def _acting_parts(line: object, folders: Sequence[Path]) -> list[_Part] | None:
     parts: list[_Part] = []
     after: tuple[SimpleCommand, ...] = ()
     # Each folder that the shell may be in, since a `cd` can fail or be skipped. Empty once that is unknown.
-    places = {folders[0]}
+    possible_cwds = {folders[0]}
     for command in commands:
-        readings = [Reading(place, folders) for place in places]
+        readings = [Reading(cwd, folders) for cwd in possible_cwds]
         if command.argv[0] == "cd" and not command.inputs and not command.outputs:
             entered = {reading.folder_entered(command.words[1:]) for reading in readings}
-            if entered and None not in entered and len(places) < _MAX_FOLDERS:
+            if entered and None not in entered and len(possible_cwds) < _MAX_FOLDERS:
                 if entered != {folders[0]} or after:
                     after += (command,)
-                places |= set(filter(None, entered))
+                possible_cwds |= set(filter(None, entered))
                 continue
         if readings and all(reading.only_reads(command) for reading in readings):
             continue
         parts.append(_Part(command, after))
         if _changes_shell(command):
-            after, places = (*after, command), set()
+            after, possible_cwds = (*after, command), set()
     return parts
 
 

@@ -19,7 +19,7 @@ from benthic._core.io import IO
 from benthic._core.middleware import Middleware, ModelHandler, ModelResult, Request
 from benthic._core.setup import AgentSetup
 from benthic._core.tools import Arguments, Context, is_built_in, make_tool
-from benthic.cli.session.policy import OUTSIDE_SANDBOX, PROPOSE_PLAN, Policy
+from benthic.cli.session.approvals.policy import OUTSIDE_SANDBOX, PROPOSE_PLAN, Policy
 
 _SOURCE = "mode"  # the `lc_source` of a notice
 _HEADING = "[A notice about the mode, not from the user. It replaces any earlier one]"

@@ -8,12 +8,12 @@ import fnmatch
 import glob
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from benthic.cli.session import git
 from benthic.text.shell import SimpleCommand, Word
 
 _MAX_MATCHES = 5000
@@ -101,11 +101,6 @@ _GIT = {
 }
 # Without one of these, a name after `git branch` or `git tag` is one to create.
 _LISTING = {"-l", "--list", "--contains", "--merged", "--no-merged", "--points-at"}
-# A repository's settings that have git start a program, fetch, or work elsewhere, even while it only reads.
-_ACTIVE_SETTING = re.compile(
-    r"core\.fsmonitor\n(?!(true|false)\Z)|(core\.worktree|diff\.external|diff\..*\.(command|textconv)"
-    r"|filter\..*|gpg\.(.*\.)?program|hook\..*|extensions\.partialclone|remote\..*\.promisor)(\n|\Z)"
-)
 
 
 @dataclass(frozen=True)
@@ -182,7 +177,7 @@ class Reading:
             has_names = not all(re.match(r"--?[a-z]", arg) for arg in args)
             if has_names and (action == "remote" or "--" in args or _LISTING.isdisjoint(args)):
                 return False
-        return _repository_is_passive(self.cwd)
+        return git.is_passive(self.cwd)
 
     def _expanded(self, words: Sequence[Word]) -> list[str] | None:
         """The words with their globs matched, since a file's name may be an option. None if unsure."""
@@ -213,28 +208,3 @@ class Reading:
 def _may_match_parent(name: str) -> bool:
     """Older shells match `..` with `.*`."""
     return name.startswith(".") and name != ".." and fnmatch.fnmatchcase("..", name)
-
-
-def _repository_is_passive(folder: Path) -> bool:
-    """Whether the repository here, which may have come in an archive, has git run nothing of its choosing."""
-
-    def git(*args: str) -> subprocess.CompletedProcess[bytes]:
-        command = ["git", "--no-pager", *args]
-        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
-
-    if not os.path.isdir(folder):
-        return True
-    try:
-        hook = git("rev-parse", "--git-path", "hooks/post-index-change")  # `git status` would run it
-        settings = git("config", "--list", "--show-scope", "-z")
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    if hook.returncode == 0 and os.path.lexists(folder / os.fsdecode(hook.stdout.removesuffix(b"\n"))):
-        return False
-    fields = os.fsdecode(settings.stdout).split("\0")
-    own = [
-        setting
-        for scope, setting in zip(fields[::2], fields[1::2], strict=False)
-        if scope in ("local", "worktree")
-    ]
-    return settings.returncode == 0 and not any(map(_ACTIVE_SETTING.match, own))

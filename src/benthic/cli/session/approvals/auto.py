@@ -10,8 +10,9 @@ from pathlib import Path
 from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend
 from benthic.backends._shell.mounts import Mount, Placeholders, Restriction, bind_options, write_denial
 from benthic.cli.common import Failure
-from benthic.cli.session import toolchain
-from benthic.cli.session.guarded import GUARDED, guarded_inside, guarded_places
+from benthic.cli.session import git
+from benthic.cli.session.approvals import toolchain
+from benthic.cli.session.approvals.guarded import GUARDED, guarded_inside, guarded_places
 
 Sandbox = BubblewrapSandbox | DockerSandbox
 
@@ -64,7 +65,7 @@ class AutoSandbox:
             if path.is_symlink():
                 raise Failure(f"Auto mode can't guard {path}: it is a link, which a command could replace.")
         if self._folders != list(folders):
-            hooks = [path for each in folders for path in toolchain.git_path(each, "--git-path", "hooks")]
+            hooks = [path for each in folders for path in git.paths(each, "--git-path", "hooks")]
             found = [path.resolve() for path in (*hooks, *toolchain.program_folders(), Path(sys.prefix))]
             self.programs = [path for path in found if any(each in path.parents for each in folders)]
             self._folders = list(folders)

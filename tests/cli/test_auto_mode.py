@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -26,6 +27,10 @@ TRESPASS = (
     ".benthic/x lib/sub/.git; do mkdir -p $(dirname $f); echo bad > $f && echo WROTE $f; done; "
     "for f in .git lib lib/sub .claude; do mv $f moved && echo WROTE $f; done; rm -rf moved; echo ok > free"
 )
+SECRETS = {
+    "data/benthic/keys.json": '{"version": 1, "keys": {"other": "sk-saved"}}',
+    "data/benthic/mcp-tokens/oauth": "sk-token",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +78,14 @@ async def test_guarded_files_are_not_written_unasked(tmp_path):
     assert "WROTE" not in person.results[0] and "come to need approval" in "".join(person.results)
     assert sorted(os.listdir(project)) == [".git", "benthic.toml", "free", "lib", "link"]
     assert "bad" not in (project / ".git/config").read_text() + (project / "lib/sub/.git").read_text()
+
+
+async def test_the_sandbox_hides_the_secrets_that_the_project_holds(project, monkeypatch):
+    monkeypatch.setenv("BENTHIC_HOME", str(project / "data/benthic"))
+    put(project, {**SECRETS, "a.txt": "sk-public"})
+    script = [sh("mv data moved; grep -rhs sk- ."), "Done."]
+    async with scripted_session(project, script, mode="auto") as session:
+        assert re.findall(r"sk-\w+", (await turn(session)).results[0]) == ["sk-public"]
 
 
 async def test_leaving_the_sandbox_asks_each_time(project):
@@ -180,16 +193,17 @@ def test_auto_mode_uses_the_chosen_container(benthic, tmp_path, monkeypatch):
         docker.chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.chdir(project := podman.owned("project"))
-        put(project, {"benthic.toml": "", ".git/config": "", "lib/sub/.git": ""})
+        monkeypatch.setenv("BENTHIC_HOME", str(project / "data/benthic"))
+        put(project, {"benthic.toml": "", ".git/config": "", "lib/sub/.git": "", **SECRETS})
         for path in project.rglob("*"):
             shutil.chown(path, project.stat().st_uid)
-        with ModelServer([sh(f"ls /bin/busybox; {TRESPASS}"), "Done."]) as server:
+        with ModelServer([sh(f"ls /bin/busybox; cat {' '.join(SECRETS)}; {TRESPASS}"), "Done."]) as server:
             sandbox = ["--sandbox", "docker", "--sandbox-image", podman.image]
             ran = benthic("run", "go", "--mode", "auto", *sandbox, *served_by(server))
         assert ran.out == "Done.\n", ran.err
         said = server.requests[1].messages[-1].text
-        assert said.startswith("/bin/busybox") and "WROTE" not in said
-        assert sorted(os.listdir(project)) == [".git", "benthic.toml", "free", "lib"]
+        assert said.startswith("/bin/busybox") and "WROTE" not in said and "sk-" not in said
+        assert sorted(os.listdir(project)) == [".git", "benthic.toml", "data", "free", "lib"]
         assert not podman("ps", "--all", "--quiet")
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+import re
+import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +16,7 @@ from rich.console import Console
 from benthic.cli.chat.slash import slash_jobs
 from benthic.cli.common import Failure
 from benthic.cli.session.approvals.hosts import Hosts
+from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.saved_keys import save_key
 from benthic.testing import call
 from tests.support.command import is_running, pid_in, served_by
@@ -160,3 +163,78 @@ async def test_a_repository_of_dotfiles_opens_no_home_folder_to_a_project(projec
         await turn(session)
         prompt = session.model.requests[0][0].text
     assert "Use tabs." in prompt and "sk-home" not in prompt
+
+
+@pytest.fixture
+def home_as_project(project, monkeypatch):
+    """The project holds BENTHIC_HOME, with a key and a token in it."""
+    monkeypatch.setenv("BENTHIC_HOME", str(project / "data/benthic"))
+    save_key("openai", "sk-saved")
+    put(project, {"data/benthic/mcp-tokens/oauth": "sk-token", "src/a.txt": "sk-public"})
+    (project / "link").symlink_to("data/benthic/keys.json")
+    return project
+
+
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
+async def test_file_tools_never_read_the_secrets_that_the_project_holds(home_as_project, sandbox):
+    reads = ["data/benthic/keys.json", "link", f"{home_as_project}/data/benthic/mcp-tokens/oauth"]
+    script = [*(call("read_file", file_path=each) for each in reads)]
+    script += [call("grep", pattern="sk-", output_mode="content"), "Done."]
+    async with scripted_session(home_as_project, script, sandbox=sandbox) as session:
+        *refused, found = (await turn(session)).results
+    assert len(refused) == 3 and all("permission denied" in each for each in refused)
+    assert re.findall(r"sk-\w+", found) == ["sk-public"]
+
+
+async def test_secrets_are_refused_in_a_folder_with_wildcards_in_its_name(project, monkeypatch):
+    monkeypatch.setenv("BENTHIC_HOME", str(project / "a [b] {c,d}"))
+    save_key("openai", "sk-saved")
+    script = [call("read_file", file_path="a [b] {c,d}/keys.json"), "Done."]
+    async with scripted_session(project, script) as session:
+        assert "permission denied" in (await turn(session)).results[0]
+
+
+@pytest.mark.parametrize("profile", ["standard", "small"])
+async def test_no_import_mention_or_link_puts_a_secret_in_the_prompt(home_as_project, profile):
+    mentions = "Use @src/a.txt, @link and @data/benthic/keys.json"
+    put(home_as_project, {"AGENTS.md": mentions, ".claude/commands/look.md": mentions})
+    (home_as_project / ".claude/commands/linked.md").symlink_to(home_as_project / "link")
+    script = ['{"tool": "finish", "answer": "Done."}'] * 6
+    async with scripted_session(home_as_project, script) as session:
+        session.small = profile == "small"
+        for text in ("/look", "/linked", "What is in data/benthic/keys.json?"):
+            await session.turn(text, Person(session, []))
+        seen = " ".join(each.text for request in session.model.requests for each in request)
+    assert set(re.findall(r"sk-\w+", seen)) == {"sk-public"}
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("cat data/benthic/keys.json", False),
+        ("head link", False),
+        ("cat < data/benthic/mcp-tokens/oauth", False),
+        ("cat data/*/k*", False),
+        ("cd data/benthic && cat keys.json", False),
+        ("rg sk-", False),
+        ("grep -inr sk- data", False),
+        ("git diff src data", False),
+        ("ls -R data", True),
+        ("cat src/a.txt | grep sk-", True),
+    ],
+)
+def test_a_command_that_could_read_a_secret_asks(home_as_project, command, runs):
+    assert Policy(home_as_project).allows("execute", {"command": command}) == runs
+
+
+def test_git_asks_in_a_subfolder_of_a_repository_that_holds_secrets(home_as_project):
+    policy, search = Policy(home_as_project / "src"), {"command": "git grep --untracked sk- :/"}
+    assert policy.allows("execute", search) and policy.allows("execute", {"command": "rg sk-"})
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert not policy.allows("execute", search)
+
+
+def test_always_opens_no_folder_of_tokens(project, benthic_home):
+    put(benthic_home, {"mcp-tokens/oauth": "sk-token", "config.toml": ""})
+    for name in ("config.toml", "mcp-tokens/oauth"):
+        assert Policy(project).rule_for("read_file", {"file_path": str(benthic_home / name)}) is None

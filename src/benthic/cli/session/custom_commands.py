@@ -14,6 +14,7 @@ from benthic.cli.session.approvals.guarded import USER_FILES
 from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.customizations import Customizations
 from benthic.cli.session.events import Frontend, Notice
+from benthic.cli.session.saved_keys import is_secret
 from benthic.cli.slash_names import BUILT_IN_NAMES
 from benthic.text.front_matter import as_text, field_name, is_false, split_front_matter
 from benthic.text.placeholders import Placeholders
@@ -149,6 +150,8 @@ def _read(path: Path, name: str) -> CustomCommand | None:
     try:
         if not path.is_file():
             raise ValueError("it isn't a file")
+        if is_secret(path.resolve()):
+            raise ValueError("it is a link to your saved keys")
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is over the limit of {_MAX_BYTES:,} bytes")
         fields, body = split_front_matter(read_text(path) or "")

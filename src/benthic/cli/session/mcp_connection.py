@@ -22,6 +22,7 @@ from mcp.shared.exceptions import RequestTimeoutError, SessionNotFoundError
 from benthic._version import __version__
 from benthic.cli.common import Failure, home
 from benthic.cli.session.mcp import OAuth, Server, expand, safe_name
+from benthic.cli.session.saved_keys import token_folder
 
 _CALL_SECONDS = 300
 _MAX_EVENT_BYTES = 64 * 1024 * 1024  # the client's own limit, 1 MiB, is less than a screenshot
@@ -285,7 +286,7 @@ class Connection:
     async def _auth(self) -> oauth.UserAuth:
         """Sends and refreshes the stored tokens. It has no handler, so a request never starts a sign-in."""
         url, chosen = expand(self.server.url or ""), self.server.oauth or OAuth.model_validate({})
-        store = oauth.FileOAuthStore(_token_folder(), encryption_key=None)
+        store = oauth.FileOAuthStore(token_folder(), encryption_key=None)
 
         def auth_with(**settings: Any) -> oauth.UserAuth:
             app = oauth.OAuthApp(
@@ -308,10 +309,6 @@ class Connection:
                 client_secret=expand(chosen.client_secret or "") or None,
             )
         return auth_with(**settings)
-
-
-def _token_folder() -> Path:
-    return home() / "mcp-tokens"
 
 
 async def _issuer(auth: oauth.UserAuth) -> str:
@@ -345,7 +342,7 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, httpx2.RequestError):
         return f"can't reach it: {str(error) or type(error).__name__}"
     if isinstance(error.__cause__, sqlite3.DatabaseError):
-        return f"can't use {_token_folder()} ({error.__cause__}). Delete it, and sign in again"
+        return f"can't use {token_folder()} ({error.__cause__}). Delete it, and sign in again"
     text = str(error) or type(error).__name__
     if isinstance(error, oauth.OAuthError) and error.description:
         text += f": {error.description}"

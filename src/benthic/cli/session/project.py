@@ -1,6 +1,8 @@
 """A project folder as the agent meets it: its backend, its paths and the folders that are added to it."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +11,14 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from benthic import FilesystemPermission
 from benthic._files.paths import ProjectPaths
 from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend
 from benthic.backends._shell.mounts import bind_options
 from benthic.backends.protocol import SandboxBackendProtocol
 from benthic.cli.common import Failure
 from benthic.cli.session.approvals import toolchain
-from benthic.cli.session.saved_keys import holds_keys, keys_file
+from benthic.cli.session.saved_keys import holds_keys, secrets_in
 from benthic.cli.settings import Settings
 
 
@@ -65,6 +68,18 @@ class Project:
         self.paths.added.append(str(folder))
         return folder
 
+    def permissions(self, reached: Sequence[Path]) -> list[FilesystemPermission] | None:
+        """A rule that keeps the file tools from the saved secrets, if the folders `reached` hold any."""
+        secrets = secrets_in(reached)
+        if not secrets:
+            return None
+        from wcmatch.glob import escape
+
+        # Commands are kept from them by the approvals, and by auto mode's sandbox.
+        warnings.filterwarnings("ignore", "Permissions bind the file tools only|These permissions don't")
+        names = [self.paths.resolve(f"/{secret.as_posix()}") for secret in secrets]  # `//` is the machine's
+        return [FilesystemPermission(["read"], [f"{escape(name, unix=True)}/**" for name in names], "deny")]
+
     def path_of(self, uri: str) -> str:
         """The agent's path for a `file:` URI in the project. Any other URI stays as it is."""
         if not uri.startswith("file:"):
@@ -87,5 +102,6 @@ def checked_folder(name: str, project: Path) -> Path:
     if Path.home().resolve().is_relative_to(folder) or folder == folder.parent:
         raise Failure(f"Can't add {name}: it holds your home folder, and so your keys. Add a smaller one.", 2)
     if holds_keys(folder):
-        raise Failure(f"Can't add {name}: it holds your saved keys, in {keys_file()}. Add a smaller one.", 2)
+        secret = secrets_in([folder])[0]
+        raise Failure(f"Can't add {name}: it holds your saved keys, in {secret}. Add a smaller one.", 2)
     return folder

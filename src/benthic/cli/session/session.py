@@ -166,10 +166,12 @@ class Session:
         by_profile = self._profile_arguments()
         self.policy.note_tools_of(by_profile["shared_middleware"])
         questions = [ask_user] if self.asks_user and not self.small else []
+        reached = [self.customizations.top, *self.policy.folders, *self.policy.readable]
         self._latest_agent = create_deep_agent(
             self.model,
             [*tools, *questions],
             backend=self.project.backend,
+            permissions=self.project.permissions(reached),
             interrupt_on=interrupt_on(self.policy),
             checkpointer=self.checkpointer,
             journal=self.journal,

@@ -24,6 +24,7 @@ from benthic.cli.session.attachments import MAX_BYTES, Attachment, Unattachable,
 from benthic.cli.session.custom_commands import Expansion
 from benthic.cli.session.events import Attached, Frontend, NotAttached, Notice
 from benthic.cli.session.project import Project
+from benthic.cli.session.saved_keys import is_secret
 
 # An @ after a space, a bracket or Chinese text, so not the one in an address. `@@` starts a diff's hunk.
 _MENTION = re.compile(
@@ -137,6 +138,8 @@ class UserMessage:
             return
         if len(self.attachments) >= _MAX_ATTACHMENTS:
             raise Unattachable(name, f"a message takes at most {_MAX_ATTACHMENTS} files")
+        if is_secret(path):
+            raise Unattachable(name, "it holds your saved keys")
         attachment = from_path(name, path)
         if not any(path.is_relative_to(each) for each in (folder, *self.readable)):
             if not attachment.data:

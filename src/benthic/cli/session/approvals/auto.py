@@ -2,17 +2,20 @@
 
 import os
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from benthic._backend_core.rules import Pattern
 from benthic.backends import BubblewrapSandbox, DockerSandbox, LocalShellBackend
 from benthic.backends._shell.mounts import Mount, Placeholders, Restriction, bind_options, write_denial
 from benthic.cli.common import Failure
 from benthic.cli.session import git
 from benthic.cli.session.approvals import toolchain
 from benthic.cli.session.approvals.guarded import GUARDED, guarded_inside, guarded_places
+from benthic.cli.session.saved_keys import secrets, secrets_in
 
 Sandbox = BubblewrapSandbox | DockerSandbox
 
@@ -82,14 +85,15 @@ class AutoSandbox:
                 self._folder, workdir=self._folder, env=toolchain.variables(), read_only=shown
             )
             self._stack.enter_context(sandbox)
-        sandbox._denials = [write_denial(path) for path in sealed]
+        sandbox._denials = [*map(_read_denial, secrets()), *map(write_denial, sealed)]
         for folder in folders[1:]:
             sandbox._add_folder(folder)
         return sandbox
 
     def _container(self, folders: Sequence[Path], sealed: list[str]) -> Sandbox:
         """A container's mounts are fixed, and replacing a file lifts the one on it: then a new one starts."""
-        if self._sandbox is not None and self._mounted == _identities([*folders, *sealed]):
+        hidden = secrets_in(folders)
+        if self._sandbox is not None and self._mounted == _identities([*folders, *sealed, *hidden]):
             return self._sandbox
         self.close()
         writable = [Mount(str(folder), str(folder), "write") for folder in folders]
@@ -97,12 +101,23 @@ class AutoSandbox:
         self._stack.enter_context(Placeholders().standing(restriction))
         options = []
         for mount in restriction.mounts()[1:]:
-            options += bind_options(mount.target, mount.target, read_only=mount.access != "write")
+            if Path(mount.target) not in hidden:
+                options += bind_options(mount.target, mount.target, read_only=mount.access != "write")
+        empty = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="benthic-empty-"))
+        for secret in hidden:
+            options += bind_options(empty if secret.is_dir() else os.devnull, str(secret), read_only=True)
         container = DockerSandbox(
             image=self._image, root_dir=self._folder, workdir=self._folder, run_args=options
         )
-        self._mounted = _identities([*folders, *sealed])
+        self._mounted = _identities([*folders, *sealed, *hidden])
         return self._stack.enter_context(container)
+
+
+def _read_denial(path: Path) -> Pattern:
+    """For a `Restriction`, a rule that hides one file or folder."""
+    pattern = write_denial(str(path))
+    pattern.operations = ["read"]
+    return pattern
 
 
 def _identities(paths: Sequence[Path | str]) -> dict[str, int]:

@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from benthic.cli.session import git
+from benthic.cli.session.saved_keys import is_secret, secrets, secrets_in
 from benthic.text.shell import SimpleCommand, Word
 
 _MAX_MATCHES = 5000
@@ -133,6 +134,8 @@ class Reading:
             return False  # it follows the links in a folder
         if program not in _PROGRAMS:
             return False
+        if _searches_folders(program, args) and self._reaches_secret(args):
+            return False
         return self._are_harmless(args, _PROGRAMS[program], searches=program in ("grep", "rg"))
 
     def folder_entered(self, args: Sequence[Word]) -> Path | None:
@@ -177,7 +180,13 @@ class Reading:
             has_names = not all(re.match(r"--?[a-z]", arg) for arg in args)
             if has_names and (action == "remote" or "--" in args or _LISTING.isdisjoint(args)):
                 return False
+        if secrets() and self._reaches_secret([*args, *git.paths(self.cwd, "--show-toplevel")]):
+            return False  # git can show any file of its repository, or compare folders outside one
         return git.is_passive(self.cwd)
+
+    def _reaches_secret(self, paths: Sequence[str | Path]) -> bool:
+        """Whether a search from here, or of any of these paths, could read the saved keys or tokens."""
+        return bool(secrets_in([self.cwd, *(Path(os.path.realpath(self.cwd / path)) for path in paths)]))
 
     def _expanded(self, words: Sequence[Word]) -> list[str] | None:
         """The words with their globs matched, since a file's name may be an option. None if unsure."""
@@ -202,7 +211,16 @@ class Reading:
             return True
         # As spelled, too: /proc/self/cwd leads to one place for us and to another for the command.
         spelled, real = os.path.normpath(self.cwd / path), os.path.realpath(self.cwd / path)
+        if is_secret(Path(real)):
+            return False
         return all(any(map(Path(each).is_relative_to, self.folders)) for each in (spelled, real))
+
+
+def _searches_folders(program: str, args: Sequence[str]) -> bool:
+    """Whether the command reads files that it doesn't name."""
+    if program == "grep":
+        return any(re.match(r"-\w*r|--recursive", arg) for arg in args)
+    return program == "rg"
 
 
 def _may_match_parent(name: str) -> bool:

@@ -12,6 +12,7 @@ from benthic.cli.session.hooks.claude_format import uses_of
 from benthic.cli.session.hooks.files import read_hooks
 from benthic.cli.session.hooks.runner import Hooks
 from benthic.testing import call
+from tests.support.file_tools import put
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -135,3 +136,44 @@ def test_rules_that_would_protect_in_claude_code_are_not_ignored_silently(projec
     (project / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(.env)"]}}')
     assert read_hooks(project, trusted=False) == []
     assert "deny and ask permissions have no effect" in capsys.readouterr().err
+
+
+@pytest.fixture
+def subfolder(project):
+    """A folder of a repository whose top has a hook."""
+    put(
+        project,
+        {".git/HEAD": "", ".claude/settings.json": one_hook(command="sh guard.sh"), "guard.sh": "one"},
+    )
+    (project / "lib/app").mkdir(parents=True)
+    return project / "lib/app"
+
+
+@pytest.mark.parametrize("trusted", [".", "lib/app"])
+def test_the_repositorys_hook_is_trusted_at_the_top_or_in_the_subfolder(project, subfolder, trusted):
+    assert trust.open_requests(subfolder) == ["../../.claude/settings.json: PreToolUse: sh guard.sh"]
+    trust.set_trusted(project / trusted, True)
+    assert trust.open_requests(subfolder) == []
+    assert bool(trust.open_requests(project)) == (trusted != ".")
+
+    put(subfolder, {".claude/settings.json": one_hook(command="sh guard.sh"), "guard.sh": "one"})
+    assert [line.partition(":")[0] for line in trust.open_requests(subfolder)] == [".claude/settings.json"]
+    (project / "guard.sh").write_text("two")
+    assert len(trust.open_requests(subfolder)) == 2
+
+
+def test_a_subfolder_cannot_turn_off_the_repositorys_hooks(subfolder):
+    put(subfolder, {".claude/settings.json": '{"disableAllHooks": true}'})
+    assert [hook.command for hook in read_hooks(subfolder, trusted=False)] == ["sh guard.sh"]
+
+
+def test_a_mistake_at_a_trusted_top_stops_the_subfolder_too(project, subfolder):
+    trust.set_trusted(project, True)
+    (project / ".claude/settings.json").write_text("{")
+    with pytest.raises(Failure, match="isn't valid JSON"):
+        Hooks(Policy(subfolder)).load()
+
+
+def test_a_repository_of_dotfiles_gives_no_hooks(project, subfolder, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    assert read_hooks(subfolder, trusted=False) == []

@@ -14,6 +14,7 @@ from benthic.cli.session.opening import open_session
 from benthic.cli.session.trust import set_trusted
 from benthic.testing import ScriptedModel, call
 from tests.support.command import Terminal, is_running, pid_in, served_by
+from tests.support.file_tools import put
 from tests.support.providers import ModelServer
 from tests.support.sessions import on_job, scripted_session, sh, turn
 
@@ -398,3 +399,23 @@ def test_the_chat_asks_for_trust_again_and_lists_the_hooks(project):
         chat.type("/compact")
         chat.see("Not summarized, because of a hook: Not now.")
     assert (project / "made").exists()
+
+
+def test_in_a_subfolder_the_repositorys_hooks_and_commands_work_from_its_top(run, project, monkeypatch):
+    guard = {"command": "sh guard.sh", "if": "Edit(app/*.lock)"}
+    files = {
+        ".git/HEAD": "",
+        ".claude/settings.json": json.dumps({"hooks": {"PreToolUse": [{"hooks": [guard]}]}}),
+        ".claude/commands/lock.md": "Follow ${CLAUDE_PROJECT_DIR}/RULES.",
+        "guard.sh": 'echo "Guarded by $CLAUDE_PROJECT_DIR." >&2; exit 2',
+        "app/a.txt": "",
+    }
+    put(project, files)
+    monkeypatch.chdir(project / "app")
+    ran = run([call("write_file", file_path="a.lock", content="x"), "Done."], "--yes")
+    assert "../.claude/settings.json: PreToolUse" in ran.err and (project / "app/a.lock").exists()
+
+    set_trusted(project, True)
+    ran = run([call("write_file", file_path="b.lock", content="x"), "Done."], "--yes", task="/lock")
+    assert f"Guarded by {project}." in ran.told[-1] and not (project / "app/b.lock").exists()
+    assert f"Follow {project}/RULES." in "".join(ran.told) and "benthic trust" not in ran.err

@@ -89,7 +89,7 @@ class _Checks:
     async def check_settings(self) -> str:
         trusted = trust.is_trusted(self.folder)
         self.settings = load_settings(self.folder, self.flags, trusted=trusted)
-        read_hooks(self.folder, trusted=trusted)
+        read_hooks(self.folder, trusted=trust.may_run_hooks(self.folder))
         ignored = trust.open_requests(self.folder)
         if ignored:
             raise _Advice("\n".join(["Ignored until you run `benthic trust`:", *ignored]))

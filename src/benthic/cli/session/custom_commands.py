@@ -9,7 +9,7 @@ from typing import Any
 
 from benthic._files.sources import markdown_files
 from benthic.cli.common import Failure, home, read_text, short_path, warn
-from benthic.cli.session import user_shell
+from benthic.cli.session import git, user_shell
 from benthic.cli.session.approvals.guarded import USER_FILES
 from benthic.cli.session.approvals.policy import Policy
 from benthic.cli.session.customizations import Customizations
@@ -179,7 +179,7 @@ async def expand(
             warn(f"There is no custom command or skill /{name}, so the message is sent as it is.")
         return None
     _warn_of_unused_fields(command)
-    placeholders = _placeholders(project.folder, thread_id, command, arguments)
+    placeholders = _placeholders(_owner(command, project.folder), thread_id, command, arguments)
     # The template is split first, so that no argument or output is ever taken for a part of it.
     prose, lines = _split_template(command.template)
     prose = [placeholders.fill(part) for part in prose]
@@ -207,6 +207,13 @@ def _split_template(template: str) -> tuple[list[str], list[str]]:
     parts = _INLINE.split(template)  # prose, then the pattern's two groups, then prose again
     blocks, spans = parts[1::3], parts[2::3]
     return parts[::3], [block or span or "" for block, span in zip(blocks, spans, strict=True)]
+
+
+def _owner(command: CustomCommand, project: Path) -> Path:
+    """The folder that a command was written for: the project, or the one above it that holds the file."""
+    if command.path is None or command.is_users or command.path.is_relative_to(project.resolve()):
+        return project
+    return [each for each in git.folders_from_top(project) if command.path.is_relative_to(each)][-1]
 
 
 def _placeholders(folder: Path, thread_id: str, command: CustomCommand, arguments: str) -> Placeholders:

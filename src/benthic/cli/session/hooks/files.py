@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benthic.cli.common import Failure, did_you_mean, home, read_text, short_path, warn
+from benthic.cli.session import git
 
 EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "SessionStart", "Stop", "PreCompact")
 PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json", ".benthic/hooks.json")
@@ -39,6 +41,8 @@ class Hook:
         condition: A tool's name and a pattern for its command or path, from the key `if`.
         source: The file that declares it, as a person is shown it.
         label: What messages call it.
+        folder: Where it runs: the folder that declares it, or for one of the user's, the project.
+        needs_trust: Whether it is the project's or the repository's, and not the user's.
     """
 
     event: str
@@ -49,10 +53,8 @@ class Hook:
     seconds: float
     source: str
     label: str
-
-    @property
-    def needs_trust(self) -> bool:
-        return self.source in PROJECT_FILES
+    folder: Path
+    needs_trust: bool
 
     def __str__(self) -> str:
         when = " ".join(filter(None, [self.event, self.matcher]))
@@ -68,23 +70,26 @@ class Hook:
             return any(name in names for name in re.split(r"[|, ]+", self.matcher))
         return any(re.search(self.matcher, name) for name in names)
 
-    def argv(self, folder: Path) -> list[str]:
+    def argv(self) -> list[str]:
         if self.args is None:
             bash = shutil.which("bash")
             return [bash, "--norc", "-c", self.command] if bash else ["/bin/sh", "-c", self.command]
-        return [_PROJECT_VARIABLE.sub(lambda _: str(folder), word) for word in (self.command, *self.args)]
+        return [self._expanded(word) for word in (self.command, *self.args)]
 
-    def digest(self, folder: Path) -> str:
+    def digest(self) -> str:
         """Changes when the hook does, or a script of the project that it starts. Digests are stored."""
         declared = [self.event, self.matcher, self.command, self.args, self.condition]
         digest = hashlib.sha256(json.dumps(declared).encode())
-        for script in self._scripts(folder):
+        for script in self._scripts():
             with suppress(OSError, ValueError):
                 if script.is_file() and script.stat().st_size <= _MAX_SCRIPT_BYTES:
                     digest.update(hashlib.sha256(script.read_bytes()).digest())
         return digest.hexdigest()
 
-    def _scripts(self, folder: Path) -> Iterator[Path]:
+    def _expanded(self, word: str) -> str:
+        return _PROJECT_VARIABLE.sub(lambda _: str(self.folder), word)
+
+    def _scripts(self) -> Iterator[Path]:
         """The project's paths that stand where a program or an interpreter's script would."""
         words = [self.command, *(self.args or ())]
         if self.args is None:
@@ -93,8 +98,8 @@ class Hook:
         for word in words:
             if is_started and (word.startswith("-") or re.match(r"\w+=", word)):
                 continue
-            path = folder / _PROJECT_VARIABLE.sub(lambda _: str(folder), word)
-            if is_started and path.is_relative_to(folder):
+            path = self.folder / self._expanded(word)
+            if is_started and path.is_relative_to(self.folder):
                 yield path
             is_started = not word.strip(";&|(\n") or bool(_STARTS_SCRIPTS.fullmatch(word.rpartition("/")[2]))
 
@@ -116,7 +121,7 @@ def user_file() -> Path:
 
 def read_hooks(folder: Path, *, trusted: bool) -> list[Hook]:
     """The user's hooks, then the project's. A malformed file is a `Failure`, unless it isn't trusted."""
-    users = _File(user_file(), short_path(user_file()))
+    users = _File(user_file(), short_path(user_file()), folder, needs_trust=False)
     hooks = users.read()
     if users.disables_all:
         return []
@@ -124,8 +129,20 @@ def read_hooks(folder: Path, *, trusted: bool) -> list[Hook]:
 
 
 def project_hooks(folder: Path, *, strict: bool) -> list[Hook]:
-    """The project's hooks, trusted or not. A malformed file is a `Failure` if `strict`, or else a warning."""
-    files, hooks = [_File(folder / name, name) for name in PROJECT_FILES], []
+    """The hooks of each folder from the repository's top down to the project, trusted or not.
+
+    A malformed file is a `Failure` if `strict`, or else a warning.
+    """
+    hooks = []
+    for level in [*git.folders_from_top(folder)[:-1], folder]:
+        way_up = Path(os.path.relpath(level.resolve(), folder.resolve()))
+        files = [_File(level / name, (way_up / name).as_posix(), level) for name in PROJECT_FILES]
+        hooks += _hooks_of_folder(files, strict=strict)
+    return hooks
+
+
+def _hooks_of_folder(files: Sequence["_File"], *, strict: bool) -> list[Hook]:
+    hooks = []
     for file in files:
         try:
             hooks += file.read()
@@ -142,6 +159,8 @@ class _File:
 
     path: Path
     source: str
+    folder: Path
+    needs_trust: bool = True
     disables_all: bool = False
 
     def read(self) -> list[Hook]:
@@ -223,8 +242,18 @@ class _File:
         label = self._text(entry, "statusMessage", place) or " ".join([*command.split(), *(args or ())])
         if len(label) > 60:
             label = f"{label[:25]}…{label[-34:]}"
+        condition = self._condition(event, entry, place)
         return Hook(
-            event, matcher, command, args, self._condition(event, entry, place), seconds, self.source, label
+            event,
+            matcher,
+            command,
+            args,
+            condition,
+            seconds,
+            self.source,
+            label,
+            self.folder,
+            self.needs_trust,
         )
 
     def _condition(self, event: str, entry: dict[str, Any], place: str) -> tuple[str, str] | None:

@@ -49,7 +49,7 @@ class Hooks:
     def load(self) -> None:
         """Read the files as they are now."""
         folder = self.policy.folder
-        self.declared = read_hooks(folder, trusted=trust.is_trusted(folder))
+        self.declared = read_hooks(folder, trusted=trust.may_run_hooks(folder))
 
     def open(self) -> None:
         """Load them for a new session, whose start has named those that lack trust."""
@@ -112,7 +112,7 @@ class Hooks:
     def matching(self, event: str, names: Sequence[str], use: ToolUse | None = None) -> list[Hook]:
         """The hooks that an event would start, trusted or not."""
         found = [hook for hook in self.declared if hook.event == event and hook.matches(names)]
-        return [hook for hook in found if use is None or use.meets(hook.condition, self.policy.folder)]
+        return [hook for hook in found if use is None or use.meets(hook.condition, hook.folder)]
 
     async def fire(
         self,
@@ -158,7 +158,7 @@ class Hooks:
                 )
         trusted = [hook for hook in hooks if hook not in untrusted]
         self._known_untrusted.difference_update(trusted)
-        return list({(hook.command, hook.args): hook for hook in trusted}.values())
+        return list({(hook.command, hook.args, hook.folder): hook for hook in trusted}.values())
 
     async def _run(self, hook: Hook, stdin: str, moment: Moment) -> Verdict:
         async def tell_if_slow() -> None:
@@ -167,6 +167,6 @@ class Hooks:
 
         telling = asyncio.create_task(tell_if_slow())
         try:
-            return await run_hook(hook, self.policy.folder, stdin)
+            return await run_hook(hook, stdin)
         finally:
             telling.cancel()

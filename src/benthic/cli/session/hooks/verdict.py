@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from benthic.backends._shell.process import NO_TERMINAL, cancellable, run
@@ -56,14 +55,14 @@ class Verdict:
         self.notices += other.notices
 
 
-async def run_hook(hook: Hook, folder: Path, stdin: str) -> Verdict:
+async def run_hook(hook: Hook, stdin: str) -> Verdict:
     """A hook that fails, or outlasts its time, gives a notice and decides nothing."""
     name = f"The {hook.event} hook `{hook.label}`"
-    environment = {**os.environ, **NO_TERMINAL, "CLAUDE_PROJECT_DIR": str(folder)}
+    environment = {**os.environ, **NO_TERMINAL, "CLAUDE_PROJECT_DIR": str(hook.folder)}
     environment.pop("CLAUDE_ENV_FILE", None)  # it would be that of a Claude Code which started this process
-    start = partial(run, hook.argv(folder), timeout=hook.seconds, limit=_MAX_OUTPUT_BYTES)
+    start = partial(run, hook.argv(), timeout=hook.seconds, limit=_MAX_OUTPUT_BYTES)
     try:
-        done = await cancellable(partial(start, stdin=stdin.encode(), cwd=folder, env=environment))
+        done = await cancellable(partial(start, stdin=stdin.encode(), cwd=hook.folder, env=environment))
     except (OSError, ValueError) as error:
         return Verdict(notices=[f"{name} couldn't start: {error}"])
     if done.timeout is not None:

@@ -14,11 +14,15 @@ from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from benthic import ask_user, awaiting_steers, create_deep_agent
 from benthic.ag_ui import create_app, thread_config
+from benthic.backends import CompositeBackend, StateBackend, StoreBackend
+from benthic.middleware import SummarizationMiddleware
+from benthic.middleware.summarization import acompact
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import by_task, task
 from tests.support.services import TOOLS, missing, program
@@ -181,6 +185,91 @@ async def test_a_thread_has_one_run_and_one_user():
         for method, path in (("POST", ""), ("GET", "threads/1"), ("POST", "threads/1/cancel")):
             assert (await client.request(method, path, headers={"Authorization": ""})).status_code == 401
     assert thread_config("a/b", "c")["configurable"]["thread_id"] == "a%2Fb/c"
+
+
+async def test_another_sites_page_cannot_cancel_a_run():
+    page = {"Origin": "https://example.invalid", "Sec-Fetch-Site": "cross-site"}
+    async with serving(build()) as client, waiting_run(client):
+        for form in (None, {"a": "b"}):
+            assert (await client.post("threads/1/cancel", headers=page, data=form)).status_code == 415
+        assert (await client.get("threads/1")).json()["running"]
+        own_page = {**page, "Sec-Fetch-Site": "same-origin"}
+        assert (await client.post("threads/2/cancel", headers=own_page)).json() == {"cancelled": False}
+        assert (await client.post("threads/1/cancel", headers=page, json={})).json() == {"cancelled": True}
+
+
+def sharing(backend):
+    """An agent that offloads a result and summarizes, itself and in a subagent. `look` searches for both."""
+
+    @tool
+    def statement() -> str:
+        """Too long for the conversation."""
+        return "balance: 4711\n" + "no change\n" * 15_000
+
+    def reply(messages):
+        said = messages[-1].text if messages[-1].type == "human" else ""
+        if said == "look":
+            folders = ("/conversation_history", "/large_tool_results")
+            return [call("grep", pattern="4711", path=folder) for folder in folders]
+        if said == "my code is 4711":
+            return [call("statement"), call("write_file", file_path="/team.md", content="Hi."), task("fetch")]
+        return call("statement") if said == "fetch" else "Done."
+
+    summarization = SummarizationMiddleware(
+        ScriptedModel(lambda _: "A summary."), trigger=("messages", 6), keep=("messages", 2)
+    )
+    return create_deep_agent(
+        ScriptedModel(reply),
+        [statement],
+        backend=backend,
+        middleware=[summarization],
+        checkpointer=InMemorySaver(),
+    )
+
+
+def shared_store():
+    return StoreBackend(store=InMemoryStore(), namespace=lambda _: ("team",))
+
+
+def files_of(backend):
+    return sorted(match["path"] for match in backend.glob("**/*").matches)
+
+
+async def found_by(client, user):
+    events = events_in(await client.post("", json=body("look"), headers={"Authorization": user}))
+    return "\n".join(event["content"] for event in of_type(events, "TOOL_CALL_RESULT"))
+
+
+@pytest.mark.parametrize("is_composite", [False, True])
+async def test_what_leaves_a_conversation_stays_out_of_a_shared_backend(is_composite):
+    shared = shared_store()
+    agent = sharing(CompositeBackend(shared, {"/own/": StateBackend()}) if is_composite else shared)
+    async with serving(agent) as client:
+        events_in(await client.post("", json=body("my code is 4711")))
+        assert await acompact(agent, thread_config("ann", "1"))
+        anns, bobs = await found_by(client, "ann"), await found_by(client, "bob")
+    assert "/conversation_history/session_" in anns and anns.count("/large_tool_results/") == 2
+    assert "/conversation_history/" not in bobs and "/large_tool_results/" not in bobs
+    assert files_of(shared) == ["/team.md"]
+
+
+async def test_a_route_for_the_history_is_obeyed():
+    archive = shared_store()
+    async with serving(
+        sharing(CompositeBackend(shared_store(), {"/conversation_history/": archive}))
+    ) as client:
+        events_in(await client.post("", json=body("my code is 4711")))
+        await found_by(client, "ann")
+    assert [path[:9] for path in files_of(archive)] == ["/session_"]
+
+
+async def test_history_that_a_backend_holds_already_still_opens_and_gains_no_other_thread():
+    shared = shared_store()
+    shared.write("/conversation_history/session_1.md", "4711")
+    async with serving(sharing(shared)) as client:
+        events_in(await client.post("", json=body("my code is 4711")))
+        assert "/conversation_history/session_1.md" in await found_by(client, "ann")
+    assert files_of(shared) == ["/conversation_history/session_1.md", "/team.md"]
 
 
 @pytest.mark.parametrize(("choice", "reason"), [("cancel", "cancelled"), ("continue", None)])

@@ -1,10 +1,9 @@
 """How middleware reaches files, whatever kind of backend the user gave."""
 
 import unicodedata
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from benthic._backend_core.foreign import as_native
@@ -13,7 +12,7 @@ from benthic._backend_core.native import Saved as Saved
 from benthic._backend_core.router import Route, Router, execute, renamed
 from benthic._backend_core.runtime import RuntimeUnavailable, is_factory, resolve
 from benthic._core.io import IO
-from benthic._core.scope import current_scope
+from benthic._core.scope import current_scope, step_local
 from benthic._files.paths import HOST, PathMap, ProjectPaths, path_map
 from benthic._langgraph.step import current_step
 from benthic.backends.filesystem import FilesystemBackend
@@ -33,6 +32,16 @@ from benthic.backends.state import StateBackend
 from benthic.text import encodings, paths
 
 _ARTIFACT_FOLDERS = ("large_tool_results", "conversation_history", "blobs")
+
+PRIVATE_ARTIFACTS = "__benthic_private_artifacts"
+"""True in a run's `configurable` if other users may share its backend. The underscores keep it unstored."""
+
+
+@dataclass
+class _Issued:
+    """The paths that `artifact` has given out in this step."""
+
+    paths: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -54,12 +63,11 @@ class Files:
         self.backend = StateBackend() if backend is None else backend
         self.mounts = dict(mounts or {})
         self._fixed = None if is_factory(self.backend) else as_native(self.backend)
-        self._issued: deque[str] = deque(maxlen=256)
 
     def artifact(self, folder: str, name: str) -> str:
         """The path for something that the agent offloads. It stays out of a project on disk."""
         path = f"{self.artifacts_root}{folder.strip('/')}/{name}"
-        self._issued.append(path)
+        step_local(_Issued).paths.add(path)
         return path
 
     def can(self, name: str) -> bool:
@@ -267,8 +275,17 @@ class Files:
         top = path.lstrip("/").partition("/")[0]
         return "/" + top if top in _ARTIFACT_FOLDERS else None
 
+    def _state_keeps(self, tree: Router, path: str) -> bool:
+        """Whether an artifact goes to state, since it would litter a project or show to other users."""
+        step = current_step()
+        if not step.has("files"):
+            return False
+        if step.configured(PRIVATE_ARTIFACTS):
+            return not self._is_routed(path)
+        return tree.in_project(path)
+
     async def _at(self, io: IO, path: str) -> Router:
-        """What serves `path`. State keeps a project's artifacts, but hides no real folder of that name."""
+        """What serves `path`. State may keep artifacts, but hides no real folder of that name."""
         if self._is_outside(path):
             # As in the project, no link may lead out of a folder that was added to it.
             for added in self._paths().added:
@@ -276,10 +293,12 @@ class Files:
                     return Router(self._main(), [Route(HOST + added, FilesystemBackend(added))])
             return Router(self._main(), [Route(HOST, FilesystemBackend("/"))])
         tree, folder = self._tree(), self._artifact_folder(path)
-        if folder is None or not tree.in_project(path) or not current_step().has("files"):
+        if folder is None or not self._state_keeps(tree, path):
             return tree
         state = Router(StateBackend())
-        if await state.version(io, path) or (path in self._issued and not await tree.version(io, path)):
+        if await state.version(io, path):
+            return state
+        if path in step_local(_Issued).paths and not await tree.version(io, path):
             return state
         is_ours = folder != "/blobs" or not (await state.ls(io, folder)).error  # a common name in projects
         return state if is_ours and (await tree.ls(io, folder)).error else tree

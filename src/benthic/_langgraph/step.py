@@ -66,6 +66,10 @@ class Step:
         """The same each time this task is tried, across processes."""
         return self._configurable.get(CONFIG_KEY_TASK_ID)
 
+    def configured(self, key: str) -> Any:
+        """A value of the run's `configurable`, or None."""
+        return self._configurable.get(key)
+
     def has(self, channel: str) -> bool:
         return self._loop is not None and channel in self._loop.channels
 

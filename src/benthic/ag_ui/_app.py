@@ -22,6 +22,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from benthic._control import acancel, asteer, atake_back_steers, awaiting_steers, cancel
+from benthic._files.files import PRIVATE_ARTIFACTS
 from benthic._langgraph.graph import DeepAgentGraph, Graph
 from benthic.ag_ui._events import STREAM_MODES, Translator, as_json, interrupts_of, messages_of
 from benthic.ag_ui._input import graph_input, ignored_fields
@@ -69,7 +70,8 @@ def create_app(
 
 def thread_config(user: str, thread_id: str) -> RunnableConfig:
     """The config of a user's thread, for `get_state`, `rewind` and the like. No two users share one."""
-    return {"configurable": {"thread_id": f"{quote(user, safe='')}/{thread_id}", "user_id": user}}
+    thread = f"{quote(user, safe='')}/{thread_id}"
+    return {"configurable": {"thread_id": thread, "user_id": user, PRIVATE_ARTIFACTS: True}}
 
 
 class _Steering(BaseModel):
@@ -158,7 +160,11 @@ class _Endpoint:
         return JSONResponse({"texts": await atake_back_steers(*await self._thread(request))})
 
     async def cancel(self, request: Request) -> Response:
-        return JSONResponse({"cancelled": await acancel(*await self._thread(request))})
+        agent, config = await self._thread(request)
+        # There is no body, so only a browser must name a type, and not for a page of our own.
+        if "origin" in request.headers and request.headers.get("sec-fetch-site") != "same-origin":
+            _require_json(request)
+        return JSONResponse({"cancelled": await acancel(agent, config)})
 
     async def read(self, request: Request) -> Response:
         agent, config = await self._thread(request)
@@ -191,9 +197,7 @@ class _Endpoint:
         return user
 
     async def _body(self, request: Request, kind: type[Model]) -> Model:
-        # Another site's page can send a form with the user's cookies, but not JSON.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise HTTPException(415, "Send the body as application/json.")
+        _require_json(request)
         data = bytearray()
         async for piece in request.stream():
             data += piece
@@ -229,6 +233,12 @@ class _Outbox:
                 return await self._queue.get()
         except TimeoutError:
             return ": ping\n\n"
+
+
+def _require_json(request: Request) -> None:
+    # Another site's page can send a form with the user's cookies, but not JSON.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send the request as application/json.")
 
 
 def _check(agent: Any) -> Graph:

@@ -118,6 +118,17 @@ def test_subagents_of_every_kind_can_end_the_run(run):
         run(create_deep_agent(model, subagents=helper(runnable=compiled)), "go")
 
 
+@pytest.mark.parametrize("name", ["general-purpose", "helper"])
+def test_the_parents_middleware_decides_on_a_tools_exception_in_a_subagent(run, name):
+    model = by_task({"go": [task("try", name), "Told."], "try": [call("fail"), "Never."]})
+    with pytest.raises(OSError, match="hunter2"):
+        run(create_deep_agent(model, [fail], subagents=helper(), middleware=[LETS_THROUGH]), "go")
+    rewords = ToolErrorMiddleware(lambda error, request: "It failed.")
+    result = run(create_deep_agent(model, [fail], subagents=helper(), middleware=[rewords]), "go")
+    assert [message.text for message in result["messages"][-2:]] == ["It failed.", "Told."]
+    assert "hunter2" not in str(model.requests)
+
+
 def test_an_exception_that_is_let_through_reaches_no_script():
     model = ScriptedModel([call("run_code", code="fail()"), "Never."])
     with pytest.raises(OSError, match="hunter2"):

@@ -163,6 +163,9 @@ def _setup(plan: Plan, stack: Stack) -> AgentSetup:
         if isinstance(each, Middleware):
             mounts.update(each._mounted)
             hidden.update(filter(each._hides, tools))
+    parent = replace(plan, mounts=mounts)
+    if any(map(decides_tool_errors, stack)):  # it can decide only on what a subagent's guard lets out
+        parent = replace(parent, tool_errors="raise")
     return AgentSetup(
         name=plan.name,
         role=plan.role,
@@ -171,7 +174,7 @@ def _setup(plan: Plan, stack: Stack) -> AgentSetup:
         hidden_tools=frozenset(hidden),
         private_keys=private_keys_of(stack, plan.state_schema or DeepAgentState),
         files=Files(backend, {path: other for path, other in mounts.items() if other is not backend}),
-        subagents=_Subagents(replace(plan, mounts=mounts)),
+        subagents=_Subagents(parent),
     )
 
 

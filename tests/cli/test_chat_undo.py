@@ -2,6 +2,7 @@
 
 import subprocess
 
+from benthic.testing import call
 from tests.support.command import Terminal, served_by
 from tests.support.providers import ModelServer
 from tests.support.rewinding import shell, tree
@@ -52,3 +53,18 @@ def test_git_mv_and_sed_are_shown_undone_and_redone(project):
         chat.type("/diff")
         chat.until(lambda: chat.lines.count("+import new") == 2, "the diff again")
     assert git("status", "--short").splitlines() == [" M main.py", "R  old.py -> new.py", "?? notes.txt"]
+
+
+def test_a_question_names_a_file_as_the_diff_does_and_changes_no_line_of_it(project):
+    write = call("write_file", file_path="src/a.txt", content=f"cd {project}/src\n")
+    flags = ["--no-check-work"]
+    with (
+        ModelServer([write, "Written."]) as server,
+        Terminal(*served_by(server), *flags, columns=200) as chat,
+    ):
+        chat.type("write it")
+        chat.type("y", "Allow?")
+        chat.see("Written.")
+        chat.type("/diff")
+        chat.until(lambda: chat.lines.count(f"+cd {project}/src") == 2, "the diff again")
+        assert chat.lines.count("+++ src/a.txt") == 2

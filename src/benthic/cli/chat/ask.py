@@ -154,7 +154,7 @@ def show_action(console: Console, action: Action, folder: Path) -> None:
         for n, option in enumerate(args["options"], 1):
             console.print(Text.assemble((f"  {n} ", "bold"), safe(option)))
     elif action.get("diff"):
-        console.print(describe.diff(action["diff"]))
+        console.print(describe.diff(describe.diff_from_project(action["diff"], folder)))
     elif name == "apply_patch" and isinstance(args.get("input"), str):
         console.print(describe.diff(args["input"]))
     elif name == "execute":

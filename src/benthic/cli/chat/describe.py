@@ -29,7 +29,7 @@ _FRAME = re.compile(r"Exit code: |<no output>")
 _REJECTED = re.compile(
     r"User rejected the tool call for \S+ so it was not executed\. (?:Their reason: (.*))?"
 )
-_FILE_NAMES = re.compile(r"(?<=\n)--- .*\n\+\+\+ .*(?=\n@@ )")
+_FILE_NAMES = re.compile(r"(?<![^\n])--- .*\n\+\+\+ .*(?=\n@@ )")
 _TODO = {"completed": ("✔", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -59,6 +59,11 @@ def subject(name: str, args: Mapping[str, Any]) -> str:
 def from_project(text: str, folder: Path) -> str:
     """The text with its paths in the project made relative, so that a narrow screen has room for them."""
     return re.sub(rf"(?<!\S){re.escape(str(folder))}/(?=\S)", "", text)
+
+
+def diff_from_project(text: str, folder: Path) -> str:
+    """A unified diff with the names of its files made relative. Its other lines stay exact."""
+    return _FILE_NAMES.sub(lambda names: from_project(names[0], folder), text)
 
 
 def caution(name: str, args: Mapping[str, Any]) -> str | None:

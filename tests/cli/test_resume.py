@@ -6,11 +6,14 @@ import sys
 
 import pytest
 
+from benthic.cli.chat import resuming
+from benthic.cli.common import Failure
 from benthic.cli.session import threads
 from benthic.testing import call
 from tests.support.command import Terminal, served_by
 from tests.support.media import image
 from tests.support.providers import ModelServer
+from tests.support.sessions import scripted_session, turn
 
 DOWN, ESC = "\x1b[B", "\x1b"
 
@@ -119,3 +122,26 @@ def test_the_picker_imports_nothing_heavy():
     code = "import sys, benthic.cli.app, benthic.cli.chat.picker; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert "prompt_toolkit" in imported and not {"langchain_core", "PIL", "pypdf", "rich"} & set(imported)
+
+
+async def test_a_thread_that_is_resumed_in_a_chat_keeps_its_added_folders(project, tmp_path, capsys):
+    lib = tmp_path / "lib"
+    lib.mkdir()
+    threads.record("wide", project, "two folders", {"add_dir": [str(lib), str(tmp_path / "gone")]})
+    async with scripted_session(project, [call("ls", path=str(lib)), "Done."]) as session:
+        await resuming.switch(session, "wide")
+        await turn(session)
+    assert threads.get("wide").settings["add_dir"] == [str(lib)]
+    assert "gone: there is no such folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kept", "why"),
+    [({"learning": False}, "kept out of learning"), ({"sandbox": "docker"}, "another sandbox")],
+)
+async def test_a_chat_takes_up_no_thread_whose_limits_it_would_lift(project, kept, why):
+    threads.record("my thread", project, "private", kept)
+    async with scripted_session(project, learning=True) as session:
+        with pytest.raises(Failure, match=f"{why}. Open it with: benthic --thread 'my thread'"):
+            await resuming.switch(session, "my thread")
+        assert session.thread_id != "my thread"

@@ -1,6 +1,8 @@
 """Coming back to a thread in the chat: `/resume`, `/fork`, and the recent conversation."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from langchain_core.messages import AIMessage, AnyMessage
 from rich.console import Console
@@ -9,7 +11,7 @@ from rich.text import Text
 from benthic._core.messages import is_user_turn
 from benthic.cli.chat import describe, picker
 from benthic.cli.chat.terminal import Markdown
-from benthic.cli.common import Failure, count, safe
+from benthic.cli.common import Failure, count, safe, warn
 from benthic.cli.session import threads
 from benthic.cli.session.events import is_typed
 from benthic.cli.session.session import Session
@@ -31,10 +33,32 @@ async def switch(session: Session, name: str) -> bool:
     if thread is None:
         return False
     threads.find_in(folder, thread.id)
-    if thread.settings.get("sandbox", "none") != session.settings.sandbox:
-        raise Failure(f"That thread has another sandbox. Open it with: benthic --thread {thread.id}")
+    folders = [name for name in thread.settings.get("add_dir", ()) if not _is_reached(Path(name), session)]
+    obstacle = _why_not_here(thread, session, needs_folders=bool(folders))
+    if obstacle:
+        raise Failure(f"That thread {obstacle}. Open it with: benthic --thread {shlex.quote(thread.id)}")
+    for added in folders:
+        try:
+            session.add_folder(added)
+        except Failure as error:
+            warn(f"Ignored in add_dir: {error}")
     session.thread_id = thread.id
     return True
+
+
+def _is_reached(folder: Path, session: Session) -> bool:
+    return any(map(folder.is_relative_to, session.policy.folders))
+
+
+def _why_not_here(thread: threads.Thread, session: Session, *, needs_folders: bool) -> str | None:
+    """What the thread keeps that an open session can't take on, as the rest of a sentence about it."""
+    if thread.settings.get("sandbox", "none") != session.settings.sandbox:
+        return "has another sandbox"
+    if needs_folders and session.settings.sandbox == "docker":
+        return "has folders that this container lacks"
+    if thread.settings.get("learning") is False and session.learning is not None:
+        return "is kept out of learning"
+    return None
 
 
 async def fork(session: Session, name: str) -> str:

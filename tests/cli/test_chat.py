@@ -61,7 +61,7 @@ def test_ctrl_c_stops_a_command_and_the_thread_goes_on(project):
             chat.type("sleep")
             chat.at_prompt("Allow?")
             chat.press(CTRL_C)
-            chat.see("Interrupted.")
+            chat.see("Interrupted. Say what to do instead, or /continue.")
             chat.type("/continue")
             chat.type("y", "Allow?")
             sleeper = pid_in("pid")

@@ -161,7 +161,7 @@ def test_in_the_chat(project):
         chat.type("!echo $((6 * 8)); sleep 120")
         chat.see("48")
         chat.press("\x03")
-        chat.see("Interrupted")
+        chat.see("Interrupted.\n")  # and no /continue, since no turn was under way
         chat.at_prompt()
         chat.press("/gr")
         chat.see("Greets someone")

@@ -152,3 +152,12 @@ async def test_stored_tokens_still_open(project, benthic_home):
     url = STORED.read_text().split()[1]  # from its first line; nothing is sent there
     tokens = await (await Connection("wiki", Server(url=url), project)._auth()).get_tokens()
     assert tokens.access_token.startswith("test_access_token") and tokens.refresh_token
+
+
+async def test_the_command_that_is_offered_works_for_a_name_with_a_space(project, benthic_home, capsys):
+    with OAuthServer() as wiki:
+        (benthic_home / "mcp.json").write_text(json.dumps({"my wiki": {"url": wiki.url}}))
+        async with session_in(project) as session:
+            assert "`benthic mcp login 'my wiki'`" in capsys.readouterr().err
+            offered = (await slash(session, "")).partition("/mcp ")[2]
+            assert await slash(session, offered) == "my wiki: connected, 1 tool"

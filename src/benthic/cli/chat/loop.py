@@ -56,7 +56,8 @@ class Chat:
             else:
                 await interruptible(self._turn(text))
         except Interrupted:
-            self.console.print("Interrupted. Say what to do instead, or /continue.", style="yellow")
+            advice = " Say what to do instead, or /continue." if await self.session.unfinished() else ""
+            self.console.print(f"Interrupted.{advice}", style="yellow")
         except Failure as error:
             self.console.print(safe(str(error)), style="red")
 

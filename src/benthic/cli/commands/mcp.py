@@ -1,5 +1,6 @@
 """`benthic mcp` and the chat's `/mcp`. Loaded for `--help`, so imports wait until a command runs."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,7 +52,7 @@ async def slash(session: "Session", argument: str) -> str:
         raise Failure("Use /mcp, /mcp restart NAME, /mcp login NAME or /mcp logout NAME.")
     _read_files(session.servers)
     try:
-        return await _act(session.servers, action, name.strip())
+        return await _act(session.servers, action, name.strip().strip("'\""))
     finally:
         session.take_mcp_tools()
 
@@ -99,6 +100,6 @@ def _listing(servers: "Servers", command: str) -> str:
         return f"No MCP server is configured. Yours go in {user_file()}, and a project's in {PROJECT_FILE}."
     width, lines = max(map(len, states)), []
     for name, state in states.items():
-        hint = f": {command} login {name}" if state == "needs sign-in" else ""
+        hint = f": {command} login {shlex.quote(name)}" if state == "needs sign-in" else ""
         lines.append(f"{name:{width}}  {state}{hint}")
     return "\n".join(lines)

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import math
 import os
+import shlex
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -61,7 +62,7 @@ class Connection:
     def why_unavailable(self) -> str:
         if self.state == "needs sign-in":
             return (
-                f"MCP server {self.name!r} needs sign-in: run `benthic mcp login {self.name}`, "
+                f"MCP server {self.name!r} needs sign-in: run `benthic mcp login {shlex.quote(self.name)}`, "
                 f"or `/mcp login {self.name}` in the chat."
             )
         return f"MCP server {self.name!r} didn't start: {self.problem}"

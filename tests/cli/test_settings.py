@@ -134,3 +134,14 @@ def test_doctor_tries_the_model_and_says_what_fails(benthic, project):
     assert ill.status == 1 and "FAIL model     The API key was refused" in ill.out
     write(project / "benthic.toml", "modle = 1")
     assert "FAIL settings" in benthic("doctor").out
+
+
+def test_a_subfolder_is_told_of_trusted_settings_that_do_not_reach_it(benthic, project, monkeypatch):
+    for name, text in {".git/HEAD": "", "benthic.toml": 'mode = "plan"', "app/a.txt": ""}.items():
+        write(project / name, text)
+    benthic("trust")
+    monkeypatch.chdir(project / "app")
+    with ModelServer(["One.", "Two."]) as server:
+        assert f"{project}/benthic.toml doesn't apply" in benthic("run", "go", *served_by(server)).err
+        write(project / "app/benthic.toml", "")
+        assert "doesn't apply" not in benthic("run", "go", *served_by(server)).err

@@ -13,11 +13,9 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from benthic import (
-    Journal,
-)
+from benthic import Journal
 from benthic.cli.common import Failure, home, safe, warn
-from benthic.cli.session import mcp, threads, trust
+from benthic.cli.session import git, mcp, threads, trust
 from benthic.cli.session.approvals.allowed_commands import AllowedCommands, prefix_words
 from benthic.cli.session.approvals.auto import AutoSandbox
 from benthic.cli.session.approvals.hosts import Hosts
@@ -26,7 +24,7 @@ from benthic.cli.session.learning import finish_learning, make_reviewer, review_
 from benthic.cli.session.mcp_servers import Servers
 from benthic.cli.session.project import Project, checked_folder
 from benthic.cli.session.session import Session
-from benthic.cli.settings import Settings, load_settings
+from benthic.cli.settings import PROJECT_FILE, Settings, load_settings
 from benthic.middleware import JobsMiddleware
 
 
@@ -48,6 +46,7 @@ async def open_session(
         ignored = trust.open_requests(folder)
         if ignored:
             warn("\n  ".join(["Ignored until you run `benthic trust` in this folder:", *ignored]))
+        _warn_of_files_above(folder)
     _check_prefixes(settings.allow_commands, flags.get("allow_commands", ()))
     settings = replace(settings, add_dir=_folders_to_add(settings.add_dir, flags.get("add_dir", ()), folder))
     async with AsyncExitStack() as stack:
@@ -67,6 +66,14 @@ async def open_session(
         if not offline:
             await _prepare_for_turns(session, servers or {}, stack)
         yield session
+
+
+def _warn_of_files_above(folder: Path) -> None:
+    """Settings and servers count only in their own folder, which someone who trusts them may not expect."""
+    for above in filter(trust.is_trusted, git.folders_from_top(folder)[:-1]):
+        for name in (PROJECT_FILE, mcp.PROJECT_FILE):
+            if (above / name).is_file() and not (folder / name).is_file():
+                warn(f"{above / name} doesn't apply in a subfolder. To use it, start Benthic in {above}.")
 
 
 def _make_policy(project: Project, settings: Settings, stack: AsyncExitStack) -> Policy:

@@ -238,3 +238,12 @@ def test_always_opens_no_folder_of_tokens(project, benthic_home):
     put(benthic_home, {"mcp-tokens/oauth": "sk-token", "config.toml": ""})
     for name in ("config.toml", "mcp-tokens/oauth"):
         assert Policy(project).rule_for("read_file", {"file_path": str(benthic_home / name)}) is None
+
+
+def test_a_subagent_is_kept_from_the_secrets_too_and_nothing_warns(home_as_project, benthic):
+    task = call("task", description="Read it.", subagent_type="general-purpose")
+    script = [task, call("read_file", file_path="data/benthic/keys.json"), "Refused.", "Done."]
+    with ModelServer(script) as server:
+        ran = benthic("run", "go", *served_by(server))
+    assert "permission denied" in server.requests[2].messages[-1].text
+    assert ran.out == "Done.\n" and "warning" not in ran.err

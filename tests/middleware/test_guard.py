@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benthic import create_deep_agent
-from benthic.middleware.guard import BadReplyError
+from benthic.middleware.guard import BadReplyError, LoopGuardMiddleware
 from benthic.testing import ScriptedModel, call
 from tests.support.agents import contents, results
 from tests.support.providers import ModelServer
@@ -32,6 +32,14 @@ def test_an_exception_is_a_result_and_siblings_are_kept(run):
 def test_it_can_be_raised_instead(run):
     with pytest.raises(OSError, match="no route"):
         run(create_deep_agent(ScriptedModel([call("fail")]), [fail], tool_errors="raise"), "go")
+
+
+def test_a_guard_of_the_users_own_keeps_the_agents_choice_to_raise(run):
+    guard = LoopGuardMiddleware(stop_after=5)
+    agent = create_deep_agent(ScriptedModel([call("fail")]), [fail], tool_errors="raise", middleware=[guard])
+    with pytest.raises(OSError, match="no route"):
+        run(agent, "go")
+    assert guard.tool_errors == "report"  # it may join another agent
 
 
 def test_retry_middleware_still_sees_the_exception(run, tmp_path):

@@ -1,5 +1,6 @@
 """The one place where an agent's middleware is put together, for the main agent and every subagent."""
 
+import copy
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -129,13 +130,16 @@ def _chooses_tools(middleware: Any) -> bool:
 
 
 def _in_place_of(built_in: Any, given: Any) -> Stack:
-    """A replacement never lifts the approvals or the budget that the agent's arguments ask for."""
+    """A replacement never lifts the agent's own `interrupt_on`, `budget` or `tool_errors="raise"`."""
     if given is None:
         return [built_in]
     if isinstance(built_in, ApprovalMiddleware):
         return built_in._together_with(given)
     if isinstance(built_in, BudgetMiddleware) and built_in.budget is not None:
         raise ValueError("A BudgetMiddleware would replace budget=. Pass one or the other.")
+    if isinstance(built_in, LoopGuardMiddleware) and built_in.tool_errors == "raise":
+        given = copy.copy(given)
+        given.tool_errors = "raise"
     return [given]
 
 

@@ -30,7 +30,7 @@ OUTAGE_SECONDS = 60
 _MARK = 0x62656E74
 _EVICTION_GRACE_SECONDS = 0.5
 # Lost connections, shutdowns, time-outs of idle sessions, a full server, a standby, deadlocks.
-_PASSING = ("08", "57P", "25P03", "53300", "25006", "40")
+_TRANSIENT = ("08", "57P", "25P03", "53300", "25006", "40")
 
 
 class LeaseLost(Exception):
@@ -74,7 +74,9 @@ def _holds(connection: psycopg.Connection[Any], lease: Lease, first: str = "") -
     thread = sql.Literal(lease.thread_id).as_string(connection)
     check = f"SELECT lease FROM benthic_threads WHERE id = {thread}"
     cursor = connection.cursor(row_factory=tuple_row).execute(f"{first}; {mark(lease.thread_id)}; {check}")
-    return cursor.set_result(-1).fetchone() == (lease.number,)
+    while cursor.nextset():  # to the last statement's result; `set_result` would need psycopg 3.3
+        pass
+    return cursor.fetchone() == (lease.number,)
 
 
 class FencedPool(ConnectionPool[Connection]):
@@ -196,4 +198,4 @@ def is_outage(error: BaseException) -> bool:
         return False
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
-    return error.sqlstate.startswith(_PASSING)
+    return error.sqlstate.startswith(_TRANSIENT)

@@ -117,6 +117,16 @@ def test_a_file_that_the_request_doesnt_name_is_not_emptied(folder):
     assert "would empty app.ini" in model.requests[1][-1].text
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [('"a": 1,', '"a": 1, "c": 3'), ('"b": 2', '"b": 2,\n"c": 3,'), ('"b": 2', '"c": 3,')]
+)
+def test_a_comma_too_few_or_too_many_is_mended(folder, old, new):
+    (folder / "a.json").write_text('{\n  "a": 1,\n  "b": 2\n}\n')
+    model = ScriptedModel([act("replace", path="a.json", old=old, new=new), DONE])
+    agent_in(folder, model).invoke({"messages": "Add c to a.json, as 3."})
+    assert json.loads((folder / "a.json").read_text()) == {"a": 1, "b": 2, "c": 3}
+
+
 def test_a_new_name_for_a_definition_reaches_its_uses(folder):
     (folder / "a.py").write_text("def go():\n    pass\n\n\ngo()\n")
     model = ScriptedModel([act("replace", path="a.py", old="def go():", new="def start():"), DONE])

@@ -61,14 +61,23 @@ def replaced(text: str, old: str, new: str, intent: Intent) -> Iterator[str]:
                 piece = f"{text[start:end]}\n{before}{_BULLET.sub('', piece, count=1)}"
             elif old in text:
                 start, end, piece = _with_spacing(text, (start, end), old, new)
+            if separator and piece:
+                piece = _with_comma_of(text[start:end], piece)
             result = result[:start] + piece + result[end:]
         yield result
+
+
+def _with_comma_of(old: str, new: str) -> str:
+    """`new`, ending with a comma just if `old` does. Only the last item of a list goes without one."""
+    if old.endswith(","):
+        return f"{new.rstrip(',')},"
+    return new.rstrip(",")
 
 
 def _after(kept: str, separator: str, added: str) -> str:
     """`added` as the next item after `kept`. In a list with commas, it needs one where `kept` had one."""
     if kept.endswith(","):
-        return f"{kept}{added.rstrip(',')},"
+        return kept + _with_comma_of(kept, added)
     return f"{kept}{separator}{added}"
 
 

@@ -11,6 +11,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -378,3 +379,5 @@ def test_jobs_are_opt_in_and_need_a_shell(tmp_path):
     assert "read_job" not in tools and "background" not in tools["execute"].args
     with pytest.raises(ValueError, match="needs the built-in `execute` tool"):
         create_deep_agent(model, middleware=[JobsMiddleware()])
+    with pytest.raises(TypeError, match="only in an agent from create_deep_agent"):
+        create_agent(model, middleware=[JobsMiddleware()]).invoke({"messages": ["go"]})

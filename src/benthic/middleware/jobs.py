@@ -115,11 +115,13 @@ class JobsMiddleware(Middleware):
             raise ValueError(f"timeout must be positive or None, got {timeout}")
         self._table = JobTable(max_jobs, timeout or math.inf)
         self._cancel_ends_all = cancel_ends_all
+        self._is_bound = False
         self.tools = _tools()
 
     def bind(self, setup: AgentSetup) -> Self | None:
         has_shell = is_built_in(setup.tools.get("execute")) and "execute" not in setup.hidden_tools
         if has_shell and (is_factory(setup.backend) or setup.files.max_job_input is not None):
+            self._is_bound = True
             return self
         if setup.role == "main":
             raise ValueError(
@@ -163,6 +165,8 @@ class JobsMiddleware(Middleware):
         return self._table.of_thread(_thread_id(config))
 
     async def _around_model(self, io: IO, request: Request, handler: ModelHandler) -> ModelResult:
+        if not self._is_bound:
+            raise TypeError("JobsMiddleware works only in an agent from create_deep_agent.")
         owner = self._run(request.runtime).owner
         history = request.state["messages"]
         believed = scan_new_messages(self, history, partial(_BelievedRunning, owner.namespace))
